@@ -1,0 +1,30 @@
+"""Where the project's own files are, and how users' text files are read."""
+
+import os
+from pathlib import Path
+
+from bt_harness.errors import InputError
+
+
+def shipped(name: str) -> Path:
+    """A file under `grammars/` or `specs/`: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parent
+    return package / name if (package / name).exists() else package.parent / name
+
+
+def cache_directory() -> Path:
+    """The only place, outside a run directory, that the project writes to."""
+    import platformdirs
+
+    return Path(os.environ.get("BTH_CACHE") or platformdirs.user_cache_dir("meta-bt-harness"))
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    try:
+        if path.stat().st_size > max_bytes:
+            raise InputError(f"{path}: the file is over the limit of {max_bytes:,} bytes")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: the file is not UTF-8 text; save it as UTF-8") from error

@@ -1,0 +1,227 @@
+"""A spec as immutable data. Positions and comments take no part in equality."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+from bt_harness.spec.types import ANY, Type
+
+MAX_BYTES = 4_000_000
+MAX_NODES = 20_000
+MAX_DEPTH = 120
+MAX_EXPRESSION_DEPTH = 40
+
+Address = tuple[int, ...]
+"""The child indexes that lead from a root to a node."""
+
+
+class Source(NamedTuple):
+    """Where something was written, and the comments above and beside it."""
+
+    line: int = 1
+    column: int = 1
+    above: tuple[str, ...] = ()
+    beside: str = ""
+
+
+UNWRITTEN = Source()
+
+
+@dataclass(frozen=True, slots=True)
+class Expr:
+    """An expression.
+
+    `op` is an operator (`and`, `not in`, `<=`, `+`, `neg`, …) or one of: `const` (`value` is a JSON
+    scalar), `name`, `field` and `call` (`value` is the name), `index`, `list`, and `dict` (keys and
+    values alternate). `and` and `or` take two or more operands.
+    """
+
+    op: str
+    operands: tuple[Expr, ...] = ()
+    value: Any = None
+    source: Source = field(default=UNWRITTEN, compare=False, repr=False)
+    depth: int = field(init=False, compare=False, repr=False)
+    size: int = field(init=False, compare=False, repr=False)
+    # Python holds 1, 1.0 and True equal; specs do not.
+    _value_type: type = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        depth, size = 0, len(self.operands) - 1 if self.op in ("and", "or") else 0
+        for operand in self.operands:
+            depth, size = max(depth, operand.depth), size + operand.size
+        object.__setattr__(self, "depth", depth + 1)
+        object.__setattr__(self, "size", size)
+        object.__setattr__(self, "_value_type", type(self.value))
+
+    def walk(self) -> Iterator[Expr]:
+        yield self
+        for operand in self.operands:
+            yield from operand.walk()
+
+    @property
+    def is_literal(self) -> bool:
+        return self.op == "const" or (
+            self.op in ("list", "dict") and all(o.is_literal for o in self.operands)
+        )
+
+    def to_python(self) -> Any:
+        """A fresh copy of a literal's value."""
+        items = [operand.to_python() for operand in self.operands]
+        if self.op == "dict":
+            return dict(zip(items[::2], items[1::2], strict=True))
+        return items if self.op == "list" else self.value
+
+
+def literal(value: Any) -> Expr:
+    if isinstance(value, list):
+        return Expr("list", tuple(map(literal, value)))
+    if isinstance(value, dict):
+        return Expr("dict", tuple(literal(part) for pair in value.items() for part in pair))
+    return Expr("const", value=value)
+
+
+def variable(name: str) -> Expr:
+    return Expr("name", value=name)
+
+
+class Argument(NamedTuple):
+    name: str | None
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """Any node; `kinds.KINDS` says which fields a kind uses.
+
+    `name` is the leaf or tree that it calls, the variable of an `each`, or else a label.
+    `targets` are the symbols after `->`, or the one that a `set` writes.
+    """
+
+    kind: str
+    name: str | None = None
+    arguments: tuple[Argument, ...] = ()
+    expr: Expr | None = None
+    targets: tuple[str, ...] = ()
+    children: tuple[Node, ...] = ()
+    frozen: bool = False
+    source: Source = field(default=UNWRITTEN, compare=False, repr=False)
+    size: int = field(init=False, compare=False, repr=False)
+    _hash: int = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        size = 1 if self.expr is None else 1 + self.expr.size
+        for argument in self.arguments:
+            size += argument.value.size
+        for child in self.children:
+            size += child.size
+        object.__setattr__(self, "size", size)
+        object.__setattr__(self, "_hash", hash(self._fields()))
+
+    def _fields(self) -> tuple[Any, ...]:
+        return self.kind, self.name, self.arguments, self.expr, self.targets, self.children, self.frozen
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # String hashes differ between processes, so the stored one must not travel.
+        return Node, (*self._fields(), self.source)
+
+    def option(self, name: str) -> Expr | None:
+        return next((argument.value for argument in self.arguments if argument.name == name), None)
+
+    def expressions(self) -> list[Expr]:
+        values = [argument.value for argument in self.arguments]
+        return values if self.expr is None else [self.expr, *values]
+
+    def walk(self) -> Iterator[tuple[Address, Node]]:
+        """This node and all below it, in reading order."""
+        stack: list[tuple[Address, Node]] = [((), self)]
+        while stack:
+            address, node = stack.pop()
+            yield address, node
+            for index in range(len(node.children) - 1, -1, -1):
+                stack.append(((*address, index), node.children[index]))
+
+    def at(self, address: Address) -> Node:
+        node = self
+        for index in address:
+            node = node.children[index]
+        return node
+
+    def with_children(self, children: tuple[Node, ...]) -> Node:
+        return Node(
+            self.kind, self.name, self.arguments, self.expr, self.targets, children, self.frozen, self.source
+        )
+
+    def replaced(self, address: Address, new: Node) -> Node:
+        """A copy with `new` at `address`; untouched subtrees are shared."""
+        if not address:
+            return new
+        index, children = address[0], self.children
+        child = children[index].replaced(address[1:], new)
+        return self.with_children((*children[:index], child, *children[index + 1 :]))
+
+
+@dataclass(frozen=True, slots=True)
+class Symbol:
+    """A typed name: a tree's input or symbol, or a port of an `extern`."""
+
+    name: str
+    type: Type = ANY
+    default: Expr | None = None
+    direction: Literal["in", "out", "inout"] = "in"
+    source: Source = field(default=UNWRITTEN, compare=False, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Tree:
+    name: str
+    inputs: tuple[Symbol, ...]
+    outputs: tuple[str, ...]
+    symbols: tuple[Symbol, ...]
+    root: Node
+    source: Source = field(default=UNWRITTEN, compare=False, repr=False)
+
+    def types(self) -> dict[str, Type]:
+        """The type of every symbol. An output with no `symbol` line holds anything."""
+        return dict.fromkeys(self.outputs, ANY) | {s.name: s.type for s in self.inputs + self.symbols}
+
+
+@dataclass(frozen=True, slots=True)
+class Extern:
+    """A leaf, composite or decorator that the host will supply."""
+
+    kind: str
+    name: str
+    ports: tuple[Symbol, ...] = ()
+    returns: Type | None = None
+    source: Source = field(default=UNWRITTEN, compare=False, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    trees: tuple[Tree, ...]
+    externs: tuple[Extern, ...] = ()
+    file: str = field(default="<spec>", compare=False)
+    closing_comments: tuple[str, ...] = field(default=(), compare=False, repr=False)
+
+    @property
+    def entry(self) -> Tree:
+        return self.trees[0]
+
+    @property
+    def size(self) -> int:
+        """The number of nodes, plus one for each `and` or `or`."""
+        return sum(tree.root.size for tree in self.trees)
+
+    def with_root(self, root: Node, tree: int = 0) -> Spec:
+        trees = (*self.trees[:tree], replace(self.trees[tree], root=root), *self.trees[tree + 1 :])
+        return Spec(trees, self.externs, self.file, self.closing_comments)
+
+    def __str__(self) -> str:
+        from bt_harness.spec.printer import print_spec
+
+        return print_spec(self)

@@ -1,0 +1,71 @@
+"""The types of symbols and parameters."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class Type:
+    """`name` is a basic type, `list` (of `item`), `choice` (of `choices`) or a record's name."""
+
+    name: str
+    item: Type | None = None
+    choices: tuple[Any, ...] = ()
+
+    def __str__(self) -> str:
+        if self.name == "choice":
+            return " | ".join(json.dumps(choice, ensure_ascii=False) for choice in self.choices)
+        return self.name if self.item is None else f"list[{self.item}]"
+
+    def offers(self, value: Any) -> bool:
+        """Whether `value` is one of the choices. `true` is not `1` here."""
+        return any(
+            choice == value and isinstance(choice, bool) == isinstance(value, bool) for choice in self.choices
+        )
+
+    @property
+    def values(self) -> tuple[Any, ...]:
+        """Every value of a finite type; empty for the others."""
+        return (False, True) if self.name == "bool" else self.choices
+
+    @property
+    def base(self) -> Type:
+        """The basic type that all choices share, or the type itself."""
+        if self.name != "choice":
+            return self
+        found = {_SCALARS.get(type(choice), ANY) for choice in self.choices}
+        return found.pop() if len(found) == 1 else FLOAT if found == {INT, FLOAT} else ANY
+
+    def accepts(self, other: Type) -> bool:
+        """Whether a value of `other` may fit. What is left open is checked when the value is written."""
+        if ANY in (self, other):
+            return True
+        if other.name == "choice":
+            if self.name == "choice":
+                return any(map(self.offers, other.choices))
+            return any(self.accepts(_SCALARS.get(type(choice), NULL)) for choice in other.choices)
+        if self.name == "choice":
+            return other.accepts(self)
+        if self.item and other.item:
+            return self.item.accepts(other.item)
+        return self == other or (self, other) == (FLOAT, INT) or (self.is_record and other == DICT)
+
+    @property
+    def is_record(self) -> bool:
+        return self.name not in BASIC and self.name not in ("list", "choice", "null")
+
+
+def choice(*values: Any) -> Type:
+    return Type("choice", choices=values)
+
+
+def list_of(item: Type) -> Type:
+    return Type("list", item)
+
+
+STR, INT, FLOAT, BOOL, DICT, ANY, NULL = map(Type, ["str", "int", "float", "bool", "dict", "any", "null"])
+BASIC = {basic.name: basic for basic in (STR, INT, FLOAT, BOOL, DICT, ANY)}
+_SCALARS = {str: STR, int: INT, float: FLOAT, bool: BOOL}
