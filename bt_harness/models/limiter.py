@@ -1,0 +1,77 @@
+"""How fast requests may go to one provider."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from bt_harness.errors import ConfigurationError, ModelError
+
+# Its own generator, so that waiting never disturbs a user's seeded `random`.
+jitter = random.SystemRandom().uniform
+
+
+@dataclass(frozen=True, slots=True)
+class RateLimit:
+    """At most `concurrency` open requests, started `gap` seconds apart, with `queue` more waiting.
+
+    Each gap is stretched at random by up to the share `jitter`.
+    """
+
+    concurrency: int = 8
+    gap: float = 0.125
+    queue: int = 10_000
+    jitter: float = 0.25
+
+    def __post_init__(self) -> None:
+        if not (self.concurrency >= 1 and self.gap >= 0 and self.queue >= 0 and self.jitter >= 0):
+            raise ConfigurationError(f"{self} needs a concurrency of at least 1 and no negative value")
+
+
+UNLIMITED = RateLimit(concurrency=1_000_000, gap=0)
+
+
+class Limiter:
+    """A `RateLimit` at work. It belongs to one trio loop."""
+
+    def __init__(self, limit: RateLimit) -> None:
+        import trio
+
+        self._limit = limit
+        self._slots = trio.Semaphore(limit.concurrency)
+        self._turn = trio.Lock()
+        self._admitted = 0
+        self._next_start = float("-inf")
+
+    @asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        if self._admitted >= self._limit.concurrency + self._limit.queue:
+            raise ModelError(
+                f"{self._limit.queue:,} calls already wait for this provider; "
+                "make fewer at once, or pass rate_limit=RateLimit(queue=...)",
+                code="queue_full",
+                retryable=True,
+            )
+        self._admitted += 1
+        try:
+            async with self._slots:
+                yield
+        finally:
+            self._admitted -= 1
+
+    async def pace(self) -> None:
+        """Wait until the next request may start."""
+        import trio
+
+        async with self._turn:
+            while trio.current_time() < self._next_start:
+                await trio.sleep_until(self._next_start)
+            self.pause(self._limit.gap * jitter(1, 1 + self._limit.jitter))
+
+    def pause(self, seconds: float) -> None:
+        """Let nobody start a request for this long."""
+        import trio
+
+        self._next_start = max(self._next_start, trio.current_time() + seconds)
