@@ -166,6 +166,6 @@ class _Handler(BaseHTTPRequestHandler):
         chunks = [{"choices": [{"delta": {"content": text[i : i + 4]}}]} for i in range(0, len(text), 4)]
         if finish:
             chunks += [{"choices": [{"delta": {}, "finish_reason": finish}]}, {"choices": [], "usage": usage}]
-        events = [json.dumps(chunk) for chunk in chunks] + (["[DONE]"] if finish else [])
+        events = [json.dumps(chunk, ensure_ascii=False) for chunk in chunks] + (["[DONE]"] if finish else [])
         body = "".join(f"data: {event}\n\n" for event in events)
         self._send(Raw(body, headers={"Content-Type": "text/event-stream"}))

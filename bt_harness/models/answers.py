@@ -84,23 +84,27 @@ class Shape:
         _, opened, rest = text.rpartition("<answer>")
         if opened and "</answer>" in rest:
             text = rest.partition("</answer>")[0]
+        # A fence inside a JSON string is not a fence.
+        fences = [] if _parsed(text) else _FENCE.findall(text)
         structured = False
-        for part in [*reversed(_FENCE.findall(text)), text]:
-            for value in reversed(_json_values(part)):
+        for part in [*reversed(fences), text]:
+            for value in reversed(_parsed(part) or _embedded(part)):
                 structured = structured or isinstance(value, dict)
                 if self._wrapped and isinstance(value, dict) and ("answer" in value or len(value) == 1):
                     value = value.get("answer", next(iter(value.values())))
                 yield value
                 if isinstance(value, str):
                     yield from self._spelled(value)
+            yield from self._spelled(part)
         if not structured:
-            yield from self._spelled(text)
             yield from self._in_prose(text)
 
     def _spelled(self, text: str) -> Iterator[Any]:
         """A value that is all of `text`, but for letter case, quotes and emphasis."""
         word = text.strip(" \t\r\n\"'`*.!").casefold()
         yield from (choice for choice in self._choices if str(choice).casefold() == word)
+        if self.schema.get("type") in ("integer", "number"):
+            yield from _parsed(text)
         if self.schema.get("type") == "boolean" and (first := re.match(r"(\w+)\**(?:[,.:;!\n]|$)", word)):
             yield from (truth for name, truth in _TRUTH.items() if name == first[1])
 
@@ -119,7 +123,7 @@ class Shape:
                     found.append(choice)
                     lowered = re.sub(pattern, " ", lowered)
         elif self.schema.get("type") in ("integer", "number"):
-            found = [v for n in set(_NUMBER.findall(text)[:100]) for v in _json_values(n.replace(",", ""))]
+            found = [v for n in set(_NUMBER.findall(text)[:100]) for v in _parsed(n.replace(",", ""))]
         elif self.schema.get("type") == "boolean":
             found = [_TRUTH[word] for word in set(re.findall(r"\b(?:true|false)\b", lowered))]
         elif self.schema.get("type") == "string":
@@ -165,12 +169,16 @@ _DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=
 _OPENING = re.compile(r"[{\[]")
 
 
-def _json_values(text: str) -> list[Any]:
-    """The text itself if it is JSON, or else the outermost objects and arrays in it."""
+def _parsed(text: str) -> list[Any]:
+    """The one value that is all of `text`, if it is JSON."""
     try:
         return [_DECODER.decode(text)]
     except (ValueError, RecursionError):
-        pass
+        return []
+
+
+def _embedded(text: str) -> list[Any]:
+    """The outermost objects and arrays in `text`."""
     values, position, false_starts = [], 0, 0
     while false_starts < _MAX_FALSE_STARTS and (opening := _OPENING.search(text, position)):
         try:

@@ -44,7 +44,8 @@ class Ceiling:
     async def _next_settlement(self) -> None:
         import trio
 
-        self._settled = self._settled or trio.Event()
+        if self._settled is None:
+            self._settled = trio.Event()
         await self._settled.wait()
 
 
@@ -64,7 +65,7 @@ class Reservation:
     def release(self) -> None:
         for ceiling in self.ceilings:
             ceiling._held.discard(self)
-            if ceiling._settled:
+            if ceiling._settled is not None:
                 ceiling._settled.set()
                 ceiling._settled = None
 

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
@@ -96,23 +96,15 @@ class ChatAdapter:
             if not request.on_text or "event-stream" not in response.headers.get("content-type", ""):
                 await _received(response.read(), response)
                 return self._completion(json.loads(await response.text()))
-            pieces, finish, usage, failure = [], None, None, None
-            # Read to the very end: leaving early would drop the SDK's generators unfinished.
-            lines = response.iter_lines()
-            while (line := await _received(anext(lines, None), response)) is not None:
-                if not re.match(r"data:\s*\{", line):
-                    continue
-                chunk = json.loads(line.removeprefix("data:"))
-                choice = _at(chunk, "choices", 0)
-                usage, finish = _at(chunk, "usage") or usage, _at(choice, "finish_reason") or finish
-                failure = chunk if chunk.get("error") else failure
-                if piece := _text(_at(choice, "delta", "content")):
-                    pieces.append(piece)
-                    request.on_text(piece)
-        if failure or not finish:
-            raise self._error_body(failure or "the stream ended before the reply did")
-        choice = {"message": {"content": "".join(pieces)}, "finish_reason": finish}
-        return self._completion({"choices": [choice], "usage": usage})
+            stream, received, rest = _Stream(request.on_text), response.iter_bytes(), b""
+            # Lines are split here because the SDK also splits them at U+2028. Read to the very end:
+            # leaving early would drop its generators unfinished.
+            while (data := await _received(anext(received, None), response)) is not None:
+                *lines, rest = (rest + data).split(b"\n")
+                for line in lines:
+                    stream.take(line)
+        stream.take(rest)
+        return self._completion(stream.whole())
 
     def _completion(self, data: Any) -> Completion:
         choice = _at(data, "choices", 0)
@@ -158,6 +150,32 @@ class ChatAdapter:
             retryable=True,
             context={"billed": True},
         )
+
+
+class _Stream:
+    """Server-sent chunks, put together into the reply that an unstreamed request would get."""
+
+    def __init__(self, on_text: Callable[[str], object]) -> None:
+        self._on_text = on_text
+        self._pieces: list[str] = []
+        self._finish = self._usage = self._error = None
+
+    def take(self, line: bytes) -> None:
+        if not re.match(rb"data:\s*\{", line):
+            return
+        chunk = json.loads(line.removeprefix(b"data:").decode(errors="replace"))
+        self._finish = _at(chunk, "choices", 0, "finish_reason") or self._finish
+        self._usage = chunk.get("usage") or self._usage
+        self._error = chunk.get("error") or self._error
+        if piece := _text(_at(chunk, "choices", 0, "delta", "content")):
+            self._pieces.append(piece)
+            self._on_text(piece)
+
+    def whole(self) -> dict[str, Any]:
+        if self._error or not self._finish:
+            return {"error": self._error or "the stream ended before the reply did"}
+        choice = {"message": {"content": "".join(self._pieces)}, "finish_reason": self._finish}
+        return {"choices": [choice], "usage": self._usage}
 
 
 def _client(endpoint: Endpoint) -> openai.AsyncOpenAI:
