@@ -1,0 +1,98 @@
+"""One open call, as its handler sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+import trio
+
+from bt_harness.errors import InputError
+from bt_harness.protocol.frames import Id, Json, pack
+from bt_harness.protocol.streams import Source
+
+
+class Answer(NamedTuple):
+    """What a handler returns. A plain `(status, content)` does as well."""
+
+    status: str
+    content: Json
+    error: BaseException | None = None
+
+
+class Ticks:
+    """The TICKs that a call has been given and has not yet spent."""
+
+    def __init__(self, scope: trio.CancelScope) -> None:
+        self.late = False  # Still busy with a tick that the tool has stopped waiting for.
+        self.spent = trio.Event()
+        self._scope, self._left, self._over = scope, 0, False
+        self._granted = trio.Event()
+
+    def grant(self) -> None:
+        self._left += 1
+        self._granted.set()
+        if self.spent.is_set():
+            self.spent = trio.Event()
+
+    def end(self) -> None:
+        self._over = True
+        self._granted.set()
+
+    async def take(self) -> None:
+        while not self._left:
+            self.late = False
+            self.spent.set()
+            if self._over:
+                self._scope.cancel()  # The tick that it needs can never come.
+            self._granted = trio.Event()
+            await self._granted.wait()
+        self._left -= 1
+        await trio.lowlevel.checkpoint()
+
+
+class Call:
+    """`pace` is None under automatic ticks; otherwise awaiting it returns once for each TICK.
+
+    The handler may set `so_far`: it gives the content of a `cancelled` answer, and is called after
+    the handler has unwound.
+    """
+
+    def __init__(
+        self, id: Id, content: Json, from_upstream: bool, manual: bool, events_to: Source | None
+    ) -> None:
+        self.id, self.content, self.from_upstream = id, content, from_upstream
+        self.scope = trio.CancelScope()
+        self.ticks = Ticks(self.scope) if manual else None
+        self.pace: Callable[[], Awaitable[None]] | None = self.ticks.take if self.ticks else None
+        self.so_far: Callable[[], Json] = dict
+        self._events_to = events_to
+
+    @property
+    def wants_events(self) -> bool:
+        return self._events_to is not None
+
+    def emit(self, content: Any) -> None:
+        """Send an EVENT, from any thread, if events were asked for and the pipeline has room."""
+        source = self._events_to
+        if source is None or not source.has_room():
+            return
+        event = {"type": "EVENT", "id": self.id}
+        try:
+            frame = pack(event | {"content": content})
+        except InputError as error:  # Progress must not change the result.
+            frame = pack(event | {"content": {"error": error.message}})
+        with source.lock:
+            if self._events_to:
+                source.put(frame)
+
+    def end(self) -> None:
+        """No event follows the result, not even from a thread that was abandoned."""
+        if self._events_to:
+            with self._events_to.lock:
+                self._events_to = None
+        if self.ticks:
+            self.ticks.spent.set()
+
+
+Handler = Callable[[Call], Awaitable[Answer | tuple[str, Json]]]

@@ -1,0 +1,162 @@
+"""Frames as lines of JSON, the form in which they are queued and passed on, and their limits."""
+
+from __future__ import annotations
+
+import json
+import math
+import reprlib
+from typing import Any
+
+from pydantic_core import from_json
+
+from bt_harness.errors import HarnessError, InputError, is_outage
+
+MAX_FRAME_BYTES = 32_000_000
+MAX_NESTING = 200  # The parser's own limit.
+MAX_ID_LENGTH = 1_000
+
+CONTROL = ("TICK", "CANCEL", "ABORT")
+URGENT = ("CANCEL", "ABORT")
+TYPES = ("TOOL_CALL", "TOOL_RESULT", "EVENT", *CONTROL)
+
+Json = dict[str, Any]
+Id = str | int | float
+
+
+class Frame:
+    """A frame's type and its line. No later change to what was written can reach it."""
+
+    __slots__ = ("_parsed", "line", "type")
+
+    def __init__(self, type: str, line: bytes = b"", parsed: Json | None = None) -> None:
+        self.type, self.line, self._parsed = type, line, parsed
+
+    def unpack(self) -> Json:
+        """The frame as a dict that nobody else holds."""
+        parsed, self._parsed = self._parsed, None
+        return parsed or from_json(self.line)
+
+
+class Malformed(Frame):
+    """What stands in a queue for input that is no frame. `id` is known if it was meant as a call."""
+
+    __slots__ = ("error", "id")
+
+    def __init__(self, message: str, id: Id | None = None) -> None:
+        super().__init__("MALFORMED")
+        self.error, self.id = InputError(message, code="malformed_frame"), id
+
+
+def _record_as_json(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
+
+
+_encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_record_as_json
+).encode
+_TOO_LONG = f"the frame is over the limit of {MAX_FRAME_BYTES:,} bytes"
+_TOO_DEEP = f"the frame is nested deeper than the limit of {MAX_NESTING} levels"
+
+
+def pack(data: Json) -> Frame:
+    """Raises InputError unless the other side will be able to read the frame."""
+    try:
+        line = _encode(data).encode()
+        if len(line) > MAX_FRAME_BYTES:
+            raise InputError(_TOO_LONG, code="malformed_frame")
+        if line.count(b"[") + line.count(b"{") > MAX_NESTING:
+            from_json(line)
+    except InputError:
+        raise
+    except Exception as error:  # A record's own serializer may raise anything.
+        raise InputError(_why_not_json(error), code="malformed_frame") from error
+    return Frame(data["type"], line)
+
+
+def _why_not_json(error: Exception) -> str:
+    if isinstance(error, RecursionError) or "recursion limit" in str(error):
+        return _TOO_DEEP
+    return f"the frame is not valid JSON: {error}"
+
+
+def from_python(data: Any) -> Frame:
+    if fault := _fault_in(data):
+        return Malformed(fault)
+    try:
+        return pack(data)
+    except InputError as error:
+        return Malformed(error.message, call_id(data))
+
+
+def from_line(line: bytes) -> Frame:
+    if len(line) > MAX_FRAME_BYTES:
+        return Malformed(_TOO_LONG)
+    try:
+        data = from_json(line, allow_inf_nan=False)
+    except ValueError as error:
+        return Malformed(_why_not_json(error))
+    fault = _fault_in(data)
+    return Malformed(fault) if fault else Frame(data["type"], line, data)
+
+
+def _fault_in(data: Any) -> str | None:
+    if not isinstance(data, dict):
+        return f"a frame is a JSON object, not {type(data).__name__}"
+    if not isinstance(kind := data.get("type"), str) or kind not in TYPES:
+        found = f", not {kind[:40]!r}" if isinstance(kind, str) else ""
+        return f"a frame's type is one of {', '.join(TYPES)}{found}"
+    if data.get("id") is not None and not is_id(data["id"]):
+        return f"a frame's id is a number, or a string of at most {MAX_ID_LENGTH:,} characters"
+    return None
+
+
+def is_id(value: Any) -> bool:
+    if isinstance(value, str):
+        return len(value) <= MAX_ID_LENGTH and _as_utf8(value) == value
+    if isinstance(value, float):
+        return math.isfinite(value)
+    return isinstance(value, int) and not isinstance(value, bool) and value.bit_length() <= MAX_ID_LENGTH
+
+
+def call_id(data: Any) -> Id | None:
+    """The id under which someone awaits a result, if the frame has one."""
+    if isinstance(data, dict) and data.get("type") in ("TOOL_CALL", "TOOL_RESULT") and is_id(data.get("id")):
+        return data.get("id")
+    return None
+
+
+def status_of(result: Json) -> Any:
+    """The barest tools give no status."""
+    return result.get("status") or ("error" if result.get("error") else "success")
+
+
+def pack_result(id: Id | None, status: str, content: Json, error: Json | None = None) -> Frame:
+    result = {"type": "TOOL_RESULT", "id": id, "status": status, "content": content}
+    return pack(result if error is None else result | {"error": error})
+
+
+def describe(error: BaseException, tree: str) -> Json:
+    """The `error` of a result. It names the tree, and can always be packed."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if not isinstance(error, HarnessError):
+        error = HarnessError(f"{type(error).__name__}: {error}", retryable=is_outage(error))
+    message = _as_utf8(str(error)[:100_000])
+    context = {"tree": tree} | {_as_utf8(str(key)): _sendable(value) for key, value in error.context.items()}
+    named = message if f"tree {tree}" in message or message.startswith(f"{tree}:") else f"{tree}: {message}"
+    return {"code": error.code, "message": named, "retryable": error.retryable, "context": context}
+
+
+def _sendable(value: Any) -> Any:
+    try:
+        if len(pack({"type": "", "error": {"context": {"": value}}}).line) <= 100_000:
+            return value
+    except InputError:
+        pass
+    return _as_utf8(reprlib.repr(value))
+
+
+def _as_utf8(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,75 @@
+"""A tool on stdin and stdout."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from bt_harness.errors import ToolError
+from bt_harness.protocol.duplex import Duplex
+from bt_harness.protocol.frames import from_line
+from bt_harness.protocol.pipes import LineWriter, read_lines
+from bt_harness.protocol.streams import Sink
+
+
+def serve_stdio(make_tool: Callable[[], Duplex]) -> int:
+    """Serve until the input ends, and return the exit code. Call it on the main thread.
+
+    For the rest of the process's life, all else that prints goes to stderr, and stdin is empty.
+    """
+    frames_in, frames_out = _claim_stdio()
+    signal.signal(signal.SIGTERM, _terminate)
+    tool = None
+    try:
+        tool = make_tool()
+        writer = tool.source.pipe(LineWriter(frames_out))
+        threading.Thread(target=_read, args=[frames_in, tool.sink], daemon=True).start()
+        if hasattr(select, "poll"):
+            threading.Thread(target=_watch_reader, args=[frames_out, writer], daemon=True).start()
+        writer.done.result()
+    except KeyboardInterrupt as interrupt:
+        if tool:
+            with suppress(KeyboardInterrupt):
+                tool.abort()
+        return 128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT)
+    return 1 if writer.failed else 0
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+def _terminate(*_: object) -> None:
+    raise _Terminated
+
+
+def _claim_stdio() -> tuple[int, int]:
+    """Move the real streams to descriptors that no library and no child process knows."""
+    frames_in, frames_out = os.dup(0), os.dup(1)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return frames_in, frames_out
+
+
+def _read(descriptor: int, sink: Sink) -> None:
+    try:
+        with suppress(ToolError):  # The tool has been aborted.
+            for line in read_lines(descriptor):
+                sink.accept(from_line(line))
+    finally:
+        sink.close()
+
+
+def _watch_reader(descriptor: int, writer: LineWriter) -> None:
+    """Notice that nobody reads any more, even while there is nothing to write."""
+    poll = select.poll()
+    poll.register(descriptor, 0)
+    if any(events & (select.POLLERR | select.POLLHUP) for _, events in poll.poll()):
+        writer.break_off()
