@@ -1,0 +1,23 @@
+"""Learns small subtrees from which tests hold, and which answers are right, on each case.
+
+A set of cases is an int in which bit i stands for case i.
+"""
+
+from meta_harness.proposers.rules.candidates import Column, pair_tests, value_tests, word_tests
+from meta_harness.proposers.rules.formulas import formulas
+from meta_harness.proposers.rules.learner import learn
+from meta_harness.proposers.rules.masks import mask_of, members
+from meta_harness.proposers.rules.terms import Answer, Test
+
+__all__ = [
+    "Answer",
+    "Column",
+    "Test",
+    "formulas",
+    "learn",
+    "mask_of",
+    "members",
+    "pair_tests",
+    "value_tests",
+    "word_tests",
+]
