@@ -2,9 +2,20 @@
 
 from bt_harness.protocol.call import Answer, Call
 from bt_harness.protocol.client import ToolClient
+from bt_harness.protocol.harness_tool import create_bt_harness_tool
 from bt_harness.protocol.process import ProcessTool
 from bt_harness.protocol.stdio import serve_stdio
 from bt_harness.protocol.streams import Sink, Source
 from bt_harness.protocol.tool import Tool
 
-__all__ = ["Answer", "Call", "ProcessTool", "Sink", "Source", "Tool", "ToolClient", "serve_stdio"]
+__all__ = [
+    "Answer",
+    "Call",
+    "ProcessTool",
+    "Sink",
+    "Source",
+    "Tool",
+    "ToolClient",
+    "create_bt_harness_tool",
+    "serve_stdio",
+]

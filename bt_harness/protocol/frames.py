@@ -5,14 +5,18 @@ from __future__ import annotations
 import json
 import math
 import reprlib
+from contextlib import suppress
+from enum import Enum
 from typing import Any
+from uuid import UUID
 
+import orjson
 from pydantic_core import from_json
 
 from bt_harness.errors import HarnessError, InputError, is_outage
 
 MAX_FRAME_BYTES = 32_000_000
-MAX_NESTING = 200  # The parser's own limit.
+MAX_NESTING = 200  # The parser's own limit. orjson's parser would round large integers.
 MAX_ID_LENGTH = 1_000
 
 CONTROL = ("TICK", "CANCEL", "ABORT")
@@ -47,15 +51,19 @@ class Malformed(Frame):
         self.error, self.id = InputError(message, code="malformed_frame"), id
 
 
-def _record_as_json(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
+    if isinstance(value, Enum | UUID):  # As orjson writes them.
+        return value.value if isinstance(value, Enum) else str(value)
     raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
 
 
-_encode = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_record_as_json
-).encode
+_strict_encoder = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_json
+)
+_SPARE_LEVELS = 255 - MAX_NESTING
+_ONLY_PLAIN_DATA = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
 _TOO_LONG = f"the frame is over the limit of {MAX_FRAME_BYTES:,} bytes"
 _TOO_DEEP = f"the frame is nested deeper than the limit of {MAX_NESTING} levels"
 
@@ -63,16 +71,27 @@ _TOO_DEEP = f"the frame is nested deeper than the limit of {MAX_NESTING} levels"
 def pack(data: Json) -> Frame:
     """Raises InputError unless the other side will be able to read the frame."""
     try:
-        line = _encode(data).encode()
-        if len(line) > MAX_FRAME_BYTES:
-            raise InputError(_TOO_LONG, code="malformed_frame")
-        if line.count(b"[") + line.count(b"{") > MAX_NESTING:
-            from_json(line)
-    except InputError:
-        raise
+        line = _encode(data)
     except Exception as error:  # A record's own serializer may raise anything.
         raise InputError(_why_not_json(error), code="malformed_frame") from error
+    if len(line) > MAX_FRAME_BYTES:
+        raise InputError(_TOO_LONG, code="malformed_frame")
     return Frame(data["type"], line)
+
+
+def _encode(data: Json) -> bytes:
+    """orjson is many times faster. What it refuses or may have changed, the standard encoder judges."""
+    # orjson allows more nesting than the parser does; wrapping uses up the difference.
+    wrapped: Any = data
+    for _ in range(_SPARE_LEVELS):
+        wrapped = [wrapped]
+    with suppress(TypeError):
+        line = orjson.dumps(wrapped, option=_ONLY_PLAIN_DATA)[_SPARE_LEVELS:-_SPARE_LEVELS]
+        if line.find(b"null") < 0 or from_json(line) == data:  # It writes NaN as null.
+            return line
+    line = _strict_encoder.encode(data).encode()
+    from_json(line)  # For its limit on nesting.
+    return line
 
 
 def _why_not_json(error: Exception) -> str:

@@ -114,8 +114,8 @@ class Dispatcher(Sink):
                 self._loop.call_soon(self._drain)
 
     def _drain(self) -> None:
-        # Only what is here now, so that a fast writer cannot starve the loop.
-        for _ in range(len(self._inbox)):
+        # A few at a time, so that quick calls end before many more begin.
+        for _ in range(min(len(self._inbox), 32)):
             frame = self._inbox.popleft()
             ticked = self._receive(frame)
             self.release(1, len(frame.line))

@@ -6,6 +6,7 @@ import trio
 
 from bt_harness.errors import ConfigurationError, NodeTimeout, ToolError
 from bt_harness.protocol import Answer
+from bt_harness.protocol.frames import MAX_NESTING
 
 
 def call(id=None, **content):
@@ -133,6 +134,19 @@ def test_a_malformed_frame_gets_an_error_and_the_tool_lives_on(make, frame):
     refusal, result = answers(make(), frame, call("next"))
     assert (refusal["id"], refusal["status"], refusal["error"]["code"]) == (None, "error", "malformed_frame")
     assert result["status"] == "success"
+
+
+def test_whatever_nesting_is_accepted_can_be_read_back(make):
+    def status(levels):
+        return answers(make(returning("success", {"x": nested(levels - 3)})), call())[0]["status"]
+
+    # The innermost list is empty, and the parser does not count an empty one.
+    assert [status(MAX_NESTING + more) for more in (0, 1, 2)] == ["success", "success", "error"]
+
+
+def test_values_arrive_exactly(make):
+    content = {"big": 10**30 + 1, "float": 0.1 + 0.2, "none": None, "text": "null \x00 😀"}
+    assert answers(make(), call(answer=content))[0]["content"] == content
 
 
 def test_content_must_be_an_object(make):

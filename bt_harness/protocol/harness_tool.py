@@ -1,0 +1,61 @@
+"""A harness as a tool: each call is one run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bt_harness.errors import ConfigurationError
+from bt_harness.harness import Harness
+from bt_harness.protocol.call import Answer, Call
+from bt_harness.protocol.tool import TickMode, Tool
+
+if TYPE_CHECKING:
+    from bt_harness.library import Library
+    from bt_harness.models import Model
+    from bt_harness.spec import Spec
+
+
+def create_bt_harness_tool(
+    spec: str | Path | Spec | Harness,
+    library: Library | None = None,
+    *,
+    model: str | Model | None = None,
+    resources: Sequence[object] = (),
+    ticks: TickMode = "auto",
+    carry: bool = False,
+    events: bool = False,
+) -> Tool:
+    """The tool's life is one session. A ready `Harness` is left open when the tool closes."""
+    with ExitStack() as opened:
+        if not isinstance(spec, Harness):
+            session = opened.enter_context(Harness(spec, library, model, resources=resources)).session()
+        elif library is None and model is None:
+            session = spec.session(resources)
+        else:
+            raise ConfigurationError("a Harness already has its library and model; give them to it instead")
+        opened.enter_context(session)
+        closing = ExitStack()
+        tool = Tool(
+            partial(_run, session),
+            name=session.spec.entry.name,
+            ticks=ticks,
+            carry=carry,
+            events=events,
+            on_close=closing.close,
+        )
+        closing.enter_context(opened.pop_all())
+        return tool
+
+
+async def _run(harness: Harness, call: Call) -> Answer:
+    inputs = call.content
+    if call.from_upstream:
+        inputs = {s.name: inputs[s.name] for s in harness.spec.entry.inputs if s.name in inputs}
+    run = harness.prepare(inputs, on_event=call.emit if call.wants_events else None, offload=True)
+    call.so_far = lambda: run.outputs
+    result = await run.drive(pace=call.pace)
+    return Answer(result.outcome, result.outputs, result.error)
