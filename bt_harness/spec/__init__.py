@@ -1,0 +1,40 @@
+"""The spec language: its model, parser, printer and checker."""
+
+from bt_harness.spec.checker import Checker, check_spec
+from bt_harness.spec.kinds import KINDS, LEAF_KINDS, Kind
+from bt_harness.spec.model import Address, Argument, Expr, Extern, Node, Spec, Symbol, Tree, literal, variable
+from bt_harness.spec.parser import load_spec, parse_bt_spec, parse_node
+from bt_harness.spec.printer import node_line, print_expr, print_node, print_spec, tree_line
+from bt_harness.spec.signatures import Catalog, Parameter, Range, Signature
+from bt_harness.spec.types import Type
+
+__all__ = [
+    "KINDS",
+    "LEAF_KINDS",
+    "Address",
+    "Argument",
+    "Catalog",
+    "Checker",
+    "Expr",
+    "Extern",
+    "Kind",
+    "Node",
+    "Parameter",
+    "Range",
+    "Signature",
+    "Spec",
+    "Symbol",
+    "Tree",
+    "Type",
+    "check_spec",
+    "literal",
+    "load_spec",
+    "node_line",
+    "parse_bt_spec",
+    "parse_node",
+    "print_expr",
+    "print_node",
+    "print_spec",
+    "tree_line",
+    "variable",
+]

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from bt_harness.spec.types import ANY, Type
 
-MAX_BYTES = 4_000_000
+MAX_BYTES = 2_000_000
 MAX_NODES = 20_000
 MAX_DEPTH = 120
 MAX_EXPRESSION_DEPTH = 40

@@ -1,0 +1,259 @@
+"""Everything that can be known to be wrong with a spec before it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from bt_harness.spec.dataflow import Facts, check_reads
+from bt_harness.spec.kinds import KINDS, LEAF_KINDS, check_shape, options
+from bt_harness.spec.messages import fail, in_file, suggest
+from bt_harness.spec.model import MAX_DEPTH, MAX_NODES, Expr, Extern, Node, Spec, Symbol, Tree
+from bt_harness.spec.scope import Scope, scope_arguments
+from bt_harness.spec.signatures import Catalog, Parameter, Signature, bind
+from bt_harness.spec.types import ANY, Type, list_of
+
+_REMEMBERED_NODES = 50_000
+
+
+def check_spec(spec: Spec, catalog: Catalog | None = None) -> Facts:
+    """Raise the first `SpecError`, or return the facts of the entry tree."""
+    return Checker(spec, catalog or Catalog()).check()
+
+
+@dataclass(eq=False)
+class Checker:
+    """Checks one spec, and then any new root for its entry tree at the cost of the changed nodes."""
+
+    spec: Spec
+    catalog: Catalog
+    _files: dict[int, Checker] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.trees = {tree.name: tree for tree in self.spec.trees}
+        self.scopes = {tree.name: Scope(tree.types(), self.catalog.records) for tree in self.spec.trees}
+        self._externs = {extern.name: _signature_of(extern) for extern in self.spec.externs}
+        self._tree_facts: dict[str, Facts] = {}
+        self._node_facts: dict[tuple[int, Scope], Facts] = {}
+        self._calling: list[str] = []
+        self._depth = 0
+
+    def check(self) -> Facts:
+        with in_file(self.spec.file):
+            _refuse_repeats(self.spec.trees, "tree")
+            _refuse_repeats(self.spec.externs, "extern")
+            for extern in self.spec.externs:
+                self._check_symbols(extern.ports, self.scopes[self.spec.entry.name])
+            for tree in self.spec.trees:
+                self._tree(tree)
+        return self._tree_facts[self.spec.entry.name]
+
+    def check_root(self, root: Node) -> Facts:
+        if len(self._node_facts) > _REMEMBERED_NODES:
+            self._node_facts.clear()
+        with in_file(self.spec.file):
+            return self._root(self.spec.entry, root)
+
+    def signature(self, node: Node) -> Signature:
+        name = str(node.name)
+        signature = self.catalog.signatures.get(name) or self._externs.get(name)
+        if signature is None:
+            known = [*self.catalog.signatures, *self._externs]
+            otherwise = "add it to the library, or declare it with `extern`"
+            fail(node.source, f"unknown {node.kind} '{name}'; {suggest(name, known, otherwise)}")
+        if signature.kind != node.kind:
+            fail(node.source, f"'{name}' is not that kind of node; write `{signature.kind} {name}`")
+        return signature
+
+    def callee(self, node: Node) -> tuple[Checker, Tree]:
+        """The tree that a `call` names, and the checker of its file."""
+        name = str(node.name)
+        if name in self.trees:
+            return self, self.trees[name]
+        if name not in self.catalog.specs:
+            otherwise = "define it in this file, or add its file with `library.add_spec`"
+            fail(
+                node.source,
+                f"unknown tree '{name}'; {suggest(name, [*self.trees, *self.catalog.specs], otherwise)}",
+            )
+        spec = self.catalog.specs[name]
+        if id(spec) not in self._files:
+            self._files[id(spec)] = Checker(spec, self.catalog, _files=self._files)
+        return self._files[id(spec)], self._files[id(spec)].trees[name]
+
+    def facts(self, node: Node, scope: Scope) -> Facts:
+        # The facts hold the node, so its id is not reused while they are remembered.
+        key = id(node), scope
+        if key not in self._node_facts:
+            self._depth += 1
+            try:
+                if self._depth > MAX_DEPTH:
+                    _refuse_depth(node)
+                self._node_facts[key] = self._node(node, scope)
+            finally:
+                self._depth -= 1
+        return self._node_facts[key]
+
+    def _tree(self, tree: Tree) -> Facts:
+        if tree.name not in self._tree_facts:
+            self._check_symbols(tree.inputs + tree.symbols, self.scopes[tree.name])
+            if len(set(tree.outputs)) < len(tree.outputs):
+                fail(tree.source, "an output is listed twice; remove one")
+            self._tree_facts[tree.name] = self._root(tree, tree.root)
+        return self._tree_facts[tree.name]
+
+    def _root(self, tree: Tree, root: Node) -> Facts:
+        self._calling.append(tree.name)
+        try:
+            check_shape(root, None)
+            facts = self.facts(root, self.scopes[tree.name])
+        finally:
+            self._calling.pop()
+        check_reads(facts, tree)
+        return facts
+
+    def _check_symbols(self, symbols: Sequence[Symbol], scope: Scope) -> None:
+        _refuse_repeats(symbols, "symbol")
+        for symbol in symbols:
+            scope.check_type(symbol.type, symbol.source)
+            if symbol.default is not None and symbol.default.to_python() is not None:
+                scope.expect(symbol.default, symbol.type, f"'{symbol.name}'")
+
+    def _node(self, node: Node, scope: Scope) -> Facts:
+        facts = Facts(node, size=node.size - sum(child.size for child in node.children))
+        if node.expr is not None:
+            scope.infer(node.expr)
+            facts.read(node.expr)
+        for target in node.targets:
+            scope.type_of(target, node.source)
+        if node.kind in LEAF_KINDS:
+            self._leaf(node, scope, facts)
+        elif node.kind == "call":
+            self._call(node, scope, facts)
+        elif node.kind == "scope":
+            self._scope(node, scope, facts)
+        elif node.arguments:
+            _check_arguments(node, KINDS[node.kind].options or (), f"`{node.kind}`", scope, facts)
+        for index, child in enumerate(node.children):
+            check_shape(child, node)
+            facts.adopt(self.facts(child, scope.of_child(node, index)), scope.added_by(node, index))
+        _RULES.get(node.kind, _no_rule)(node, scope, facts)
+        facts.write(node.targets)
+        if facts.size > MAX_NODES:
+            fail(node.source, f"with its calls expanded this is over the limit of {MAX_NODES:,} nodes")
+        if facts.depth > MAX_DEPTH:
+            _refuse_depth(node)
+        return facts
+
+    def _leaf(self, node: Node, scope: Scope, facts: Facts) -> None:
+        signature = self.signature(node)
+        facts.leaves = frozenset([signature.name])
+        _check_arguments(node, signature.parameters, signature.name, scope, facts)
+        for target in node.targets:
+            if signature.returns is None:
+                fail(node.source, f"{signature.name} returns no value; remove `-> {target}`")
+            _check_write(node, target, signature.returns, f"{signature.name} returns", scope)
+
+    def _call(self, node: Node, scope: Scope, facts: Facts) -> None:
+        checker, tree = self.callee(node)
+        if tree.name in checker._calling:
+            cycle = " → ".join([*checker._calling[checker._calling.index(tree.name) :], tree.name])
+            fail(node.source, f"recursion is not allowed ({cycle}); use `loop` or `each`")
+        _check_arguments(node, [Parameter.of(symbol) for symbol in tree.inputs], tree.name, scope, facts)
+        if len(node.targets) > len(tree.outputs):
+            fail(node.source, f"{tree.name} has {len(tree.outputs)} output(s), not {len(node.targets)}")
+        for target, output in zip(node.targets, tree.outputs, strict=False):
+            _check_write(node, target, tree.types()[output], f"{tree.name}'s '{output}' is", scope)
+        own_depth, checker._depth = checker._depth, self._depth
+        try:
+            with in_file(checker.spec.file):
+                facts.include(checker._tree(tree))
+        finally:
+            checker._depth = own_depth
+
+    def _scope(self, node: Node, scope: Scope, facts: Facts) -> None:
+        for name, value in scope_arguments(node).items():
+            scope.expect(value, scope.types.get(name, ANY), f"'{name}'")
+            facts.read(value)
+
+
+def _check_arguments(
+    node: Node, parameters: Sequence[Parameter], owner: str, scope: Scope, facts: Facts
+) -> None:
+    for parameter, value in bind(node, parameters, owner).items():
+        what = f"'{parameter.name}' of {owner}"
+        if parameter.direction != "in":
+            _check_write(node, value.value, parameter.type, f"{what} is", scope)
+            facts.write([value.value])
+        elif not (parameter.nullable and value.op == "const" and value.value is None):
+            scope.expect(value, parameter.type, what)
+            if parameter.range and type(value.value) in (int, float) and value.value not in parameter.range:
+                fail(value.source, f"{what} must be {parameter.range}, not {value.value}")
+            facts.read(value, late=(node.kind, parameter.name) in (("loop", "until"), ("each", "collect")))
+
+
+def _check_write(node: Node, target: str, given: Type, giver: str, scope: Scope) -> None:
+    declared = scope.type_of(target, node.source)
+    if not declared.accepts(given):
+        fail(node.source, f"{giver} {given}, but '{target}' is {declared}; change the symbol's type")
+
+
+def _no_rule(node: Node, scope: Scope, facts: Facts) -> None: ...
+
+
+def _set(node: Node, scope: Scope, facts: Facts) -> None:
+    scope.expect(_subject(node), scope.types[node.targets[0]], f"'{node.targets[0]}'")
+
+
+def _switch(node: Node, scope: Scope, facts: Facts) -> None:
+    for case in node.children:
+        if case.expr is not None:
+            scope.expect_comparable(_subject(node), case.expr)
+
+
+def _parallel(node: Node, scope: Scope, facts: Facts) -> None:
+    need = options(node).get("need")
+    if need and need.op == "const" and need.value > len(node.children):
+        fail(need.source, f"`need` is {need.value}, but there are only {len(node.children)} children")
+    written: set[str] = set()
+    for child in facts.children:
+        if shared := written & child.writes:
+            fail(child.node.source, f"two parallel branches write '{min(shared)}'; give each its own symbol")
+        written |= child.writes
+
+
+def _each(node: Node, scope: Scope, facts: Facts) -> None:
+    scope.expect(_subject(node), list_of(ANY), "what `each` goes through")
+    written = facts.children[0].writes
+    collect = options(node).get("collect")
+    if collect is not None and (collect.op != "name" or not node.targets):
+        fail(node.source, "write `(collect=symbol) -> list`, naming a symbol that the child writes")
+    if node.targets:
+        if collect is None and len(written) != 1:
+            fail(node.source, f"the child writes {len(written)} symbols; name one with `(collect=symbol)`")
+        facts.collected = collect.value if collect else min(written)
+        item = scope.of_child(node, 0).types[facts.collected]
+        _check_write(node, node.targets[0], list_of(item), "`each` collects", scope)
+
+
+_RULES = {"set": _set, "switch": _switch, "parallel": _parallel, "each": _each}
+
+
+def _subject(node: Node) -> Expr:
+    return node.expr or fail(node.source, f"`{node.kind}` needs an expression")
+
+
+def _signature_of(extern: Extern) -> Signature:
+    return Signature(extern.kind, extern.name, tuple(map(Parameter.of, extern.ports)), extern.returns)
+
+
+def _refuse_repeats(declarations: Iterable[Tree | Extern | Symbol], what: str) -> None:
+    seen: set[str] = set()
+    for declaration in declarations:
+        if declaration.name in seen:
+            fail(declaration.source, f"{what} '{declaration.name}' is declared twice; remove or rename one")
+        seen.add(declaration.name)
+
+
+def _refuse_depth(node: Node) -> None:
+    fail(node.source, f"with calls expanded, nodes may nest at most {MAX_DEPTH} levels deep")

@@ -1,0 +1,116 @@
+"""Which symbols each node reads and writes, and whether every read can have been preceded by a write."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from bt_harness.spec.messages import fail
+from bt_harness.spec.model import Expr, Node, Tree
+
+_NOTHING: frozenset[str] = frozenset()
+_OWN_SYMBOLS = ("each", "scope")
+
+
+@dataclass(slots=True, eq=False)
+class Facts:
+    """What the checker learned of a node. `size`, `depth` and `leaves` count called trees too."""
+
+    node: Node
+    size: int
+    depth: int = 1
+    leaves: frozenset[str] = _NOTHING
+    children: list[Facts] = field(default_factory=list)
+    reads: frozenset[str] = _NOTHING
+    """By the node and all below it. `writes` likewise, but only those that outlive the node."""
+    writes: frozenset[str] = _NOTHING
+    own_reads: list[tuple[Expr, bool]] = field(default_factory=list)
+    """Each name that the node itself reads, and whether it does so only after its child has run."""
+    own_writes: frozenset[str] = _NOTHING
+    provides: frozenset[str] = _NOTHING
+    """What the node sets for its last child."""
+    collected: str = ""
+    has_scope: bool = False
+
+    def read(self, expr: Expr, late: bool = False) -> None:
+        names = [part for part in expr.walk() if part.op == "name"]
+        self.own_reads += [(name, late) for name in names]
+        self.reads = self.reads.union(name.value for name in names)
+
+    def write(self, names: Iterable[str]) -> None:
+        self.own_writes = self.own_writes.union(names)
+        self.writes = _union(self.writes, self.own_writes)
+
+    def include(self, inner: Facts) -> None:
+        self.size += inner.size
+        self.depth = max(self.depth, inner.depth + 1)
+        self.leaves = _union(self.leaves, inner.leaves)
+
+    def adopt(self, child: Facts, provided: Iterable[str]) -> None:
+        self.include(child)
+        self.children.append(child)
+        self.provides = frozenset(provided)
+        self.reads = _union(self.reads, child.reads)
+        self.has_scope = self.has_scope or child.has_scope or self.node.kind == "scope"
+        if self.node.kind not in _OWN_SYMBOLS:
+            self.writes = _union(self.writes, child.writes)
+
+
+def _union(left: frozenset[str], right: frozenset[str]) -> frozenset[str]:
+    return left if right <= left else left | right
+
+
+def check_reads(root: Facts, tree: Tree) -> None:
+    """Symbols outlive a tick and a loop's pass, so a write counts unless the read stands in its way."""
+    defaults = {symbol.name for symbol in tree.symbols if symbol.default is not None}
+    flow = _Flow(defaults)
+    flow.settle(root, defaults | {symbol.name for symbol in tree.inputs})
+    for name in flow.unset[:1]:
+        advice = "write it first, or give it a starting value"
+        fail(name.source, f"nothing can have set '{name.value}' before this read; {advice}")
+
+
+class _Flow:
+    def __init__(self, defaults: set[str]) -> None:
+        self.defaults = defaults
+        self.unset: list[Expr] = []
+
+    def settle(self, facts: Facts, known: set[str]) -> None:
+        """Visit until no more symbols can be set; only the last visit's findings stand."""
+        start, count = len(self.unset), -1
+        while count != len(known):
+            count = len(known)
+            del self.unset[start:]
+            self._visit(facts, known)
+            if len(self.unset) == start:
+                return
+
+    def _visit(self, facts: Facts, known: set[str]) -> bool:
+        """Whether a run can get past this node."""
+        if facts.reads <= known and not facts.has_scope:
+            known |= facts.writes
+            return True
+        if not self._reads(facts, known, late=False):
+            return False
+        kind, inner, passes = facts.node.kind, known, True
+        if kind in _OWN_SYMBOLS:
+            inner = (self.defaults if kind == "scope" else known) | facts.provides
+            self.settle(facts.children[0], inner)
+        elif kind == "try":
+            self._visit(facts.children[0], known)
+            handler_knows = known | facts.provides
+            self._visit(facts.children[1], handler_knows)
+            known |= handler_knows - facts.provides
+        else:
+            for index, child in enumerate(facts.children):
+                if not self._visit(child, known) and kind in ("sequence", "selector", "branch"):
+                    passes = index > 0
+                    if kind != "branch" or not passes:
+                        break
+        known |= facts.own_writes
+        return self._reads(facts, inner, late=True) and passes
+
+    def _reads(self, facts: Facts, known: set[str], late: bool) -> bool:
+        unset = [name for name, is_late in facts.own_reads if is_late == late and name.value not in known]
+        self.unset += unset
+        return not unset

@@ -1,0 +1,277 @@
+"""Text to `Spec`. Any text gives a `Spec` or a `SpecError`."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from lark import Lark, Token, Transformer, UnexpectedInput, v_args
+
+from bt_harness.errors import SpecError
+from bt_harness.files import cache_directory, read_text, shipped
+from bt_harness.spec.kinds import check_shape
+from bt_harness.spec.layout import Comments, Layout, position
+from bt_harness.spec.messages import fail, in_file, syntax_error
+from bt_harness.spec.model import (
+    MAX_BYTES,
+    MAX_EXPRESSION_DEPTH,
+    MAX_NODES,
+    Argument,
+    Expr,
+    Extern,
+    Node,
+    Source,
+    Spec,
+    Symbol,
+    Tree,
+)
+from bt_harness.spec.types import ANY, Type, choice, list_of
+
+_RESERVED = {"and", "or", "not", "in", "true", "false", "null"}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def parse_bt_spec(text: str, file: str = "<spec>") -> Spec:
+    """Check syntax and shape. Names and types need a library: see `check_spec`."""
+    with in_file(file):
+        if len(text) > MAX_BYTES:
+            raise SpecError(f"a spec may be at most {MAX_BYTES:,} characters long")
+        text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        try:
+            spec = cast(Spec, _parser().parse(f"\n{text}\n#"))
+        except UnexpectedInput as error:
+            raise syntax_error(error, text) from None
+        return replace(spec, file=file)
+
+
+def load_spec(spec: str | Path | Spec) -> Spec:
+    if isinstance(spec, Spec):
+        return spec
+    if isinstance(spec, Path):
+        return parse_bt_spec(read_text(spec, MAX_BYTES), str(spec))
+    if not isinstance(spec, str):
+        raise SpecError(f"a spec is text, a Path or a Spec, not {type(spec).__name__}")
+    if spec.endswith(".bt") and "\n" not in spec:
+        raise SpecError(f"a string is read as a spec's text; to read a file, pass Path({spec!r})")
+    return parse_bt_spec(spec)
+
+
+def parse_node(text: str) -> Node:
+    """One node with its children, as it would stand in a tree."""
+    indented = re.sub(r'("""[\s\S]*?""")|\n', lambda found: found[1] or "\n ", text)
+    return parse_bt_spec(f"tree fragment\n {indented}").entry.root
+
+
+@cache
+def _parser() -> Lark:
+    tables: str | bool = False
+    with suppress(OSError):
+        cache_directory().mkdir(parents=True, exist_ok=True)
+        tables = str(cache_directory() / "grammar.cache")
+    grammar = shipped("grammars/bt.lark").read_text(encoding="utf-8")
+    return Lark(grammar, parser="lalr", postlex=Layout(), transformer=_Builder(), cache=tables)
+
+
+class _Label(NamedTuple):
+    text: str
+
+
+class _Arguments(NamedTuple):
+    items: tuple[Argument, ...]
+
+
+class _Targets(NamedTuple):
+    names: tuple[str, ...]
+
+
+def _source(token: Token, line_end: Token | None = None) -> Source:
+    if line_end is None:
+        return Source(*position(token))
+    comments: Comments = line_end.value
+    return Source(*position(token), comments.above, comments.beside)
+
+
+def _expr(op: str, operands: tuple[Expr, ...], source: Source, value: Any = None) -> Expr:
+    expr = Expr(op, operands, value, source)
+    if expr.depth > MAX_EXPRESSION_DEPTH:
+        fail(source, f"an expression may nest at most {MAX_EXPRESSION_DEPTH} deep; split it with `set`")
+    return expr
+
+
+def _value(token: Token) -> Any:
+    try:
+        value = token[3:-3] if token.startswith('"""') else json.loads(token, strict=False)
+    except json.JSONDecodeError:
+        fail(_source(token), r'a string has an unknown escape; write a backslash as \\, or use """')
+    except ValueError:
+        value = math.inf
+    if isinstance(value, int | float) and abs(value) > 1.7e308:
+        fail(_source(token), "this number is too large")
+    if isinstance(value, str) and _SURROGATE.search(value):
+        fail(_source(token), "this string holds half of a surrogate pair, which is not text")
+    return value
+
+
+def _symbol_name(token: Token) -> str:
+    if token in _RESERVED:
+        fail(_source(token), f"'{token}' is a reserved word; choose another name")
+    return str(token)
+
+
+@v_args(inline=True)
+class _Builder(Transformer[Token, Spec]):
+    """One method for each rule of the grammar."""
+
+    def start(self, *items: Any) -> Spec:
+        trees = tuple(item for item in items if isinstance(item, Tree))
+        if not trees:
+            raise SpecError("there is no tree; start with a line such as `tree main(text: str) -> label`")
+        externs = tuple(item for item in items if isinstance(item, Extern))
+        spec = Spec(trees, externs, closing_comments=items[-1].value.above)
+        if spec.size > MAX_NODES:
+            raise SpecError(f"a spec may have at most {MAX_NODES:,} nodes")
+        return spec
+
+    def extern(
+        self, word: Token, kind: Token, name: _Label, ports: tuple[Symbol, ...] | None, *rest: Any
+    ) -> Extern:
+        returns, line_end = rest
+        return Extern(str(kind), name.text, ports or (), returns, _source(word, line_end))
+
+    def tree(self, word: Token, name: Token, inputs: tuple[Symbol, ...] | None, *rest: Any) -> Tree:
+        outputs, line_end, body = rest
+        symbols = tuple(item for item in body or () if isinstance(item, Symbol))
+        roots = [item for item in body or () if isinstance(item, Node)]
+        if not roots:
+            fail(_source(word), f"tree {name} has no node; indent one under it")
+        if len(roots) > 1:
+            fail(roots[1].source, "a tree has one root node; put these under a `sequence` or a `selector`")
+        check_shape(roots[0], None)
+        for symbol in (inputs or ()) + symbols:
+            if symbol.direction != "in":
+                fail(symbol.source, f"only an extern has '{symbol.direction}' ports; list outputs after `->`")
+        names = outputs.names if outputs else ()
+        return Tree(str(name), inputs or (), names, symbols, roots[0], _source(word, line_end))
+
+    def body(self, *items: Any) -> tuple[Any, ...]:
+        return items
+
+    ports = body
+
+    def symbol(self, word: Token, port: Symbol, line_end: Token) -> Symbol:
+        return replace(port, source=_source(word, line_end))
+
+    def port(self, direction: Token | None, name: Token, type_: Type | None, default: Expr | None) -> Symbol:
+        if direction not in (None, "in", "out", "inout"):
+            fail(_source(name), f"expected ':' or ',' after '{direction}'; a typed name reads `name: type`")
+        if default is not None and not default.is_literal:
+            fail(default.source, "a starting value must be a literal; compute others with `set`")
+        return Symbol(
+            _symbol_name(name), type_ or ANY, default, cast(Any, str(direction or "in")), _source(name)
+        )
+
+    def targets(self, *names: Token) -> _Targets:
+        return _Targets(tuple(map(_symbol_name, names)))
+
+    written = targets
+
+    def named_type(self, name: Token) -> Type:
+        return list_of(ANY) if name == "list" else Type(str(name))
+
+    def list_type(self, name: Token, item: Type) -> Type:
+        if name != "list":
+            fail(_source(name), f"only `list` takes an item type; write just `{name}`")
+        return list_of(item)
+
+    def choice_type(self, *values: Any) -> Type:
+        return choice(*values)
+
+    def scalar(self, minus: Token | None, token: Token) -> Any:
+        if minus and token.type != "NUMBER":
+            fail(_source(minus), "only a number can be negative")
+        return -_value(token) if minus else _value(token)
+
+    def node(self, word: Token, *parts: Any) -> Node:
+        fields: dict[str, Any] = {}
+        arguments: list[Argument] = []
+        children: list[Node] = []
+        for part in parts:
+            match part:
+                case Node():
+                    children.append(part)
+                case _Arguments(items):
+                    arguments += items
+                case _Label(text):
+                    fields["name"] = text
+                case _Targets(names):
+                    fields["targets"] = names
+                case Expr():
+                    fields["expr"] = part
+                case _:
+                    fields["source"] = _source(word, part)
+        for name, value in arguments:
+            if name == "frozen":
+                if not isinstance(value.value, bool):
+                    fail(value.source, "`frozen` is true or false")
+                fields["frozen"] = value.value
+        kept = tuple(argument for argument in arguments if argument.name != "frozen")
+        node = Node(str(word), arguments=kept, children=tuple(children), **fields)
+        for child in children:
+            check_shape(child, node)
+        return node
+
+    def name(self, token: Token) -> _Label:
+        return _Label(_value(token) if token.type == "STRING" else str(token))
+
+    def arguments(self, *items: Argument) -> _Arguments:
+        return _Arguments(items)
+
+    def argument(self, name: Token | None, value: Expr) -> Argument:
+        return Argument(name and str(name), value)
+
+    def any_of(self, *operands: Expr) -> Expr:
+        return _expr("or", operands, operands[0].source)
+
+    def all_of(self, *operands: Expr) -> Expr:
+        return _expr("and", operands, operands[0].source)
+
+    def negated(self, word: Token, operand: Expr) -> Expr:
+        return _expr("not", (operand,), _source(word))
+
+    def binary(self, left: Expr, operator: Token, right: Expr) -> Expr:
+        return _expr(str(operator), (left, right), left.source)
+
+    def membership(self, left: Expr, negated: Token | None, right: Expr) -> Expr:
+        return _expr("not in" if negated else "in", (left, right), left.source)
+
+    def minus(self, sign: Token, operand: Expr) -> Expr:
+        if type(operand.value) in (int, float):
+            return Expr("const", value=-operand.value, source=_source(sign))
+        return _expr("neg", (operand,), _source(sign))
+
+    def field(self, subject: Expr, name: Token) -> Expr:
+        return _expr("field", (subject,), subject.source, str(name))
+
+    def index(self, subject: Expr, key: Expr) -> Expr:
+        return _expr("index", (subject, key), subject.source)
+
+    def constant(self, token: Token) -> Expr:
+        return Expr("const", value=_value(token), source=_source(token))
+
+    def variable(self, name: Token) -> Expr:
+        return Expr("name", value=_symbol_name(name), source=_source(name))
+
+    def function(self, name: Token, *operands: Expr) -> Expr:
+        return _expr("call", operands, _source(name), str(name))
+
+    def list_of(self, bracket: Token, *items: Expr) -> Expr:
+        return _expr("list", items, _source(bracket))
+
+    def dict_of(self, bracket: Token, *items: Expr) -> Expr:
+        return _expr("dict", items, _source(bracket))

@@ -1,0 +1,125 @@
+"""What a spec may call, described without Python objects, and how a node's arguments meet it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from bt_harness.spec.messages import fail, suggest
+from bt_harness.spec.model import Expr, Node, Spec, Symbol, literal
+from bt_harness.spec.printer import print_expr
+from bt_harness.spec.templates import parse_template
+from bt_harness.spec.types import ANY, Type
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    low: float | None = None
+    high: float | None = None
+    low_excluded: bool = False
+    high_excluded: bool = False
+
+    def __contains__(self, value: float) -> bool:
+        above = self.low is None or (value > self.low if self.low_excluded else value >= self.low)
+        below = self.high is None or (value < self.high if self.high_excluded else value <= self.high)
+        return above and below
+
+    def __str__(self) -> str:
+        low = f"{'above' if self.low_excluded else 'at least'} {self.low}"
+        high = f"{'below' if self.high_excluded else 'at most'} {self.high}"
+        return " and ".join([low] * (self.low is not None) + [high] * (self.high is not None))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Parameter:
+    """`direction` is `in` for a value; `out` and `inout` name a symbol. A `template` has `{symbol}` holes."""
+
+    name: str
+    type: Type = ANY
+    required: bool = True
+    default: Any = None
+    range: Range | None = None
+    direction: str = "in"
+    template: bool = False
+    nullable: bool = False
+
+    @classmethod
+    def of(cls, port: Symbol) -> Parameter:
+        default = port.default and port.default.to_python()
+        required = port.default is None and port.direction == "in"
+        nullable = not required and default is None
+        return cls(port.name, port.type, required, default, direction=port.direction, nullable=nullable)
+
+    def __str__(self) -> str:
+        text = f"{self.name}: {self.type}" + (f" ({self.range})" if self.range else "")
+        if self.direction != "in":
+            return f"{self.direction} {text}"
+        if self.required or not isinstance(self.default, str | int | float | None):
+            return text
+        return f"{text} = {print_expr(literal(self.default))}"
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    """A leaf, composite or decorator. `returns` is None for an action that gives no value."""
+
+    kind: str
+    name: str
+    parameters: tuple[Parameter, ...] = ()
+    returns: Type | None = None
+    doc: str = ""
+    can_fail: bool = True
+    can_run: bool = False
+    """It may still be RUNNING when the tick ends."""
+    pure: bool = False
+    """It is quick and depends on its arguments alone, so a search may call it freely."""
+    needs: tuple[type, ...] = ()
+    """The types of its resources."""
+
+    def __str__(self) -> str:
+        returns = f" -> {self.returns}" if self.returns else ""
+        return f"{self.kind} {self.name}({', '.join(map(str, self.parameters))}){returns}"
+
+
+@dataclass(eq=False)
+class Catalog:
+    """The names that a library offers: leaves, the fields of record types, and other specs' trees."""
+
+    signatures: dict[str, Signature] = field(default_factory=dict)
+    records: dict[str, dict[str, Type]] = field(default_factory=dict)
+    specs: dict[str, Spec] = field(default_factory=dict)
+
+
+def bind(node: Node, parameters: Sequence[Parameter], owner: str) -> dict[Parameter, Expr]:
+    """Pair a node's arguments with parameters, in the order written."""
+    bound: dict[Parameter, Expr] = {}
+    by_name = {parameter.name: parameter for parameter in parameters}
+    named = False
+    for index, (name, value) in enumerate(node.arguments):
+        if name is not None:
+            named = True
+            if name not in by_name:
+                fail(value.source, f"{owner} has no argument '{name}'; {suggest(name, by_name)}")
+        elif named:
+            fail(value.source, "an unnamed argument follows a named one; name it, or move it forward")
+        elif index >= len(parameters):
+            takes = ", ".join(by_name) or "no arguments"
+            fail(value.source, f"too many arguments; {owner} takes {takes}")
+        parameter = parameters[index] if name is None else by_name[name]
+        if parameter in bound:
+            fail(value.source, f"'{parameter.name}' is given twice; remove one")
+        bound[parameter] = _interpret(value, parameter)
+    for parameter in parameters:
+        if parameter.required and parameter not in bound:
+            fail(node.source, f"{owner} needs the argument `{parameter}`; add it")
+    return bound
+
+
+def _interpret(value: Expr, parameter: Parameter) -> Expr:
+    is_text = value.op == "const" and isinstance(value.value, str)
+    if parameter.direction == "in":
+        return parse_template(value) if parameter.template and is_text else value
+    if not is_text and value.op != "name":
+        fail(value.source, f"'{parameter.name}' is written to, so it takes the name of a symbol")
+    return Expr("name", value=value.value, source=value.source)

@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(request, monkeypatch, tmp_path_factory):
+    """No test sees the machine's keys or cache, and only marked tests see a real model."""
+    monkeypatch.setenv("BTH_CACHE", str(tmp_path_factory.mktemp("cache")))
+    real = request.node.get_closest_marker("real_model")
+    if real and not os.environ.get("OPENAI_BASE_URL"):
+        pytest.skip("needs a model server: set OPENAI_BASE_URL")
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_BASE_URL")) and not real:
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def data():
+    folder = Path(os.environ.get("BTH_DATA") or Path(__file__).parents[2] / "shared" / "data")
+    if not folder.is_dir():
+        pytest.skip("needs the outside data: set BTH_DATA")
+    return folder
