@@ -1,0 +1,87 @@
+"""Agents as behavior-tree specs: parse them, check them, run them, and pipe them together."""
+
+from typing import TYPE_CHECKING, Any
+
+from py_trees.common import Status
+
+from bt_harness.errors import (
+    BudgetError,
+    ConfigurationError,
+    HarnessError,
+    InputError,
+    ModelError,
+    NodeError,
+    NodeTimeout,
+    ResourceError,
+    SearchError,
+    SpecError,
+    ToolError,
+)
+from bt_harness.harness import Harness
+from bt_harness.library import Library
+from bt_harness.models import Model
+from bt_harness.runtime import (
+    Child,
+    Hook,
+    Middleware,
+    NodeContext,
+    Port,
+    Res,
+    Result,
+    Run,
+    Span,
+    Template,
+    Trace,
+    Usage,
+)
+from bt_harness.spec import Node, Spec, check_spec, parse_bt_spec, print_spec
+
+if TYPE_CHECKING:
+    from bt_harness.protocol import ProcessTool, Tool, create_bt_harness_tool
+
+__all__ = [
+    "BudgetError",
+    "Child",
+    "ConfigurationError",
+    "Harness",
+    "HarnessError",
+    "Hook",
+    "InputError",
+    "Library",
+    "Middleware",
+    "Model",
+    "ModelError",
+    "Node",
+    "NodeContext",
+    "NodeError",
+    "NodeTimeout",
+    "Port",
+    "ProcessTool",
+    "Res",
+    "ResourceError",
+    "Result",
+    "Run",
+    "SearchError",
+    "Span",
+    "Spec",
+    "SpecError",
+    "Status",
+    "Template",
+    "Tool",
+    "ToolError",
+    "Trace",
+    "Usage",
+    "check_spec",
+    "create_bt_harness_tool",
+    "parse_bt_spec",
+    "print_spec",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Tools need trio, which those who only check or run specs should not wait for.
+    if name in __all__:
+        from bt_harness import protocol
+
+        return getattr(protocol, name)
+    raise AttributeError(f"module 'bt_harness' has no attribute {name!r}")

@@ -1,0 +1,28 @@
+"""Running a checked spec. `state.py` explains the protocol that nodes follow."""
+
+from bt_harness.runtime.annotations import Port, Res, Template
+from bt_harness.runtime.controls import Child
+from bt_harness.runtime.program import Recording
+from bt_harness.runtime.registry import Registry
+from bt_harness.runtime.run import Result, Run
+from bt_harness.runtime.sites import NodeContext
+from bt_harness.runtime.trace import Hook, Middleware, Span, Trace
+from bt_harness.runtime.usage import Metered, Usage
+
+__all__ = [
+    "Child",
+    "Hook",
+    "Metered",
+    "Middleware",
+    "NodeContext",
+    "Port",
+    "Recording",
+    "Registry",
+    "Res",
+    "Result",
+    "Run",
+    "Span",
+    "Template",
+    "Trace",
+    "Usage",
+]

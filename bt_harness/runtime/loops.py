@@ -7,6 +7,7 @@ many threads share, such as connection pools and rate limiters.
 from __future__ import annotations
 
 import contextvars
+import math
 import os
 import sys
 import threading
@@ -35,6 +36,7 @@ class Loop:
     def __init__(self, nursery: trio.Nursery | None = None) -> None:
         """The loop of this thread: trio if it lends a nursery, or else asyncio."""
         self.nursery, self.thread = nursery, threading.get_ident()
+        self.name: LoopName = "asyncio" if nursery is None else "trio"
         self.call_soon: Callable[[Callable[[], object]], object]
         if nursery is None:
             import asyncio
@@ -48,6 +50,24 @@ class Loop:
             function()
         else:
             self.call_soon(function)
+
+    def new_event(self) -> Any:
+        return sys.modules[self.name].Event()
+
+    async def wait(self, event: Any, seconds: float) -> None:
+        """Until the event is set or the time is up. Other tasks always get a turn."""
+        library = sys.modules[self.name]
+        if seconds == 0:
+            await library.sleep(0)
+        elif seconds == math.inf:
+            await event.wait()
+        elif self.name == "trio":
+            with library.move_on_after(seconds):
+                await event.wait()
+        else:
+            with suppress(TimeoutError):
+                async with library.timeout(seconds):
+                    await event.wait()
 
 
 class Task(Generic[T]):

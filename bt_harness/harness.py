@@ -1,0 +1,127 @@
+"""A spec, a library and a model, put together and ready to run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+from bt_harness.errors import ConfigurationError
+from bt_harness.library import Library
+from bt_harness.models import Model
+from bt_harness.runtime import Hook, Middleware, Recording, Registry, Result, Run
+from bt_harness.runtime.program import Program, Settings
+from bt_harness.runtime.resources import Resources
+from bt_harness.spec import Spec, load_spec
+
+Inputs = Mapping[str, Any] | None
+
+
+class Harness:
+    """Runs share nothing but the harness's resources, so one harness serves many threads and tasks."""
+
+    def __init__(
+        self,
+        spec: str | Path | Spec,
+        library: Registry | None = None,
+        model: str | Model | None = None,
+        *,
+        resources: Sequence[object] = (),
+        fuse: bool = True,
+        tick_period: float = 0.01,
+        hooks: Sequence[Hook] = (),
+        middleware: Sequence[Middleware] = (),
+    ) -> None:
+        self.library = Library() if library is None else library
+        if not isinstance(self.library, Registry):
+            raise ConfigurationError(f"library must be a Library, not {type(library).__name__}")
+        if not tick_period >= 0:
+            raise ConfigurationError(f"tick_period is a number of seconds, zero or more, not {tick_period!r}")
+        self._program = Program(load_spec(spec), self.library)
+        self.model = Model(model) if isinstance(model, str) else model
+        self._settings = Settings(fuse, tick_period, tuple(hooks), tuple(middleware))
+        self._recording: Recording | None = None
+        self._resources = Resources("harness", resources, self.library.factories, None)
+        self._extra: tuple[object, ...] = () if self.model is None else (self.model,)
+
+    @property
+    def spec(self) -> Spec:
+        return self._program.spec
+
+    def run(self, inputs: Inputs = None, resources: Sequence[object] = (), *, trace: bool = False) -> Result:
+        """Run to the end. Bad inputs and missing resources raise; a leaf's error is in the result."""
+        return self._new_run(inputs, resources, trace).finish()
+
+    async def arun(
+        self, inputs: Inputs = None, resources: Sequence[object] = (), *, trace: bool = False
+    ) -> Result:
+        """`run`, under trio or asyncio."""
+        return await self._new_run(inputs, resources, trace).drive()
+
+    def start(self, inputs: Inputs = None, resources: Sequence[object] = (), *, trace: bool = False) -> Run:
+        """A run that you tick yourself, in a `with` block."""
+        return self._new_run(inputs, resources, trace, stepped=True).open()
+
+    def prepare(
+        self,
+        inputs: Inputs = None,
+        resources: Sequence[object] = (),
+        *,
+        trace: bool = False,
+        on_event: Callable[[Any], None] | None = None,
+        offload: bool = False,
+    ) -> Run:
+        """A run to `drive` or `finish`. With `offload`, synchronous leaves go to threads."""
+        run = self._new_run(inputs, resources, trace, offload=offload)
+        run.send_events_to(on_event)
+        return run
+
+    def session(self, resources: Sequence[object] = ()) -> Self:
+        """A view whose runs share `resources`, and what session-scoped factories make, until it is closed."""
+        view = self._view()
+        view._resources = Resources("session", resources, self.library.factories, self._resources)
+        return view
+
+    def edited(self, spec: str | Path | Spec) -> Self:
+        """This harness with another spec. Subtrees that the two share are not checked or compiled again."""
+        view = self._view()
+        view._program = Program(load_spec(spec), self.library, self._program)
+        return view
+
+    def recorded(self, recording: Recording, model: Model | None = None) -> Self:
+        """A view that notes what it runs in `recording`, and may use another view of the model."""
+        view = self._view()
+        view._recording = recording
+        if model is not None:
+            view.model, view._extra = model, (model,)
+        return view
+
+    def close(self) -> None:
+        """Close the resources of this harness or session."""
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._resources.close(error)
+
+    def _view(self) -> Self:
+        view = object.__new__(type(self))
+        view.__dict__.update(self.__dict__)
+        return view
+
+    def _new_run(
+        self,
+        inputs: Inputs,
+        given: Sequence[object],
+        trace: bool,
+        stepped: bool = False,
+        offload: bool = False,
+    ) -> Run:
+        program, resources = self._program, None
+        symbols = program.header.symbols(inputs, complete=not stepped)
+        if given or program.needs or self._resources.given:
+            resources = Resources("run", given, self.library.factories, self._resources, self._extra)
+        return Run(program, self._settings, symbols, resources, self._recording, trace, stepped, offload)

@@ -1,0 +1,156 @@
+"""A checked spec to steps. Steps are remembered by node, so an edit rebuilds only the path to it."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from bt_harness.runtime.behaviours import Outline, behind_behaviour
+from bt_harness.runtime.controls import CONTROLS, preempting
+from bt_harness.runtime.fusion import PLAIN_KINDS, TEMPLATES, Writer, marking_start
+from bt_harness.runtime.jobs import offloaded
+from bt_harness.runtime.registry import Registry
+from bt_harness.runtime.sites import Place, Site
+from bt_harness.runtime.state import Step
+from bt_harness.runtime.trace import observed
+from bt_harness.spec import Checker, Node, node_line
+from bt_harness.spec.kinds import is_reactive
+from bt_harness.spec.messages import shorten
+
+# CPython refuses source that nests 200 brackets deep, and expressions need their share.
+_LEVELS_IN_ONE_FUNCTION = 24
+_REMEMBERED_STEPS = 5_000
+
+
+class Mode(NamedTuple):
+    fuse: bool = True
+    behaviours: Literal["none", "unfused", "all"] = "none"
+    """Which nodes are ticked through a py_trees node of their own."""
+    observe: bool = False
+    visits: bool = False
+    blocking: bool = False
+    """Synchronous leaves go to a thread: in a tool, and under a `timeout`."""
+    in_thread: bool = False
+    guarded: bool = False
+    """There is a reactive node above."""
+
+
+class Compiler:
+    def __init__(self, checker: Checker, library: Registry) -> None:
+        entry = checker.spec.entry.name
+        self.checker = checker
+        self.place = Place(library, checker, entry, checker.scopes[entry])
+        # Each value holds its node, so that the node's id is not reused while it is remembered.
+        self._steps: dict[tuple[int, Place, Mode], tuple[Step, Node]] = {}
+        self._plain: dict[tuple[int, bool], tuple[bool, Node]] = {}
+
+    def compile(self, root: Node, mode: Mode) -> Step:
+        if len(self._steps) + len(self._plain) > _REMEMBERED_STEPS:
+            self._steps, self._plain = {}, {}
+        site = Site(root, self.place)
+        step = self._step(site, mode)
+        return observed(site, None, step) if mode.observe else step
+
+    def is_plain(self, root: Node) -> bool:
+        return self._is_plain(Site(root, self.place), Mode())
+
+    def outline(self, root: Node, mode: Mode) -> Outline:
+        return self._outline(Site(root, self.place), mode)
+
+    def _outline(self, site: Site, mode: Mode) -> Outline:
+        node, inner = site.node, self._below(site, mode)
+        is_named = node.name and node.kind != "each"
+        name = str(node.name) if is_named else shorten(node_line(node).partition("\n")[0], 60)
+        children = _children(site) if inner.behaviours != "none" else []
+        return Outline(name, [self._outline(child, inner) for child in children])
+
+    def _step(self, site: Site, mode: Mode) -> Step:
+        key = id(site.node), site.place, mode
+        remembered = self._steps.get(key)
+        if remembered is None:
+            self._steps[key] = remembered = self._build(site, mode), site.node
+        return remembered[0]
+
+    def _build(self, site: Site, mode: Mode) -> Step:
+        node = site.node
+        if node.kind not in PLAIN_KINDS or is_reactive(node):
+            step = CONTROLS[node.kind](site, self._child_steps(site, mode))
+            return marking_start(node, step) if mode.visits else step
+        whole = not node.children or (
+            mode.fuse and not mode.observe and mode.behaviours != "all" and self._is_plain(site, mode)
+        )
+        threaded = whole and mode.blocking and self._can_block(site)
+        if threaded:
+            mode = mode._replace(blocking=False, in_thread=True)
+        writer = Writer(abandonable=mode.in_thread, marks_visits=mode.visits)
+        if whole:
+            step = writer.step(self._inline(writer, site, mode._replace(behaviours="none"), 0))
+        else:
+            step = writer.step(
+                TEMPLATES[node.kind](list(map(writer.delegate, self._child_steps(site, mode))))
+            )
+        step = offloaded(step) if threaded else step
+        if mode.guarded and node.kind in ("action", "condition") and site.leaf.signature.can_run:
+            return step if node.kind == "condition" and site.leaf.is_async else preempting(step)
+        return step
+
+    def _inline(self, writer: Writer, site: Site, mode: Mode, level: int) -> str:
+        if not site.node.children:
+            return writer.leaf(site)
+        if level == _LEVELS_IN_ONE_FUNCTION:
+            return writer.delegate(self._step(site, mode))
+        parts = [self._inline(writer, child, mode, level + 1) for child in _children(site)]
+        return f"({TEMPLATES[site.node.kind](parts)})"
+
+    def _child_steps(self, site: Site, mode: Mode) -> list[Step]:
+        inner, steps = self._below(site, mode), []
+        for index, child in enumerate(_children(site)):
+            step = self._step(child, inner)
+            if inner.observe:
+                step = observed(child, index, step)
+            steps.append(step if inner.behaviours == "none" else behind_behaviour(index, step))
+        return steps
+
+    def _below(self, site: Site, mode: Mode) -> Mode:
+        if site.node.kind == "timeout":
+            return mode._replace(blocking=True)
+        if is_reactive(site.node):
+            return mode._replace(guarded=True)
+        if mode.behaviours == "unfused" and self._is_plain(site, mode):
+            return mode._replace(behaviours="none")
+        return mode
+
+    def _is_plain(self, site: Site, mode: Mode) -> bool:
+        node = site.node
+        key = id(node), mode.guarded
+        remembered = self._plain.get(key)
+        if remembered is None:
+            if node.kind in ("action", "condition"):
+                leaf = site.leaf
+                plain = not (leaf.is_async or leaf.is_stateful or (mode.guarded and leaf.signature.can_run))
+            else:
+                plain = node.kind in PLAIN_KINDS and not is_reactive(node)
+                plain = plain and all(self._is_plain(child, mode) for child in _children(site))
+            self._plain[key] = remembered = plain, node
+        return remembered[0]
+
+    def _can_block(self, site: Site) -> bool:
+        place = site.place
+        leaves = [place.library.leaves[name] for name in place.checker.facts(site.node, place.scope).leaves]
+        return any(not leaf.is_async and not leaf.signature.pure for leaf in leaves)
+
+
+def _children(site: Site) -> list[Site]:
+    node, place = site.node, site.place
+    if node.kind == "call":
+        checker, tree = place.checker.callee(node)
+        return [Site(tree.root, Place(place.library, checker, tree.name, checker.scopes[tree.name]))]
+    sites = []
+    for index, child in enumerate(node.children):
+        scope = place.scope.of_child(node, index)
+        sites.append(
+            Site(
+                child,
+                place if scope is place.scope else Place(place.library, place.checker, place.tree, scope),
+            )
+        )
+    return sites

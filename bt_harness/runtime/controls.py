@@ -1,0 +1,360 @@
+"""The nodes that do more than join their children's outcomes. Each builds a step from its children's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from py_trees.common import Status
+
+from bt_harness.errors import NodeError, NodeTimeout
+from bt_harness.runtime.fusion import Writer
+from bt_harness.runtime.sites import Site
+from bt_harness.runtime.state import (
+    BLOCKED,
+    RUNNING,
+    SUCCESS,
+    Frame,
+    Routine,
+    Step,
+    advance,
+    is_live,
+    reported,
+)
+from bt_harness.runtime.values import Header
+from bt_harness.spec import KINDS, Expr, Parameter, variable
+from bt_harness.spec.kinds import options
+from bt_harness.spec.scope import scope_arguments
+from bt_harness.spec.signatures import bind
+from bt_harness.spec.types import ANY, list_of
+
+Child = Callable[[], Routine]
+"""What a library's composite or decorator gets: `succeeded = yield from child()`."""
+
+
+class TimedOut:
+    """A failure that keeps its reason as it travels up through sequences and selectors."""
+
+    def __init__(self, error: NodeError) -> None:
+        self.error = error
+
+    def __bool__(self) -> bool:
+        return False
+
+
+def _reader(site: Site, expr: Expr | None, parameter: Parameter | None = None) -> Callable[[Frame], Any]:
+    if expr is None or expr.op == "const":
+        return lambda frame: expr and expr.value
+    writer = Writer()
+    return writer.function(site, writer.converted(site, expr, parameter or Parameter("value")))
+
+
+def _option(site: Site, name: str) -> Callable[[Frame], Any]:
+    parameter = next(p for p in KINDS[site.node.kind].options or () if p.name == name)
+    return _reader(site, options(site.node).get(name), parameter)
+
+
+def _write(site: Site, frame: Frame, values: dict[str, Any]) -> None:
+    try:
+        frame.symbols.update({name: site.place.converter(name)(value) for name, value in values.items()})
+    except Exception as error:
+        raise site.blame(error, frame) from error
+
+
+def reactive(site: Site, children: Sequence[Step]) -> Step:
+    goes_on = site.node.kind == "sequence"
+
+    def run(frame: Frame) -> Routine:
+        state, running, running_at = frame.state, None, -1
+        try:
+            while True:
+                guard_frame = frame.fork(rivals=(*frame.rivals, running)) if running else frame
+                for index, child in enumerate(children):
+                    if running and index == running_at and is_live(running):
+                        routine = running
+                    else:
+                        routine = child(guard_frame)
+                    outcome = yield from advance(routine)
+                    if outcome is RUNNING or bool(outcome) != goes_on:
+                        break
+                previous, running, running_at = running, routine, index
+                if previous and previous is not routine:
+                    state.halt(previous, "an earlier branch took over")
+                    yield from state.unwound()
+                if outcome is not RUNNING:
+                    return outcome
+                state.polls = state.polls or index > 0
+                yield RUNNING
+        finally:
+            if running:
+                running.close()
+
+    return run
+
+
+def preempting(step: Step) -> Step:
+    """A leaf that may run for long first halts whatever its reactive ancestors have running."""
+
+    def run(frame: Frame) -> Routine:
+        for rival in frame.rivals:
+            frame.state.halt(rival, "an earlier branch took over")
+        if frame.rivals:
+            yield from frame.state.unwound()
+        return (yield from step(frame))
+
+    return run
+
+
+def switch(site: Site, children: Sequence[Step]) -> Step:
+    subject = _reader(site, site.node.expr)
+    cases = {
+        case.expr.value: step for case, step in zip(site.node.children, children, strict=True) if case.expr
+    }
+    default = children[-1] if site.node.children[-1].kind == "default" else None
+
+    def run(frame: Frame) -> Routine:
+        value = subject(frame)
+        step = cases.get(value, default) if value.__hash__ else default
+        return step is not None and (yield from step(frame))
+
+    return run
+
+
+def _together(frame: Frame, starts: Sequence[Child], need: int, at_once: int) -> Routine:
+    """Runs routines side by side until `need` have succeeded or no longer can."""
+    state = frame.state
+    running: list[Routine] = []
+    started, spare, outcome, reason = 0, len(starts) - need, False, "a sibling raised an error"
+    try:
+        while need > 0 and spare >= 0:
+            index = 0
+            while (
+                need > 0
+                and spare >= 0
+                and (index < len(running) or (index < at_once and started < len(starts)))
+            ):
+                if index == len(running):
+                    yield from state.breathe()
+                    running.append(starts[started]())
+                    started += 1
+                outcome = yield from advance(running[index])
+                if outcome is RUNNING:
+                    index += 1
+                else:
+                    del running[index]
+                    need, spare = (need - 1, spare) if outcome else (need, spare - 1)
+            if need > 0 and spare >= 0:
+                yield RUNNING
+        reason = "the outcome was already certain"
+        return need <= 0 or outcome
+    except GeneratorExit:
+        reason = state.halt_reason
+        raise
+    finally:
+        for routine in running:
+            state.halt(routine, reason)
+
+
+def parallel(site: Site, children: Sequence[Step]) -> Step:
+    need = _option(site, "need")
+    return lambda frame: _together(
+        frame, [partial(child, frame) for child in children], need(frame) or len(children), len(children)
+    )
+
+
+def each(site: Site, children: Sequence[Step]) -> Step:
+    node = site.node
+    items_of = _reader(site, node.expr, Parameter(f"the list of `each {node.name}`", list_of(ANY)))
+    concurrency = _option(site, "concurrency")
+    name = site.place.checker.facts(node, site.place.scope).collected
+    collect = _reader(site, variable(name) if name else None)
+
+    def run(frame: Frame) -> Routine:
+        items = items_of(frame)
+        collected = [None] * len(items)
+
+        def visit(index: int) -> Routine:
+            own = frame.fork(symbols=frame.symbols | {str(node.name): items[index]})
+            if outcome := (yield from children[0](own)):
+                collected[index] = collect(own)
+            return outcome
+
+        visits = [partial(visit, index) for index in range(len(items))]
+        if outcome := (yield from _together(frame, visits, len(items), concurrency(frame))):
+            _write(site, frame, dict.fromkeys(node.targets, collected))
+        return outcome
+
+    return run
+
+
+def loop(site: Site, children: Sequence[Step]) -> Step:
+    passes, until = _option(site, "max"), _option(site, "until")
+    is_counted = site.node.option("until") is None
+
+    def run(frame: Frame) -> Routine:
+        for _ in range(passes(frame)):
+            if not (outcome := (yield from children[0](frame))):
+                return outcome
+            if until(frame):
+                return True
+            yield from frame.state.breathe()
+        return is_counted
+
+    return run
+
+
+MAX_BACK_OFF_SECONDS = 30.0
+
+
+def retry(site: Site, children: Sequence[Step]) -> Step:
+    times, first_delay = _option(site, "times"), _option(site, "delay")
+
+    def run(frame: Frame) -> Routine:
+        delay = first_delay(frame)
+        for _ in range(times(frame) - 1):
+            try:
+                if (yield from children[0](frame)):
+                    return True
+            except NodeError as error:
+                if not error.retryable:
+                    raise
+            yield from frame.state.sleep(delay)
+            yield from frame.state.breathe()
+            delay = max(delay, min(2 * delay, MAX_BACK_OFF_SECONDS))
+        return (yield from children[0](frame))
+
+    return run
+
+
+def timeout(site: Site, children: Sequence[Step]) -> Step:
+    allowed = _option(site, "seconds")
+
+    def run(frame: Frame) -> Routine:
+        state, seconds = frame.state, allowed(frame)
+        deadline, routine = state.now() + seconds, children[0](frame)
+        try:
+            while True:
+                signal = next(routine)
+                state.wake_at(deadline, signal)
+                yield signal
+                if state.has_passed(deadline):
+                    state.halt(routine, "it timed out")
+                    return TimedOut(site.error(f"timed out after {seconds} seconds", NodeTimeout))
+        except StopIteration as stop:
+            return stop.value
+        finally:
+            routine.close()
+
+    return run
+
+
+def attempt(site: Site, children: Sequence[Step]) -> Step:
+    def run(frame: Frame) -> Routine:
+        try:
+            outcome = yield from children[0](frame)
+            if not isinstance(outcome, TimedOut):
+                return outcome
+            error = outcome.error
+        except NodeError as caught:
+            error = caught
+        seen = {"code": error.code, "message": error.message, "node": error.context["node"]}
+        handler = children[1](frame)
+        try:
+            while True:
+                # Written before every step, since a handler in another branch may have run meanwhile.
+                frame.symbols["error"] = seen
+                yield next(handler)
+        except StopIteration as stop:
+            return stop.value
+        finally:
+            handler.close()
+
+    return run
+
+
+def _with_own_symbols(
+    site: Site, child: Step, arrive: Callable[[Frame], dict[str, Any]], outputs: Sequence[str]
+) -> Step:
+    def run(frame: Frame) -> Routine:
+        own = arrive(frame)
+        outcome = yield from child(frame.fork(symbols=own))
+        pairs = zip(site.node.targets, outputs, strict=False)
+        _write(site, frame, {target: own[name] for target, name in pairs if own.get(name) is not None})
+        return outcome
+
+    return run
+
+
+def call(site: Site, children: Sequence[Step]) -> Step:
+    _, tree = site.place.checker.callee(site.node)
+    given = bind(site.node, [Parameter.of(symbol) for symbol in tree.inputs], tree.name)
+    readers = {parameter.name: _reader(site, value, parameter) for parameter, value in given.items()}
+    return _with_own_symbols(
+        site, children[0], _arrival(Header(tree, site.place.library.models), readers), tree.outputs
+    )
+
+
+def scope(site: Site, children: Sequence[Step]) -> Step:
+    place = site.place
+    readers = {
+        name: _reader(site, value, Parameter(name, place.scope.types.get(name, ANY)))
+        for name, value in scope_arguments(site.node).items()
+    }
+    header = Header(place.checker.trees[place.tree], place.library.models)
+    return _with_own_symbols(site, children[0], _arrival(header, readers), site.node.targets)
+
+
+def _arrival(header: Header, readers: dict[str, Callable[[Frame], Any]]) -> Callable[[Frame], dict[str, Any]]:
+    return lambda frame: header.starting_values() | {name: read(frame) for name, read in readers.items()}
+
+
+def custom(site: Site, children: Sequence[Step]) -> Step:
+    """A library's composite or decorator: a generator over its children, whose bare `yield` is RUNNING."""
+    writer = Writer()
+    start = writer.function(site, writer.call(site, "f.children"))
+
+    def run(frame: Frame) -> Routine:
+        started: list[Routine] = []
+
+        def begin(child: Step) -> Routine:
+            started[:] = [*filter(is_live, started), child(frame)]
+            return started[-1]
+
+        callables = [partial(begin, child) for child in children]
+        routine = start(frame.fork(children=callables if site.node.kind == "composite" else callables[0]))
+        try:
+            while True:
+                signal = next(routine)
+                is_childs = signal is BLOCKED or (signal is RUNNING and any(map(is_live, started)))
+                frame.state.polls = frame.state.polls or not is_childs
+                yield BLOCKED if signal is BLOCKED else RUNNING
+        except StopIteration as stop:
+            return stop.value is SUCCESS if isinstance(stop.value, Status) else bool(stop.value)
+        except NodeError:
+            raise
+        except Exception as error:
+            raise site.blame(error, frame) from error
+        finally:
+            for unfinished in (routine, *started):
+                with reported("cleaning up a halted node"):
+                    unfinished.close()
+
+    return run
+
+
+CONTROLS: dict[str, Callable[[Site, Sequence[Step]], Step]] = {
+    "sequence": reactive,
+    "selector": reactive,
+    "switch": switch,
+    "parallel": parallel,
+    "each": each,
+    "loop": loop,
+    "retry": retry,
+    "timeout": timeout,
+    "try": attempt,
+    "call": call,
+    "scope": scope,
+    "composite": custom,
+    "decorator": custom,
+}

@@ -1,0 +1,159 @@
+"""The one place where the synchronous tick meets waiting: by blocking a thread, or under an event loop."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any
+
+from bt_harness.runtime.jobs import Job
+from bt_harness.runtime.loops import Loop, finished, refuse_to_block, running_loop, shared_loop
+from bt_harness.runtime.state import BLOCKED, RUNNING, Routine, RunState
+
+CLEAN_UP_SECONDS = 5.0
+"""How long the end of a run waits for a halted async leaf on another thread's loop."""
+
+Pace = Callable[[], Awaitable[object]]
+
+
+class Driver:
+    """Made when a run first has to wait. `ticks` yields a `Status` or BLOCKED."""
+
+    def __init__(self, state: RunState, ticks: Routine, tick_period: float) -> None:
+        self.state, self.ticks, self.tick_period = state, ticks, tick_period
+        self.own_loop: Loop | None = None
+        self._event: Any = None
+
+    def block(self, signal: Any, *, to_the_end: bool) -> Any:
+        """Go on from `signal` until the tick is over, or the whole tree."""
+        if self._event is None:
+            self._event = threading.Event()
+            self._event.set()
+            self.state.alarm = self._event.set  # type: ignore[method-assign]
+        while signal is BLOCKED or (signal is RUNNING and to_the_end):
+            if to_the_end and self._trio_can_take_over():
+                import trio
+
+                return trio.run(self.drive, signal)
+            self._start_jobs()
+            seconds = self._patience(signal)
+            self._event.wait(None if seconds == math.inf else min(seconds, threading.TIMEOUT_MAX))
+            self._event.clear()
+            signal = self._resume(signal)
+        self._start_jobs()
+        return signal
+
+    def stop(self) -> None:
+        try:
+            self.ticks.close()
+        finally:
+            if unwinding := self._unwinding():
+                wait(unwinding, CLEAN_UP_SECONDS)
+
+    async def drive(self, signal: Any = None, pace: Pace | None = None) -> Any:
+        """Run to the end. Leaves of this loop's kind run on this loop."""
+        if running_loop() == "asyncio":
+            import asyncio
+
+            try:
+                return await self._drive(Loop(), signal, pace)
+            finally:
+                self.ticks.close()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(CLEAN_UP_SECONDS):
+                        await self._unwound()
+        import trio
+
+        self.state.use_clock(trio.current_time)
+        try:
+            async with trio.open_nursery() as nursery:
+                try:
+                    return await self._drive(Loop(nursery), signal, pace)
+                finally:
+                    self.ticks.close()
+        except BaseExceptionGroup as group:
+            # Leaves hand their errors to their nodes, so the group holds only the driver's own.
+            error = next((e for e in group.exceptions if not isinstance(e, trio.Cancelled)), group)
+            raise error from error.__cause__
+        finally:
+            if self._unwinding():
+                with trio.move_on_after(CLEAN_UP_SECONDS, shield=True):
+                    await self._unwound()
+
+    async def _drive(self, loop: Loop, signal: Any, pace: Pace | None) -> Any:
+        self.own_loop = None if self.state.uses_shared_loops else loop
+        self._event = loop.new_event()
+
+        def alarm() -> None:
+            # An abandoned thread may come back after the loop has ended.
+            with suppress(RuntimeError):
+                loop.call(lambda: self._event.set())
+
+        self.state.alarm = alarm  # type: ignore[method-assign]
+        if signal is BLOCKED or (signal is None and pace is None):
+            signal = self._resume(signal)
+        while signal is None or signal is BLOCKED or signal is RUNNING:
+            if pace and signal is not BLOCKED:
+                self._start_jobs()
+                await pace()
+            elif (seconds := self._patience(signal)) == math.inf and self._can_await_here(signal):
+                await self.state.jobs[0].run_here()
+            else:
+                self._start_jobs()
+                await loop.wait(self._event, seconds)
+            if self._event.is_set():
+                self._event = loop.new_event()
+            signal = self._resume(signal)
+        return signal
+
+    def _resume(self, signal: Any) -> Any:
+        state = self.state
+        state.blocked_until = math.inf
+        if signal is not BLOCKED:
+            state.polls, state.woken, state.due = False, False, math.inf
+        return next(self.ticks)
+
+    def _patience(self, signal: Any) -> float:
+        """How long nothing can happen, unless a job ends."""
+        state = self.state
+        if signal is BLOCKED:
+            return max(0.0, state.blocked_until - state.now())
+        if state.woken:
+            return 0.0
+        return max(0.0, min(state.due - state.now(), self.tick_period if state.polls else math.inf))
+
+    def _open_jobs(self) -> list[Job]:
+        if not self.state.jobs:
+            return []
+        self.state.jobs = jobs = [job for job in self.state.jobs if not job.done]
+        return jobs
+
+    def _start_jobs(self) -> None:
+        for job in self._open_jobs():
+            if not job.started:
+                if self.own_loop and self.own_loop.name == job.loop:
+                    job.start(self.own_loop)
+                else:
+                    if isinstance(self._event, threading.Event):
+                        refuse_to_block(shared_loop(job.loop))
+                    job.start(shared_loop(job.loop))
+
+    def _can_await_here(self, signal: Any) -> bool:
+        jobs = self._open_jobs()
+        only_one = signal is RUNNING and len(jobs) == 1 and not jobs[0].started
+        return only_one and self.own_loop is not None and self.own_loop.name == jobs[0].loop
+
+    def _trio_can_take_over(self) -> bool:
+        """Running trio on this thread saves two thread switches for each async leaf."""
+        wanted = any(job.loop == "trio" and not job.started for job in self._open_jobs())
+        return wanted and running_loop() is None and not self.state.uses_shared_loops
+
+    def _unwinding(self) -> list[Future[Any]]:
+        return [job.task.outcome for job in self._open_jobs() if job.task]
+
+    async def _unwound(self) -> None:
+        for outcome in self._unwinding():
+            await finished(outcome)

@@ -1,0 +1,134 @@
+"""Leaves whose work happens outside the tick: on an event loop, or in a thread."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from bt_harness.runtime.loops import Loop, LoopName, Task
+from bt_harness.runtime.state import BLOCKED, Frame, Routine, RunState, Step
+
+T = TypeVar("T")
+
+
+class Job:
+    """An async leaf's call. A node asks for it, and the run's driver starts it."""
+
+    task: Task[Any] | None = None
+    started = done = halted = False
+    _value: Any = None
+    _error: BaseException | None = None
+
+    def __init__(self, state: RunState, awaitable: Awaitable[Any], loop: LoopName) -> None:
+        self.state, self.awaitable, self.loop = state, awaitable, loop
+
+    def start(self, loop: Loop) -> None:
+        self.started = True
+        self.task = Task(loop, lambda: self.awaitable)
+        self.task.outcome.add_done_callback(self._finish)
+
+    async def run_here(self) -> None:
+        """Cheaper than a task, for when the run has nothing else to wait for."""
+        self.started = True
+        try:
+            self._value = await self.awaitable
+        except Exception as error:
+            self._error = error
+        finally:
+            self.done = True
+
+    def halt(self) -> None:
+        self.halted = True
+        if self.task:
+            self.task.cancel()
+        else:
+            self._discard()
+
+    def result(self) -> Any:
+        if self._error:
+            raise self._error
+        return self._value
+
+    def _finish(self, outcome: Future[Any]) -> None:
+        self._error = outcome.exception()
+        self._value = None if self._error else outcome.result()
+        self._discard()
+        self.state.woken = True
+        self.state.alarm()
+
+    def _discard(self) -> None:
+        # Closing a coroutine that never started keeps Python from warning about it.
+        getattr(self.awaitable, "close", bool)()
+        self.done = True
+
+
+def awaited(state: RunState, awaitable: Awaitable[Any], loop: LoopName, signal: Any) -> Routine:
+    job = Job(state, awaitable, loop)
+    state.__dict__.setdefault("jobs", []).append(job)
+    try:
+        while not job.done:
+            yield signal
+    finally:
+        if not job.done:
+            job.halt()
+    return job.result()
+
+
+def in_thread(work: Callable[[], T]) -> Future[T]:
+    """The thread is a reused daemon, so work that never ends does not keep the process alive."""
+    from trio.lowlevel import start_thread_soon
+
+    future: Future[T] = Future()
+    context = contextvars.copy_context()
+
+    def deliver(outcome: Any) -> None:
+        try:
+            value = outcome.unwrap()
+        except BaseException as error:
+            future.set_exception(error)
+        else:
+            future.set_result(value)
+
+    start_thread_soon(lambda: context.run(work), deliver)
+    return future
+
+
+class Abandoned(BaseException):
+    """Unwinds a thread whose leaf came back after the run had moved on."""
+
+
+def unless_abandoned(frame: Frame, value: Any = None) -> Any:
+    if frame.abandoned:
+        raise Abandoned
+    return value
+
+
+def offloaded(step: Step) -> Step:
+    """Runs a step's ticks in a thread, so that the run can walk away from it."""
+
+    def run(frame: Frame) -> Routine:
+        state = frame.state
+        if state.simulated_time is not None:
+            return (yield from step(frame))
+        inner = frame.fork()
+        routine = step(inner)
+        while True:
+            ticking = in_thread(routine.__next__)
+            ticking.add_done_callback(lambda _: state.alarm())
+            try:
+                while not ticking.done():
+                    yield BLOCKED
+                if isinstance(stop := ticking.exception(), StopIteration):
+                    return stop.value
+                yield ticking.result()
+            except GeneratorExit:
+                if ticking.done():
+                    routine.close()
+                else:
+                    inner.abandoned, inner.symbols = True, dict(inner.symbols)
+                    ticking.add_done_callback(lambda _: routine.close())
+                raise
+
+    return run

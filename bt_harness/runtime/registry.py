@@ -1,0 +1,195 @@
+"""The leaves, record types, resource factories and trees that specs may name."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, TypeVar, Union, overload
+
+from py_trees.behaviour import Behaviour
+from py_trees.common import Status
+
+from bt_harness.errors import ConfigurationError
+from bt_harness.runtime.affinity import loop_of, names_in
+from bt_harness.runtime.annotations import (
+    hints_of,
+    parameter_of,
+    provided_type,
+    resource_type,
+    result_members,
+    spec_type,
+)
+from bt_harness.runtime.loops import LoopName
+from bt_harness.runtime.resources import Factory, Lifetime
+from bt_harness.spec import Catalog, Parameter, Signature, Spec, load_spec
+
+F = TypeVar("F", bound=Callable[..., Any])
+M = TypeVar("M", bound=type)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Leaf:
+    """A registered function. `slots` lists its parameters in order: a spec's, or a resource's type."""
+
+    signature: Signature
+    function: Callable[..., Any]
+    slots: tuple[tuple[inspect.Parameter, Parameter | type], ...]
+    loop: LoopName | None
+    is_async: bool
+    is_stateful: bool
+    """A generator or a `Behaviour`: it must be told when it is halted."""
+    returns_bool: bool
+
+
+class Registrar(Protocol):
+    """Used bare or with options: `@library.action`, `@library.action(name="go")`."""
+
+    @overload
+    def __call__(
+        self, function: F, /, *, name: str | None = None, pure: bool = False, loop: LoopName | None = None
+    ) -> F: ...
+    @overload
+    def __call__(
+        self, *, name: str | None = None, pure: bool = False, loop: LoopName | None = None
+    ) -> Callable[[F], F]: ...
+
+
+class Registry(Catalog):
+    def __init__(self) -> None:
+        super().__init__()
+        self.leaves: dict[str, Leaf] = {}
+        self.models: dict[str, Any] = {}
+        self.factories: list[Factory] = []
+        self.replaceable: set[str] = set()
+        """Built-in leaves, whose names a user may take over."""
+        self.action: Registrar = functools.partial(self._register, "action")
+        self.condition: Registrar = functools.partial(self._register, "condition")
+        self.composite: Registrar = functools.partial(self._register, "composite")
+        self.decorator: Registrar = functools.partial(self._register, "decorator")
+
+    def type(self, model: M) -> M:
+        """Make a pydantic model a type of symbols."""
+        if not spec_type(model, self.models).is_record:
+            raise ConfigurationError(f"library.type takes a pydantic model, not {model!r}")
+        self._describe_records()
+        return model
+
+    @overload
+    def resource(self, factory: F, /, *, scope: Lifetime = "run") -> F: ...
+    @overload
+    def resource(self, *, scope: Lifetime = "run") -> Callable[[F], F]: ...
+    def resource(self, factory: Any = None, /, *, scope: Lifetime = "run") -> Any:
+        """Supply the factory's return type, once for each run, session or harness."""
+        if factory is None:
+            return functools.partial(self.resource, scope=scope)
+        if scope not in ("run", "session", "harness"):
+            raise ConfigurationError(f"a resource's scope is 'run', 'session' or 'harness', not {scope!r}")
+        hints = hints_of(factory.__init__ if inspect.isclass(factory) else factory)
+        provides = factory if inspect.isclass(factory) else provided_type(hints.pop("return", None))
+        if not inspect.isclass(provides) or provides is None.__class__:
+            raise ConfigurationError(
+                f"resource {factory.__name__} needs a return annotation: the type it gives"
+            )
+        needs = {name: kind for name, hint in hints.items() if (kind := resource_type(hint))}
+        self.factories.append(Factory(factory, provides, needs, scope, loop_of(factory)))
+        return factory
+
+    def add_spec(self, spec: str | Path | Spec) -> None:
+        """Make a file's trees callable with `call`."""
+        is_path = isinstance(spec, str) and "\n" not in spec
+        loaded = load_spec(Path(str(spec)) if is_path else spec)
+        for tree in loaded.trees:
+            if self.specs.get(tree.name, loaded) != loaded and tree is loaded.entry:
+                raise ConfigurationError(f"the library already has a tree named {tree.name}; rename one")
+            self.specs.setdefault(tree.name, loaded)
+
+    def _register(
+        self,
+        kind: str,
+        function: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        pure: bool = False,
+        loop: LoopName | None = None,
+    ) -> Any:
+        if function is None:
+            return functools.partial(self._register, kind, name=name, pure=pure, loop=loop)
+        name = name or getattr(function, "__name__", "<lambda>")
+        if not callable(function) or name == "<lambda>":
+            raise ConfigurationError(f'library.{kind} takes a function, and name="…" if that has no name')
+        if (
+            name in self.leaves
+            and name not in self.replaceable
+            and not _redefines(function, self.leaves[name])
+        ):
+            raise ConfigurationError(f'the library already has a leaf named {name}; pass name="…"')
+        self.replaceable.discard(name)
+        self.leaves[name] = _describe(kind, name, function, pure, loop, self.models)
+        self.signatures[name] = self.leaves[name].signature
+        self._describe_records()
+        return function
+
+    def _describe_records(self) -> None:
+        while names := self.models.keys() - self.records.keys():
+            for name in names:
+                fields = self.models[name].model_fields.items()
+                self.records[name] = {key: spec_type(field.annotation, self.models) for key, field in fields}
+
+
+def _redefines(function: Any, leaf: Leaf) -> bool:
+    """A notebook cell that is run again defines the same function again."""
+    return (
+        all(
+            getattr(function, part, 0) == getattr(leaf.function, part, 1)
+            for part in ("__module__", "__qualname__")
+        )
+        and "<" not in function.__qualname__
+    )
+
+
+def _describe(
+    kind: str, name: str, function: Any, pure: bool, loop: LoopName | None, models: dict[str, Any]
+) -> Leaf:
+    is_behaviour = inspect.isclass(function) and issubclass(function, Behaviour)
+    if inspect.isasyncgenfunction(function):
+        raise ConfigurationError(f"{name} is an async generator; make it async or a generator, not both")
+    if kind in ("composite", "decorator") and not inspect.isgeneratorfunction(function):
+        raise ConfigurationError(
+            f"{kind} {name} must be a generator that runs a child with `yield from child()`"
+        )
+    hints = hints_of(function.__init__ if is_behaviour else function)
+    slots: list[tuple[inspect.Parameter, Parameter | type]] = []
+    for written in list(inspect.signature(function).parameters.values())[
+        kind in ("composite", "decorator") :
+    ]:
+        if written.name == "frozen":
+            raise ConfigurationError(f"{name} has a parameter named 'frozen', which specs reserve; rename it")
+        variadic = written.kind in (written.VAR_POSITIONAL, written.VAR_KEYWORD)
+        if not variadic and not (is_behaviour and written.name == "name"):
+            hint = hints.get(written.name, Any)
+            slots.append((written, resource_type(hint) or parameter_of(written, hint, models)))
+
+    results = [Status] if is_behaviour else result_members(hints.get("return", Any))
+    values = [member for member in results if member not in (Status, type(None))]
+    returns = spec_type(Union[(*values, None)], models)
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(function.__call__)
+    is_stateful = is_behaviour or inspect.isgeneratorfunction(inspect.unwrap(function))
+    says_running = "RUNNING" in names_in(function) or (kind == "action" and Status in results)
+    signature = Signature(
+        kind,
+        name,
+        tuple(slot for _, slot in slots if isinstance(slot, Parameter)),
+        returns if values and kind == "action" else None,
+        inspect.cleandoc(function.__doc__ or ""),
+        can_fail=kind != "action" or Status in results or Any in results,
+        can_run=is_async or is_stateful or says_running,
+        pure=pure,
+        needs=tuple(slot for _, slot in slots if not isinstance(slot, Parameter)),
+    )
+    returns_bool = results == [bool] and not is_async and not is_stateful
+    loop = loop or (loop_of(function) if is_async else None)
+    return Leaf(signature, function, tuple(slots), loop, is_async, is_stateful, returns_bool)

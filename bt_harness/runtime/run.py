@@ -1,0 +1,313 @@
+"""One run of a program: its symbols, its ticks and its result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from types import TracebackType
+from typing import Any, Self
+
+from py_trees.behaviour import Behaviour
+from py_trees.common import Status
+
+from bt_harness.errors import HarnessError, InputError, NodeTimeout, ResourceError, is_outage
+from bt_harness.runtime.behaviours import RootBehaviour
+from bt_harness.runtime.compiler import Mode
+from bt_harness.runtime.controls import TimedOut
+from bt_harness.runtime.drivers import Driver, Pace
+from bt_harness.runtime.jobs import in_thread
+from bt_harness.runtime.loops import finished, running_loop
+from bt_harness.runtime.program import Program, Recording, Settings
+from bt_harness.runtime.resources import Resources
+from bt_harness.runtime.state import BLOCKED, FAILURE, RUNNING, SUCCESS, Frame, Routine, RunState, reported
+from bt_harness.runtime.trace import Observer, Trace
+from bt_harness.runtime.usage import Usage
+
+RECORDED_RUNS = 8
+_NO_RESOURCES: dict[type, Any] = {}
+
+
+@dataclass(slots=True)
+class Result:
+    """After an error, `status` is FAILURE and `error` says why. So it is after an uncaught timeout."""
+
+    status: Status
+    outputs: dict[str, Any]
+    error: HarnessError | None
+    usage: Usage
+    trace: Trace | None = None
+
+    @property
+    def outcome(self) -> str:
+        """`success`, `failure` or `error`, as in a TOOL_RESULT."""
+        if self.error is not None and not isinstance(self.error, NodeTimeout):
+            return "error"
+        return "success" if self.status is SUCCESS else "failure"
+
+
+@cache
+def _mode(fuse: bool, stepped: bool, observe: bool, visits: bool, blocking: bool) -> Mode:
+    return Mode(fuse, "all" if not fuse else "unfused" if stepped else "none", observe, visits, blocking)
+
+
+class Run:
+    """Made by `Harness.start`, and ticked by a game or a simulator; or by `Harness.prepare`, and driven."""
+
+    trace: Trace | None = None
+    error: HarnessError | None = None
+    _root: RootBehaviour | None = None
+    _driver: Driver | None = None
+    _status = Status.INVALID
+    _is_closed = False
+
+    def __init__(
+        self,
+        program: Program,
+        settings: Settings,
+        symbols: dict[str, Any],
+        resources: Resources | None,
+        recording: Recording | None,
+        trace: bool,
+        stepped: bool = False,
+        offload: bool = False,
+    ) -> None:
+        self.symbols = symbols
+        self._program, self._settings, self._resources, self._recording = (
+            program,
+            settings,
+            resources,
+            recording,
+        )
+        self._state = state = RunState()
+        self._frame = Frame(state, symbols, _NO_RESOURCES)
+        if resources is not None:
+            state.uses_shared_loops = resources.check(program.needs)
+        if recording is not None:
+            trace = self._join(recording) or trace
+        if trace or settings.hooks or settings.middleware:
+            self.trace = Trace() if trace else None
+            state.observer = Observer(self.trace, settings.hooks, settings.middleware, state.now())
+        self._mode = _mode(settings.fuse, stepped, state.observer is not None, recording is not None, offload)
+        self._ticks = self._passes()
+        if not settings.fuse or (stepped and not program.compiler.is_plain(program.spec.entry.root)):
+            self._frame.behaviour = self._make_root()
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        """The outputs that have been set so far."""
+        symbols = self.symbols
+        return {name: symbols[name] for name in self._program.header.outputs if name in symbols}
+
+    @property
+    def usage(self) -> Usage:
+        return self._state.usage
+
+    @property
+    def status(self) -> Status:
+        return self._status
+
+    @property
+    def root(self) -> Behaviour:
+        return self._root or self._make_root()
+
+    def send_events_to(self, listener: Callable[[Any], None] | None) -> None:
+        self._state.on_event = listener
+
+    def tick(self, dt: float | None = None, inputs: Mapping[str, Any] | None = None) -> Status:
+        """`dt` moves timers on by that many simulated seconds, and `inputs` replace the tree's.
+
+        A leaf's error is raised from here. After that, as after SUCCESS or FAILURE, the tree starts over.
+        """
+        if dt is not None:
+            self._pass_time(dt)
+        if inputs is not None:
+            self._program.header.write(self.symbols, inputs)
+        if self._root is not None:
+            self._root.tick_once()
+            return self._root.status
+        return self._tick()
+
+    def finish(self) -> Result:
+        """Tick to the end, sleeping in between, and close."""
+        try:
+            if self._resources is not None:
+                self._open()
+            status = next(self._ticks)
+            if status is RUNNING or status is BLOCKED:
+                status = self._wait().block(status, to_the_end=True)
+            self._status = status
+        except HarnessError as error:
+            self._fail(error)
+        except BaseException as error:
+            self._close(error)
+            raise
+        self._close(self.error)
+        return self._result()
+
+    async def drive(self, pace: Pace | None = None) -> Result:
+        """`finish`, under trio or asyncio. `pace` is awaited before each tick; cancelling halts the tree."""
+        stopped_by: BaseException | None = None
+        try:
+            await self._off_the_loop(self._open)
+            self._status = await self._wait().drive(pace=pace)
+        except HarnessError as error:
+            self._fail(error)
+        except BaseException as error:
+            stopped_by = error
+            raise
+        finally:
+            self._driver = None
+            await self._off_the_loop(partial(self._close, stopped_by or self.error))
+        return self._result()
+
+    def halt(self) -> None:
+        """Stop whatever is running. The next tick starts over."""
+        self._ticks.close()
+        if not self._is_closed:
+            self._ticks = self._passes()
+        driver, self._driver = self._driver, None
+        if driver:
+            driver.stop()
+
+    def open(self) -> Self:
+        try:
+            self._open()
+        except BaseException as error:
+            self._close(error)
+            raise
+        return self
+
+    def close(self, error: BaseException | None = None) -> None:
+        before = self.error
+        self._close(error)
+        self._is_closed = True
+        if self.error is not before and self.error is not None:
+            raise self.error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.close(error)
+
+    def _passes(self) -> Routine:
+        program, frame, observer = self._program, self._frame, self._state.observer
+        while True:
+            is_cold, step = program.cold_passes > 0 and self._mode.fuse, program.step(self._mode)
+            if observer:
+                observer.tell("on_run_start", program.header.name, dict(self.symbols))
+                step = partial(observer.wrap, "around_run", program.header.name, step=step)
+            while True:
+                if outcome := (yield from step(frame)):
+                    status, self.error = SUCCESS, None
+                else:
+                    status, self.error = FAILURE, outcome.error if type(outcome) is TimedOut else None
+                if observer:
+                    self._status = status
+                    observer.tell("on_run_end", self._result())
+                yield status
+                if observer or is_cold:
+                    break
+
+    def _tick(self) -> Status:
+        try:
+            status: Status = next(self._ticks)
+            if status is RUNNING or status is BLOCKED:
+                status = self._wait().block(status, to_the_end=False)
+        except BaseException as error:
+            if self._is_closed:
+                raise InputError("this run is closed; start another") from None
+            self.halt()
+            if isinstance(error, HarnessError):
+                self._fail(error)
+            raise
+        self._status = status
+        return status
+
+    def _wait(self) -> Driver:
+        if self._driver is None:
+            self._driver = Driver(self._state, self._ticks, self._settings.tick_period)
+        return self._driver
+
+    def _pass_time(self, dt: float) -> None:
+        if not 0 <= dt < math.inf:
+            raise InputError(f"dt is a number of seconds, zero or more, not {dt!r}")
+        self._state.simulated_time = self._state.now() + dt
+
+    def _make_root(self) -> RootBehaviour:
+        outline = self._program.compiler.outline(self._program.spec.entry.root, self._mode)
+        self._root = RootBehaviour(outline, self._tick, self.halt)
+        self._root.status = self._status
+        return self._root
+
+    def _join(self, recording: Recording) -> bool:
+        self._state.visits = recording.visits
+        recording.count += 1
+        if recording.count > RECORDED_RUNS:
+            return False
+        recording.runs.append((self, dict(self.symbols)))
+        return recording.trace
+
+    def _fail(self, error: HarnessError) -> None:
+        self._status, self.error = FAILURE, error
+        if self._recording is not None and (error.retryable or not self._recording.errors):
+            self._recording.errors[:] = [error]
+        if self._state.observer:
+            self._state.observer.tell("on_run_end", self._result())
+
+    def _result(self) -> Result:
+        return Result(self._status, self.outputs, self.error, self._state.usage, self.trace)
+
+    def _open(self) -> None:
+        if self._resources is not None:
+            try:
+                self._frame.resources = self._resources.open(self._program.needs)
+            except ResourceError:
+                raise
+            except Exception as error:
+                raise _resource_error("opening", error) from error
+
+    def _close(self, error: BaseException | None) -> None:
+        self._ticks.close()
+        if self._driver is not None:
+            self._driver.stop()
+        if self._state.behaviour_leaves:
+            for _, behaviour in self._state.behaviour_leaves.values():
+                with reported("shutting down a leaf"):
+                    behaviour.shutdown()
+            self._state.behaviour_leaves = None
+        if self._resources is not None:
+            try:
+                self._resources.close(error)
+            except Exception as failure:
+                if error is None:
+                    self._fail(_resource_error("closing", failure))
+
+    async def _off_the_loop(self, work: Callable[[], None]) -> None:
+        """Opening and closing may block. Neither is cut short by cancellation, or a resource would leak."""
+        resources = self._resources
+        if resources is None or not (
+            self._state.uses_shared_loops or (self._mode.blocking and resources.may_block)
+        ):
+            return work()
+        done = in_thread(work)
+        if running_loop() == "trio":
+            import trio
+
+            with trio.CancelScope(shield=True):
+                await finished(done)
+        else:
+            try:
+                await finished(done)
+            finally:
+                await finished(done)
+        return done.result()
+
+
+def _resource_error(doing: str, cause: Exception) -> ResourceError:
+    message = f"{doing} a resource raised {type(cause).__name__}: {cause}"
+    error = ResourceError(message, code="resource_error", retryable=is_outage(cause))
+    error.__cause__ = cause
+    return error

@@ -1,0 +1,165 @@
+"""A node in its place: how its errors read, and how a leaf's answer becomes the node's outcome."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from py_trees.common import Status
+
+from bt_harness.errors import HarnessError, InputError, NodeError, is_outage
+from bt_harness.runtime.affinity import loop_of
+from bt_harness.runtime.behaviours import BehaviourCall, run_behaviour_leaf
+from bt_harness.runtime.jobs import awaited, unless_abandoned
+from bt_harness.runtime.state import BLOCKED, RUNNING, SUCCESS, Frame, Routine, is_live, reported
+from bt_harness.runtime.values import Converter, converter, json_schema
+from bt_harness.spec import Checker, Node, Type, node_line
+from bt_harness.spec.messages import shorten
+from bt_harness.spec.scope import Scope
+
+if TYPE_CHECKING:
+    from bt_harness.runtime.registry import Leaf, Registry
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """The tree that a node stands in, and the symbols that it sees there."""
+
+    library: Registry
+    checker: Checker
+    tree: str
+    scope: Scope
+
+    def converter(self, symbol: str) -> Converter:
+        return converter(self.scope.types[symbol], self.library.models, f"'{symbol}'")
+
+
+class Site:
+    call_again: Callable[[], Callable[[Frame], Any]]
+
+    def __init__(self, node: Node, place: Place) -> None:
+        self.node, self.place = node, place
+
+    @cached_property
+    def leaf(self) -> Leaf:
+        return self.place.library.leaves[str(self.node.name)]
+
+    @cached_property
+    def convert_result(self) -> Converter:
+        return self.place.converter(self.node.targets[0])
+
+    def error(self, message: str, kind: type[NodeError] = NodeError, **details: Any) -> NodeError:
+        node, file = self.node, self.place.checker.spec.file
+        line = shorten(node_line(node).partition("\n")[0], 60)
+        context = details.pop("context", {}) | {
+            "file": file,
+            "line": node.source.line,
+            "tree": self.place.tree,
+            "node": node.name or node.kind,
+        }
+        where = f"{file}:{node.source.line}:{node.source.column}"
+        return kind(f"{where}: in tree {self.place.tree}, `{line}`: {message}", context=context, **details)
+
+    def blame(self, cause: Exception, frame: Frame) -> NodeError:
+        """This node's error for an exception raised under it, which stays attached as the cause."""
+        read = self.place.checker.facts(self.node, self.place.scope).own_reads
+        key = cause.args[0] if type(cause) is KeyError and cause.args else None
+        if any(name.value == key for name, _ in read) and key not in frame.symbols:
+            error = self.error(f"'{key}' has not been set", code="unset_symbol")
+        elif isinstance(cause, HarnessError):
+            code = "invalid_value" if isinstance(cause, InputError) else cause.code
+            error = self.error(str(cause), code=code, retryable=cause.retryable, context=cause.context)
+        else:
+            is_leaf = self.node.kind in ("action", "condition", "composite", "decorator")
+            message = shorten(f"{type(cause).__name__}: {cause}".removesuffix(": "), 2000)
+            if isinstance(cause, RuntimeError) and any(clue in message for clue in _WRONG_LOOP):
+                message += '; say which loop it needs, with @library.action(loop="trio") or loop="asyncio"'
+            code = "leaf_error" if is_leaf else "expression_error"
+            error = self.error(message, code=code, retryable=is_outage(cause))
+        error.__cause__ = cause
+        return error
+
+    def settle(self, frame: Frame, value: Any) -> Routine:
+        """Sees a leaf's call through to its end, whatever kind of value the call gave."""
+        while type(value) not in _PLAIN_VALUES:
+            if value is RUNNING:
+                frame.state.polls = True
+                yield RUNNING
+                value = self._call(frame)
+            elif isinstance(value, BehaviourCall):
+                value = yield from run_behaviour_leaf(frame, self.node, value)
+            elif inspect.isgenerator(value):
+                value = yield from _polled(frame, value)
+            elif inspect.isawaitable(value):
+                # A guard's answer is needed within the tick, or the guarded child could never go on.
+                guards = self.node.kind == "condition" and any(map(is_live, frame.rivals))
+                loop = self.leaf.loop or loop_of(self.leaf.function)
+                value = yield from awaited(frame.state, value, loop, BLOCKED if guards else RUNNING)
+            else:
+                break
+        unless_abandoned(frame)
+        if isinstance(value, Status):
+            return value is SUCCESS
+        if self.node.kind == "condition":
+            return bool(value)
+        if self.node.targets:
+            frame.symbols[self.node.targets[0]] = self.convert_result(value)
+        return True
+
+    @cached_property
+    def _call(self) -> Callable[[Frame], Any]:
+        return self.call_again()
+
+
+_PLAIN_VALUES = frozenset({type(None), str, int, float, bool, dict, list})
+_WRONG_LOOP = ("no running event loop", "must be called from async context", "Task got bad yield")
+
+
+def _polled(frame: Frame, generator: Routine) -> Routine:
+    try:
+        while True:
+            next(generator)
+            frame.state.polls = True
+            yield RUNNING
+    except StopIteration as stop:
+        return stop.value
+    finally:
+        with reported("cleaning up a halted leaf"):
+            generator.close()
+
+
+class NodeContext:
+    """`Res[NodeContext]` tells a leaf about the node that calls it."""
+
+    def __init__(self, site: Site, frame: Frame) -> None:
+        self.node, self.tree, self.library = site.node, site.place.tree, site.place.library
+        self._site, self._frame = site, frame
+
+    @property
+    def result_type(self) -> Type | None:
+        """The type of the symbol after `->`."""
+        return self._site.place.scope.types[self.node.targets[0]] if self.node.targets else None
+
+    def result_schema(self) -> dict[str, Any]:
+        return json_schema(self.result_type, self.library.models) if self.result_type else {}
+
+    def convert_result(self, value: Any) -> Any:
+        """The value as the symbol after `->` would hold it. Raises `InputError` if it does not fit."""
+        return self._site.convert_result(value) if self.node.targets else value
+
+    @property
+    def wants_events(self) -> bool:
+        return self._frame.state.on_event is not None
+
+    def emit(self, content: Any) -> None:
+        """Progress, which a tool sends as an EVENT frame."""
+        if self._frame.state.on_event and not self._frame.abandoned:
+            self._frame.state.on_event(content)
+
+    @property
+    def now(self) -> float:
+        """Seconds on the run's clock, which is the simulator's under `tick(dt=…)`."""
+        return self._frame.state.now()

@@ -1,0 +1,149 @@
+"""What one run holds, and the protocol that every node follows.
+
+A node at work is a *routine*: a generator that returns whether it succeeded, raises on an error, and is
+halted by being closed. It yields RUNNING to end the tick, or BLOCKED to wait without ending it.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from py_trees.common import Status
+
+from bt_harness.runtime.usage import Usage
+
+if TYPE_CHECKING:
+    from py_trees.behaviour import Behaviour
+
+    from bt_harness.runtime.behaviours import NodeBehaviour
+    from bt_harness.runtime.jobs import Job
+    from bt_harness.runtime.trace import Observer, Span
+
+SUCCESS, FAILURE, RUNNING = Status.SUCCESS, Status.FAILURE, Status.RUNNING
+BLOCKED: Any = object()
+
+Routine: TypeAlias = Generator[Any, None, Any]
+Step: TypeAlias = Callable[["Frame"], Routine]
+
+_PASSES_BETWEEN_BREATHS = 512
+# Ten simulated ticks of 0.1 seconds must make one second.
+_CLOCK_SLACK = 1e-9
+
+
+class RunState:
+    """Starting values stand on the class, so that a run pays only for what it uses."""
+
+    observer: Observer | None = None
+    on_event: Callable[[Any], None] | None = None
+    visits: set[int]
+    uses_shared_loops = False
+    """An async resource lives on a background loop, so the leaves that use it must run there too."""
+
+    jobs: Sequence[Job] = ()
+    """Async leaves that have not wholly ended, halted ones included."""
+    behaviour_leaves: dict[int, tuple[Any, Behaviour]] | None = None
+    """Each node's instance of a `Behaviour` subclass, with the arguments that made it."""
+    polls = woken = False
+    due = blocked_until = math.inf
+    halt_reason = "the run was stopped"
+    simulated_time: float | None = None
+    _clock: Callable[[], float] = time.monotonic
+    _clock_offset = 0.0
+    _passes = 0
+
+    def __init__(self) -> None:
+        self.usage = Usage()
+
+    def alarm(self) -> None:
+        """Ends the driver's wait, from any thread. A driver that waits replaces it."""
+
+    def now(self) -> float:
+        return self._clock() + self._clock_offset if self.simulated_time is None else self.simulated_time
+
+    def use_clock(self, clock: Callable[[], float]) -> None:
+        self._clock_offset, self._clock = self.now() - clock(), clock
+
+    def has_passed(self, deadline: float) -> bool:
+        return self.now() >= deadline - _CLOCK_SLACK
+
+    def wake_at(self, deadline: float, signal: Any = RUNNING) -> None:
+        if signal is BLOCKED:
+            self.blocked_until = min(self.blocked_until, deadline)
+        else:
+            self.due = min(self.due, deadline)
+
+    def sleep(self, seconds: float) -> Routine:
+        deadline = self.now() + seconds
+        while not self.has_passed(deadline):
+            self.wake_at(deadline)
+            yield RUNNING
+
+    def breathe(self) -> Routine:
+        """Called on each pass of a loop, so that timeouts and cancellation get their turn."""
+        self._passes += 1
+        if self._passes % _PASSES_BETWEEN_BREATHS == 0:
+            self.blocked_until = -math.inf
+            yield BLOCKED
+
+    def halt(self, routine: Routine, reason: str) -> None:
+        outer, self.halt_reason = self.halt_reason, reason
+        try:
+            routine.close()
+        finally:
+            self.halt_reason = outer
+
+    def unwound(self) -> Routine:
+        """Waits until halted async leaves have cleaned up."""
+        while any(job.halted and not job.done for job in self.jobs):
+            yield BLOCKED
+
+
+class Frame:
+    """What a node sees. Nodes that change any of it for their children `fork` it."""
+
+    span: Span | None = None
+    behaviour: NodeBehaviour | None = None
+    rivals: tuple[Routine, ...] = ()
+    """Running children of reactive nodes above, which must be halted before a long leaf starts here."""
+    abandoned = False
+
+    def __init__(self, state: RunState, symbols: dict[str, Any], resources: dict[type, Any]) -> None:
+        self.state, self.symbols, self.resources = state, symbols, resources
+        self.usage = state.usage
+
+    def fork(self, **changes: Any) -> Frame:
+        frame = object.__new__(Frame)
+        frame.__dict__ = self.__dict__ | changes
+        return frame
+
+
+def advance(routine: Routine) -> Routine:
+    """Give a routine the rest of this tick. Returns its outcome, or RUNNING."""
+    try:
+        while (signal := next(routine)) is BLOCKED:
+            yield signal
+    except StopIteration as stop:
+        return stop.value
+    except GeneratorExit:
+        routine.close()
+        raise
+    return RUNNING
+
+
+def is_live(routine: Routine) -> bool:
+    return getattr(routine, "gi_frame", None) is not None
+
+
+@contextmanager
+def reported(doing: str) -> Iterator[None]:
+    """For code whose failure must not change a result, or stop other leaves from being halted."""
+    try:
+        yield
+    except Exception:
+        import logging
+
+        logging.getLogger("bt_harness").exception("error while %s", doing)

@@ -1,0 +1,180 @@
+"""Watching a run: traces, hooks and middleware. None of this is compiled in unless it is used."""
+
+from __future__ import annotations
+
+import copy
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bt_harness.errors import NodeError
+from bt_harness.runtime.sites import Site
+from bt_harness.runtime.state import Frame, Routine, Step, reported
+from bt_harness.runtime.usage import Usage
+from bt_harness.spec import Address, Node, node_line
+from bt_harness.spec.messages import shorten
+from bt_harness.spec.operations import to_json
+
+if TYPE_CHECKING:
+    from bt_harness.runtime.run import Result
+
+MAX_SPANS = 1_000_000
+
+
+@dataclass(eq=False)
+class Span:
+    """One node, from its start to its end. Times are seconds since the run began.
+
+    `status` is `running`, `success`, `failure`, `error` or `halted`; `reason` explains the last two.
+    """
+
+    node: Node
+    tree: str
+    address: Address
+    start: float
+    usage: Usage
+    end: float | None = None
+    status: str = "running"
+    reason: str = ""
+    writes: dict[str, Any] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        node = self.node
+        described = {"kind": node.kind, "name": node.name, "line": node.source.line, "text": node_line(node)}
+        own = {name: value for name, value in vars(self).items() if name not in ("node", "usage")}
+        data: dict[str, Any] = to_json(described | own | {"usage": self.usage.to_json()})
+        return data
+
+    def __str__(self) -> str:
+        notes = [
+            f"{name} = {shorten(json.dumps(value, ensure_ascii=False, default=to_json), 200)}"
+            for name, value in self.writes.items()
+        ]
+        notes += [self.reason] if self.reason else []
+        notes += [f"{self.usage.tokens} tokens"] if self.usage.tokens else []
+        mark = {"success": "✓", "failure": "✗", "error": "!", "halted": "■", "running": "…"}[self.status]
+        line = shorten(node_line(self.node).replace("\n", " "), 120)
+        return f"{mark} {line}" + (f"  # {'; '.join(notes)}" if notes else "")
+
+
+class Trace:
+    """Every span of a run, in the order of their starts. Past `MAX_SPANS`, they are only counted."""
+
+    def __init__(self) -> None:
+        self.spans: list[Span] = []
+        self.dropped = 0
+        self._children: dict[Span | None, list[Span]] = {}
+
+    def add(self, span: Span, parent: Span | None) -> None:
+        if len(self.spans) < MAX_SPANS:
+            self.spans.append(span)
+            self._children.setdefault(parent, []).append(span)
+        else:
+            self.dropped += 1
+
+    def __iter__(self) -> Iterator[Span]:
+        return iter(self.spans)
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [span.to_json() for span in self.spans]
+
+    def save(self, path: str | Path) -> None:
+        Path(path).write_text(json.dumps(self.to_json(), indent=1), encoding="utf-8")
+
+    def __str__(self) -> str:
+        lines, pending = [], self._children.get(None, [])[::-1]
+        while pending:
+            span = pending.pop()
+            lines.append("  " * len(span.address) + str(span))
+            pending += self._children.get(span, [])[::-1]
+        return "\n".join(lines + [f"… and {self.dropped:,} more"] * bool(self.dropped))
+
+
+class Hook:
+    """Override what you want to see. A hook that raises is logged, and changes nothing."""
+
+    def on_run_start(self, tree: str, inputs: dict[str, Any]) -> None: ...
+
+    def on_run_end(self, result: Result) -> None: ...
+
+    def on_node_start(self, span: Span) -> None: ...
+
+    def on_node_end(self, span: Span) -> None: ...
+
+
+class Middleware:
+    """Wraps runs and nodes, and may change their outcome: `succeeded = yield from proceed()`."""
+
+    def around_run(self, tree: str, symbols: dict[str, Any], proceed: Callable[[], Routine]) -> Routine:
+        return (yield from proceed())
+
+    def around_node(self, node: Node, symbols: dict[str, Any], proceed: Callable[[], Routine]) -> Routine:
+        return (yield from proceed())
+
+
+@dataclass
+class Observer:
+    trace: Trace | None
+    hooks: Sequence[Hook]
+    middleware: Sequence[Middleware]
+    began: float
+
+    def tell(self, event: str, *details: Any) -> None:
+        for hook in self.hooks:
+            with reported(f"calling a hook's {event}"):
+                getattr(hook, event)(*details)
+
+    def wrap(self, method: str, subject: Any, frame: Frame, step: Step) -> Routine:
+        """The last middleware is the outermost."""
+        proceed = partial(step, frame)
+        for layer in self.middleware:
+            proceed = partial(getattr(layer, method), subject, frame.symbols, proceed)
+        return proceed()
+
+
+def observed(site: Site, index: int | None, step: Step) -> Step:
+    """`index` is the node's place among its parent's children."""
+    node = site.node
+    written = sorted(site.place.checker.facts(node, site.place.scope).own_writes)
+
+    def run(frame: Frame) -> Routine:
+        state, parent, observer = frame.state, frame.span, frame.state.observer
+        assert observer is not None
+        address = () if parent is None or index is None else (*parent.address, index)
+        span = Span(node, site.place.tree, address, state.now() - observer.began, Usage(frame.usage))
+        if observer.trace is not None:
+            observer.trace.add(span, parent)
+        observer.tell("on_node_start", span)
+        before = [frame.symbols.get(name, span) for name in written]
+        try:
+            outcome = yield from observer.wrap(
+                "around_node", node, frame.fork(span=span, usage=span.usage), step
+            )
+            span.status = "success" if outcome else "failure"
+            return outcome
+        except NodeError as error:
+            span.status, span.reason = "error", "" if node.children else error.message
+            raise
+        except Exception as error:
+            span.status, span.reason = "error", str(error)
+            raise site.blame(error, frame) from error
+        except BaseException:
+            span.status, span.reason = "halted", state.halt_reason
+            raise
+        finally:
+            span.end = state.now() - observer.began
+            for name, old in zip(written, before, strict=True):
+                value = frame.symbols.get(name, span)
+                if value is not span and (
+                    value is not old or (span.status == "success" and name in node.targets)
+                ):
+                    span.writes[name] = copy.copy(value) if isinstance(value, list | dict) else value
+            observer.tell("on_node_end", span)
+
+    return run

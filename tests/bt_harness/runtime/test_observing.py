@@ -1,0 +1,94 @@
+import json
+
+from bt_harness import Harness, Hook, Library, Middleware, Res, Status
+from bt_harness.runtime import Metered
+
+SPEC = """
+tree t -> out
+  parallel(need=1)
+    action walk
+    sequence
+      action pay -> out
+      check out == 7
+"""
+
+
+class Till(Metered):
+    def __init__(self, usage=None):
+        self.usage = usage
+
+    def metered(self, usage):
+        return Till(usage)
+
+
+def harness(**options):
+    library = Library()
+
+    @library.action
+    def walk():
+        yield
+
+    @library.action
+    def pay(till: Res[Till]) -> int:
+        till.usage.add(tokens=5, usd=0.25)
+        return 7
+
+    return Harness(SPEC, library, resources=[Till()], **options)
+
+
+def test_a_trace_shows_what_each_node_did_and_why_it_was_halted(tmp_path):
+    result = harness().run(trace=True)
+    assert str(result.trace).splitlines() == [
+        "✓ parallel(need=1)  # 5 tokens",
+        "  ■ action walk  # the outcome was already certain",
+        "  ✓ sequence  # 5 tokens",
+        "    ✓ action pay -> out  # out = 7; 5 tokens",
+        "    ✓ check out == 7",
+    ]
+    result.trace.save(tmp_path / "trace.json")
+    paid = json.loads((tmp_path / "trace.json").read_text())[3]
+    assert (paid["address"], paid["line"], paid["writes"]) == ([1, 0], 6, {"out": 7})
+    assert paid["usage"] == result.usage.to_json() == {"tokens": 5, "usd": 0.25, "calls": 1}
+    assert 0 <= paid["start"] <= paid["end"]
+
+
+def test_hooks_see_runs_and_nodes_and_cannot_change_the_result(caplog):
+    seen = []
+
+    class Watch(Hook):
+        def on_run_start(self, tree, inputs):
+            seen.append(tree)
+
+        def on_node_start(self, span):
+            raise RuntimeError("broken hook")
+
+        def on_node_end(self, span):
+            seen.append(span.node.kind)
+
+        def on_run_end(self, result):
+            seen.append(result.outputs)
+
+    assert harness(hooks=[Watch()]).run().status is Status.SUCCESS
+    assert seen == ["t", "action", "check", "sequence", "action", "parallel", {"out": 7}]
+    assert "broken hook" in caplog.text
+
+
+def test_middleware_nests_and_may_answer_for_a_node():
+    order = []
+
+    class Named(Middleware):
+        def __init__(self, name):
+            self.name = name
+
+        def around_run(self, tree, symbols, proceed):
+            order.append(self.name)
+            return (yield from proceed())
+
+        def around_node(self, node, symbols, proceed):
+            if node.name == "pay":
+                symbols["out"] = 7
+                return True
+            return (yield from proceed())
+
+    result = harness(middleware=[Named("inner"), Named("outer")]).run()
+    assert (order, result.outputs, result.usage.calls) == (["outer", "inner"], {"out": 7}, 0)
