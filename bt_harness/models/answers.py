@@ -29,6 +29,15 @@ def without_reasoning(text: str) -> str:
     return (after if closed and "<think>" not in before else text[start:]).strip()
 
 
+def object_schema(**fields: dict[str, Any]) -> dict[str, Any]:
+    """An object with these fields. Their `$defs` move to the top, where references look for them."""
+    properties = {name: dict(schema) for name, schema in fields.items()}
+    shared = {key: value for schema in properties.values() for key, value in schema.pop("$defs", {}).items()}
+    return {"type": "object", "properties": properties, "required": list(fields)} | (
+        {"$defs": shared} if shared else {}
+    )
+
+
 class Shape:
     """A JSON schema, or any type that pydantic knows.
 
@@ -52,11 +61,7 @@ class Shape:
 
     @property
     def wire_schema(self) -> dict[str, Any]:
-        if not self._wrapped:
-            return self.schema
-        inner = dict(self.schema)
-        definitions = {"$defs": inner.pop("$defs")} if "$defs" in inner else {}
-        return {"type": "object", "properties": {"answer": inner}, "required": ["answer"], **definitions}
+        return object_schema(answer=self.schema) if self._wrapped else self.schema
 
     def instruction(self, prompt: str = "") -> str:
         """Local servers enforce a schema without showing it to the model, so it is always spelled out."""

@@ -23,7 +23,7 @@ class RateLimit:
     concurrency: int = 8
     gap: float = 0.125
     queue: int = 10_000
-    jitter: float = 0.25
+    jitter: float = 0.2
 
     def __post_init__(self) -> None:
         if not (self.concurrency >= 1 and self.gap >= 0 and self.queue >= 0 and self.jitter >= 0):

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import inspect
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from bt_harness.errors import BudgetError, ConfigurationError, HarnessError, ModelError, is_outage
+from bt_harness.models.callbacks import call_back
 from bt_harness.models.ceiling import Ceiling, Reservation, reserve
 from bt_harness.models.exchange import Adapter, Completion, Request
 from bt_harness.models.limiter import UNLIMITED, Limiter, RateLimit, jitter
 from bt_harness.models.prices import Price, Tariff, listed_tariff
 from bt_harness.models.providers import Endpoint
-from bt_harness.runtime.loops import on_shared_loop
 
 # Under a ceiling every request needs a token limit. One that states none gets the first that fits.
 _OUTPUT_LIMITS = (8192, 4096, 2048, 1024, 512, 256)
@@ -44,7 +44,7 @@ class Route:
     retries: int
 
     def __post_init__(self) -> None:
-        self._adapter: Adapter | None = None
+        self._adapter: Callable[[Request], Awaitable[object]] | None = None
         self._tariff: Tariff | None = None
         self._preparing = threading.Lock()
         # The most by which the server has counted more input than was sent, as a hidden prompt makes it.
@@ -71,7 +71,12 @@ class Route:
 
                 self._adapter = ChatAdapter(self.endpoint)
             elif self.create_adapter:
-                self._adapter = _on_trio(self.create_adapter({"model": self.name, **self.adapter_config}))
+                adapter = self.create_adapter({"model": self.name, **self.adapter_config})
+                if not callable(adapter):
+                    raise ConfigurationError(
+                        "create_adapter must return a function from a request to its reply"
+                    )
+                self._adapter = partial(call_back, adapter)
 
     def check_price(self, ceiling: Ceiling) -> None:
         if ceiling.usd is None or self._tariff or self.price or listed_tariff(self.name, self.endpoint):
@@ -180,7 +185,7 @@ class Route:
         """Whatever the adapter does comes out as a `Completion`, or as an error with no key in it."""
         assert self._adapter
         try:
-            result = await self._adapter(request)  # type: ignore[misc]
+            result = await self._adapter(request)
         except ModelError as error:
             message, code, retryable, context = error.message, error.code, error.retryable, error.context
         except HarnessError:
@@ -209,23 +214,3 @@ class Route:
 def encodable(text: str) -> str:
     """JSON can carry half of a surrogate pair, which UTF-8 cannot."""
     return text.encode(errors="replace").decode()
-
-
-def _on_trio(adapter: Adapter) -> Callable[[Request], Awaitable[Any]]:
-    """A user's function may block, so it is called in a thread; what it returns may need awaiting."""
-    import trio
-
-    if not callable(adapter):
-        raise ConfigurationError("create_adapter must return a function from a request to its reply")
-
-    async def call(request: Request) -> Any:
-        if inspect.iscoroutinefunction(adapter):
-            result: Any = adapter(request)
-        else:
-            result = await trio.to_thread.run_sync(adapter, request, abandon_on_cancel=True)
-        if not inspect.isawaitable(result):
-            return result
-        names = getattr(getattr(result, "cr_code", None), "co_names", ())
-        return await (result if "trio" in names else on_shared_loop(lambda: result, "asyncio"))
-
-    return call

@@ -1,0 +1,156 @@
+"""Leaves that ask a model: once, or several times for a vote."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+
+from annotated_types import Interval
+
+from bt_harness.errors import HarnessError, ModelError
+from bt_harness.models import Model
+from bt_harness.models.answers import object_schema
+from bt_harness.runtime import NodeContext, Port, Res, Template
+from bt_harness.spec.operations import to_json
+
+Temperature = Annotated[float, Interval(ge=0, le=2)]
+TokenLimit = Annotated[int, Interval(ge=1)]
+
+_SPOILED = ("bad_answer", "cut_off", "refused")
+
+
+async def llm(
+    node: Res[NodeContext],
+    client: Res[Model],
+    prompt: Template,
+    system: Template | None = None,
+    history: Port[list[dict[str, str]]] | None = None,
+    model: str | None = None,
+    temperature: Temperature | None = None,
+    max_tokens: TokenLimit | None = None,
+) -> Any:
+    """Ask a model. The reply takes the type of the symbol after `->`.
+
+    `{symbol}` in `prompt` and `system` is filled in. `history` names a list symbol of earlier messages,
+    which is extended.
+    """
+    question = {"role": "user", "content": prompt}
+    reply = await client.ask(
+        [*_messages(history), question],
+        system=system,
+        schema=None if wants_text(node) else _record(node) or node.result_schema(),
+        model=model,
+        temperature=temperature,
+        max_tokens=max_tokens,
+        on_text=(lambda text: report(node, text=text)) if node.wants_events else None,
+    )
+    if history:
+        history.set([*_messages(history), question, {"role": "assistant", "content": reply.text}])
+    return reply.value
+
+
+async def vote(
+    node: Res[NodeContext],
+    client: Res[Model],
+    prompt: Template,
+    samples: Annotated[int, Interval(ge=1, le=64)] = 5,
+    reason: bool = False,
+    agreement: Port[float] | None = None,
+    system: Template | None = None,
+    model: str | None = None,
+    temperature: Temperature = 0.8,
+    max_tokens: TokenLimit | None = None,
+) -> Any:
+    """Ask a model up to `samples` times, stopping once the winner is certain, and give the commonest answer.
+
+    With `reason`, each sample thinks aloud first. `agreement` names a symbol that gets the winner's share
+    of the samples drawn.
+    """
+    schema = None if wants_text(node) else node.result_schema()
+    if reason:
+        schema = object_schema(reasoning={"type": "string"}, answer=schema or {"type": "string"})
+    piles: dict[str, list[Any]] = defaultdict(list)
+    spoiled: list[HarnessError] = []
+
+    async def draw() -> None:
+        try:
+            reply = await client.ask(
+                prompt,
+                system=system,
+                schema=schema,
+                model=model,
+                temperature=temperature,
+                max_tokens=max_tokens,
+            )
+            answer = node.convert_result(reply.value["answer"] if reason else reply.value)
+        except HarnessError as error:
+            if error.code not in (*_SPOILED, "invalid_input"):
+                raise
+            spoiled.append(error)
+        else:
+            piles[_ballot(answer)].append(answer)
+            report(node, sample=answer)
+
+    drawn = 0
+    while needed := _draws_to_decide(sorted(map(len, piles.values()), reverse=True), samples - drawn):
+        await _side_by_side(draw, needed)
+        drawn += needed
+    if not piles:
+        raise ModelError(f"none of {drawn} samples was usable; the first: {spoiled[0]}", code="bad_answer")
+    # Ties and spellings are settled by sorting, so that the order of arrival never shows in the result.
+    winner = max((piles[ballot] for ballot in sorted(piles)), key=len)
+    if agreement:
+        agreement.set(len(winner) / drawn)
+    return min(winner, key=repr)
+
+
+def wants_text(node: NodeContext) -> bool:
+    return node.result_type is None or node.result_type.name in ("str", "any")
+
+
+def report(node: NodeContext, **content: Any) -> None:
+    """An EVENT that says which node it comes from, since several may run at once."""
+    if node.wants_events:
+        node.emit({"node": node.node.name, "tree": node.tree, "line": node.node.source.line, **content})
+
+
+def _record(node: NodeContext) -> Any:
+    """The pydantic model itself, so that its own validators can ask for a repair too."""
+    return node.result_type and node.library.models.get(node.result_type.name)
+
+
+def _messages(history: Port[list[dict[str, str]]] | None) -> list[dict[str, str]]:
+    return (history.get() if history else None) or []
+
+
+def _ballot(answer: Any) -> str:
+    if isinstance(answer, str):
+        return " ".join(answer.casefold().split()).rstrip(".")
+    return json.dumps(answer, sort_keys=True, default=to_json)
+
+
+def _draws_to_decide(counts: list[int], left: int) -> int:
+    """The fewest further samples after which the leader could no longer be caught."""
+    first, second, *_ = [*counts, 0, 0]
+    return max(0, min(left, (left - (first - second)) // 2 + 1))
+
+
+async def _side_by_side(work: Callable[[], Awaitable[None]], times: int) -> None:
+    """Raises the first error once all have ended, so that a cache keeps what was paid for."""
+    import trio
+
+    errors: list[Exception] = []
+
+    async def attempt() -> None:
+        try:
+            await work()
+        except Exception as error:
+            errors.append(error)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(times):
+            nursery.start_soon(attempt)
+    if errors:
+        raise errors[0]
