@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import os
 import threading
 import time
 from concurrent.futures import Future, InvalidStateError
@@ -12,7 +10,7 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from bt_harness.errors import ConfigurationError, HarnessError, ToolError, is_outage
-from bt_harness.protocol.frames import Frame, Json, pack, status_of
+from bt_harness.protocol.frames import Frame, Json, new_ids, pack, status_of
 from bt_harness.protocol.stage import refuse_to_block_tools
 from bt_harness.protocol.streams import Pump, Sink, Source, member
 
@@ -82,7 +80,7 @@ class _Link:
         self.source, self.receiver = source, _Receiver(self)
         self._sink = sink if isinstance(sink, Sink) else _Sender(self, sink)
         self._lock = threading.RLock()
-        self._ids = map(f"{os.urandom(6).hex()}-{{}}".format, itertools.count(1))
+        self._ids = new_ids()
         self._unsent: dict[str, tuple[_Pending, Frame]] = {}
         self._sent: dict[str, _Pending] = {}
         self._echoes_ids = self._gone = False

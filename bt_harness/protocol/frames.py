@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
+import os
 import reprlib
+from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
 from typing import Any
@@ -27,18 +30,23 @@ Json = dict[str, Any]
 Id = str | int | float
 
 
+def parse(line: bytes) -> Any:
+    return from_json(line, allow_inf_nan=False, cache_strings="keys")
+
+
 class Frame:
     """A frame's type and its line. No later change to what was written can reach it."""
 
-    __slots__ = ("_parsed", "line", "type")
+    __slots__ = ("_parsed", "cancelled", "line", "type")
 
     def __init__(self, type: str, line: bytes = b"", parsed: Json | None = None) -> None:
         self.type, self.line, self._parsed = type, line, parsed
+        self.cancelled = False  # A CANCEL for it is known to follow, so the call need not start.
 
     def unpack(self) -> Json:
         """The frame as a dict that nobody else holds."""
         parsed, self._parsed = self._parsed, None
-        return parsed or from_json(self.line)
+        return parsed or parse(self.line)
 
 
 class Malformed(Frame):
@@ -87,10 +95,10 @@ def _encode(data: Json) -> bytes:
         wrapped = [wrapped]
     with suppress(TypeError):
         line = orjson.dumps(wrapped, option=_ONLY_PLAIN_DATA)[_SPARE_LEVELS:-_SPARE_LEVELS]
-        if line.find(b"null") < 0 or from_json(line) == data:  # It writes NaN as null.
+        if line.find(b"null") < 0 or parse(line) == data:  # It writes NaN as null.
             return line
     line = _strict_encoder.encode(data).encode()
-    from_json(line)  # For its limit on nesting.
+    parse(line)  # For its limit on nesting.
     return line
 
 
@@ -113,7 +121,7 @@ def from_line(line: bytes) -> Frame:
     if len(line) > MAX_FRAME_BYTES:
         return Malformed(_TOO_LONG)
     try:
-        data = from_json(line, allow_inf_nan=False)
+        data = parse(line)
     except ValueError as error:
         return Malformed(_why_not_json(error))
     fault = _fault_in(data)
@@ -137,6 +145,11 @@ def is_id(value: Any) -> bool:
     if isinstance(value, float):
         return math.isfinite(value)
     return isinstance(value, int) and not isinstance(value, bool) and value.bit_length() <= MAX_ID_LENGTH
+
+
+def new_ids() -> Iterator[str]:
+    """Ids that nobody else in a pipeline uses. Safe to draw from on any thread."""
+    return map(f"{os.urandom(6).hex()}-{{}}".format, itertools.count(1))
 
 
 def call_id(data: Any) -> Id | None:

@@ -3,69 +3,76 @@
 from __future__ import annotations
 
 import codecs
-import io
 import os
 import select
+import selectors
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
 
 from bt_harness.protocol.frames import MAX_FRAME_BYTES, Frame
 from bt_harness.protocol.streams import Pump
 
+CHUNK_BYTES = 1 << 16
 
-def read_lines(descriptor: int) -> Iterator[bytes]:
-    """The lines that are not blank. One that is over the limit is cut short, still over it."""
-    with suppress(ConnectionError), io.BufferedReader(_Blocking(descriptor), 1 << 16) as file:
-        while line := file.readline(MAX_FRAME_BYTES + 8):
-            if len(line) == MAX_FRAME_BYTES + 8 and not line.endswith(b"\n"):
+
+class Lines:
+    """Cuts a stream into its lines that are not blank. One over the limit is cut short, still over it."""
+
+    def __init__(self) -> None:
+        self._parts: list[bytes] = []
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        """An empty chunk is the end of the stream."""
+        chunk, start = chunk or b"\n", 0
+        while (end := chunk.find(b"\n", start)) >= 0:
+            line = b"".join([*self._parts, chunk[start:end]])
+            if self._size <= MAX_FRAME_BYTES:
+                line = line.removeprefix(codecs.BOM_UTF8).strip()
+            self._parts, self._size, start = [], 0, end + 1
+            if line:
                 yield line
-                while (rest := file.readline(1 << 16)) and not rest.endswith(b"\n"):
-                    pass
-            elif line := line.removeprefix(codecs.BOM_UTF8).strip():
-                yield line
+        if start < len(chunk) and self._size <= MAX_FRAME_BYTES:
+            self._parts.append(chunk[start:])
+            self._size += len(chunk) - start
 
 
-class _Blocking(io.FileIO):
-    """A parent may hand us a non-blocking pipe, where "nothing yet" would read as the end."""
-
-    def __init__(self, descriptor: int) -> None:
-        super().__init__(descriptor, closefd=False)
-
-    def readinto(self, buffer: Any) -> int:
-        while (size := super().readinto(buffer)) is None:
-            select.select([self], [], [])
-        return size
+def read_chunk(descriptor: int) -> bytes:
+    try:
+        return os.read(descriptor, CHUNK_BYTES)
+    except ConnectionError:
+        return b""
 
 
 class LineWriter(Pump):
     """Writes frames to a descriptor, which it owns and closes."""
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, private: bool = False) -> None:
+        """A `private` descriptor is shared with no other process, so it may be made non-blocking."""
         super().__init__()
         self._descriptor = descriptor
         self._poll = select.poll() if hasattr(select, "poll") else None
         if self._poll:
             self._poll.register(descriptor, select.POLLOUT)
+            if private:
+                os.set_blocking(descriptor, False)
+        self._private = private
 
     def put(self, frame: Frame) -> None:
         with self.lock:
-            if not self._write_at_once(frame.line):
-                super().put(frame)
+            written = self._write_at_once(frame.line)
+            if written <= len(frame.line):
+                super().put(Frame("REST", frame.line[written:]) if written else frame)
 
-    def _write_at_once(self, line: bytes) -> bool:
-        """A writable pipe takes a short line without blocking, which saves waking the thread."""
-        if not self._poll or self.load.frames or self._input_ended or len(line) >= select.PIPE_BUF:
-            return False
+    def _write_at_once(self, line: bytes) -> int:
+        """Write what cannot block, which saves waking the thread. A writable pipe takes a short line."""
+        if not self._poll or self.load.frames or self._input_ended:
+            return 0
         try:
-            if self._poll.poll(0) != [(self._descriptor, select.POLLOUT)]:
-                return False
-            written = os.write(self._descriptor, line + b"\n")
+            if self._private or (len(line) < select.PIPE_BUF and self._poll.poll(0)):
+                return os.write(self._descriptor, line + b"\n")
         except OSError:
-            return False  # The thread meets the same error, and deals with it.
-        if written <= len(line):
-            super().put(Frame("REST", line[written:]))
-        return True
+            pass  # The thread meets the same error, and deals with it.
+        return 0
 
     def _deliver(self, frames: list[Frame]) -> None:
         data = memoryview(b"\n".join([*(frame.line for frame in frames), b""]))
@@ -73,7 +80,12 @@ class LineWriter(Pump):
             try:
                 data = data[os.write(self._descriptor, data) :]
             except BlockingIOError:
-                select.select([], [self._descriptor], [])
+                self._wait_until_writable()
+
+    def _wait_until_writable(self) -> None:
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._descriptor, selectors.EVENT_WRITE)
+            selector.select()
 
     def _close_target(self) -> None:
         os.close(self._descriptor)

@@ -14,7 +14,7 @@ from contextlib import suppress
 from bt_harness.errors import ConfigurationError
 from bt_harness.protocol.duplex import Duplex
 from bt_harness.protocol.frames import Frame, Malformed, call_id, describe, from_line, pack, pack_result
-from bt_harness.protocol.pipes import LineWriter, read_lines
+from bt_harness.protocol.pipes import Lines, LineWriter, read_chunk
 from bt_harness.protocol.stage import Stage
 from bt_harness.protocol.streams import Source, log
 
@@ -54,8 +54,10 @@ class ProcessTool(Duplex):
             threading.Thread(target=watch, daemon=True).start()
 
     def _read(self, descriptor: int) -> None:
-        for line in read_lines(descriptor):
-            if frame := self._frame_from(line):
+        lines, chunk = Lines(), None
+        while chunk != b"":
+            chunk = read_chunk(descriptor)
+            for frame in filter(None, map(self._frame_from, lines.feed(chunk))):
                 self._stdout.room.wait()
                 self.source.put(frame)
         os.close(descriptor)
@@ -109,7 +111,7 @@ class ProcessTool(Duplex):
 
 class _Stdin(LineWriter):
     def __init__(self, descriptor: int) -> None:
-        super().__init__(descriptor)
+        super().__init__(descriptor, private=True)
         self.doomed = threading.Event()
 
     def put(self, frame: Frame) -> None:

@@ -10,11 +10,10 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from bt_harness.errors import ToolError
 from bt_harness.protocol.duplex import Duplex
-from bt_harness.protocol.frames import from_line
-from bt_harness.protocol.pipes import LineWriter, read_lines
-from bt_harness.protocol.streams import Sink
+from bt_harness.protocol.intake import Intake
+from bt_harness.protocol.pipes import LineWriter
+from bt_harness.runtime.loops import Task, shared_loop
 
 
 def serve_stdio(make_tool: Callable[[], Duplex]) -> int:
@@ -28,7 +27,7 @@ def serve_stdio(make_tool: Callable[[], Duplex]) -> int:
     try:
         tool = make_tool()
         writer = tool.source.pipe(LineWriter(frames_out))
-        threading.Thread(target=_read, args=[frames_in, tool.sink], daemon=True).start()
+        Task(shared_loop(), Intake(frames_in, tool.sink).run)
         if hasattr(select, "poll"):
             threading.Thread(target=_watch_reader, args=[frames_out, writer], daemon=True).start()
         writer.done.result()
@@ -56,15 +55,6 @@ def _claim_stdio() -> tuple[int, int]:
     os.dup2(2, 1)
     sys.stdout = sys.stderr
     return frames_in, frames_out
-
-
-def _read(descriptor: int, sink: Sink) -> None:
-    try:
-        with suppress(ToolError):  # The tool has been aborted.
-            for line in read_lines(descriptor):
-                sink.accept(from_line(line))
-    finally:
-        sink.close()
 
 
 def _watch_reader(descriptor: int, writer: LineWriter) -> None:

@@ -21,25 +21,26 @@ class Sink(Stage):
 
     def write(self, frame: Any) -> None:
         """Hand over a frame, blocking while the pipeline is full. CANCEL and ABORT never wait."""
-        self.accept(from_python(frame))
+        packed = from_python(frame)
+        if self.must_wait(packed):
+            self.room.wait()
+        self.admit(packed)
 
     async def send(self, frame: Any) -> None:
         """`write`, for trio or asyncio."""
         packed = from_python(frame)
         if packed.type not in URGENT:
             await self.room.opened()
-        self._admit(packed)
+        self.admit(packed)
 
     def close(self) -> None:
         """End the input, without waiting."""
         self.stop()
 
-    def accept(self, frame: Frame) -> None:
-        if frame.type not in URGENT and not self.has_room() and not self.is_emptied_by_caller():
-            self.room.wait()
-        self._admit(frame)
+    def must_wait(self, frame: Frame) -> bool:
+        return frame.type not in URGENT and not self.has_room() and not self.is_emptied_by_caller()
 
-    def _admit(self, frame: Frame) -> None:
+    def admit(self, frame: Frame) -> None:
         if frame.type == "ABORT":
             self.put(frame)
             return

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Literal
 
 import trio
-from pydantic_core import from_json
 
 from bt_harness.errors import ConfigurationError, HarnessError, InputError, ToolError
 from bt_harness.protocol.call import Answer, Call, Handler, Ticks
@@ -20,8 +20,10 @@ from bt_harness.protocol.frames import (
     Id,
     Malformed,
     describe,
+    new_ids,
     pack,
     pack_result,
+    parse,
     status_of,
 )
 from bt_harness.protocol.stage import Load
@@ -84,7 +86,7 @@ class Dispatcher(Sink):
         self._calls: dict[Id, Call] = {}
         # Calls that wait for TICKs must not keep TICKs out, so their load is counted apart.
         self._calls_load = Load() if manual else self.load
-        self._numbers = itertools.count(1)
+        self._new_ids = new_ids()
         self._draining = self._halted = self._ended = self._finishing = False
 
     def put(self, frame: Frame) -> None:
@@ -111,7 +113,13 @@ class Dispatcher(Sink):
             self._inbox.append(frame)
             if not self._draining:
                 self._draining = True
-                self._loop.call_soon(self._drain)
+                self._drain_soon()
+
+    def _drain_soon(self) -> None:
+        if threading.get_ident() == self._loop.thread:  # No need to wake the loop through its socket.
+            trio.lowlevel.spawn_system_task(self._drain_after, [])
+        else:
+            self._loop.call_soon(self._drain)
 
     def _drain(self) -> None:
         # A few at a time, so that quick calls end before many more begin.
@@ -125,10 +133,15 @@ class Dispatcher(Sink):
         with self.lock:
             self._draining = bool(self._inbox)
             if self._draining:
-                self._loop.call_soon(self._drain)
+                self._drain_soon()
 
     async def _drain_after(self, ticked: list[Ticks]) -> None:
-        """Let a tick run first, so that CALL, TICK, CANCEL means the same however fast it is written."""
+        if ticked:
+            await self._let_run(ticked)
+        self._drain()
+
+    async def _let_run(self, ticked: list[Ticks]) -> None:
+        """Waiting for a tick makes CALL, TICK, CANCEL mean the same however fast it is written."""
         seconds = TICK_GRACE_SECONDS
         if self._urgent_deadlines:
             seconds = min(seconds, max(0, self._urgent_deadlines[0] - time.monotonic()))
@@ -138,7 +151,6 @@ class Dispatcher(Sink):
                     await ticks.spent.wait()
         for ticks in ticked:
             ticks.late = not ticks.spent.is_set()
-        self._drain()
 
     def _receive(self, frame: Frame) -> list[Ticks]:
         """Act on a frame. Returns the ticks that it set going."""
@@ -180,8 +192,7 @@ class Dispatcher(Sink):
             self.source.put(frame)
             return
         id, content = data.get("id"), {} if data.get("content") is None else data["content"]
-        while id is None or (data.get("id") is None and id in self._calls):
-            id = f"{self._name}-{next(self._numbers)}"
+        id = next(self._new_ids) if id is None else id
         if id in self._calls:
             self._refuse(id, InputError(f"a call with the id {id!r} is already open", code="duplicate_id"))
         elif not isinstance(content, dict):
@@ -193,7 +204,7 @@ class Dispatcher(Sink):
             call = Call(id, content, from_upstream, self._manual, self.source if wants_events else None)
             self._calls[id] = call
             self._calls_load.add(1, len(frame.line))
-            if self._halted:
+            if self._halted or frame.cancelled:
                 call.scope.cancel()
             self._spawn(self._serve, call, len(frame.line), frame.line if self._carry else None)
 
@@ -229,12 +240,14 @@ class Dispatcher(Sink):
         status, content, error = answer
         try:
             if carried:
-                content = (from_json(carried).get("content") or {}) | content
+                content = (parse(carried).get("content") or {}) | content
             return pack_result(id, status, content, None if error is None else describe(error, self._name))
         except Exception as unsendable:
             reason = ToolError(f"the result cannot be sent: {unsendable}", code="invalid_output")
-            cause = error if isinstance(error, HarnessError) else reason
-            return pack_result(id, "error", {}, describe(cause, self._name))
+        if error is not None:  # The call's own error says more, if that can be sent.
+            with suppress(Exception):
+                return pack_result(id, "error", {}, describe(error, self._name))
+        return pack_result(id, "error", {}, describe(reason, self._name))
 
     def _abort(self) -> None:
         self._halted = True

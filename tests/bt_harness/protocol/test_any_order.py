@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from bt_harness.errors import ToolError
 from bt_harness.protocol import Tool
 
-ids = st.sampled_from([None, "a", "b", 1])
+IDS = [None, "a", "b", 1]
+ids = st.sampled_from(IDS)
 work = st.fixed_dictionaries(
     {"steps": st.integers(0, 3), "then": st.sampled_from([None, None, "hang", "raise", "fail"])}
 )
@@ -59,6 +60,6 @@ def test_any_order_of_frames_gives_one_result_per_call_and_leaves_nothing_runnin
                 owed[frame.get("id")] += 1
 
     given_ids = [answered_id(frame) for frame in tools[-1].source if frame["type"] == "TOOL_RESULT"]
-    assert Counter(None if str(id).startswith("stage") else id for id in given_ids) == owed
+    assert Counter(id if id in IDS else None for id in given_ids) == owed
     assert not worker.running
     assert len(worker.cleaned) == worker.started.qsize()

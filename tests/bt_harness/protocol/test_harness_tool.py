@@ -10,7 +10,13 @@ from bt_harness.errors import ConfigurationError, SpecError, ToolError
 from bt_harness.protocol import ToolClient, create_bt_harness_tool
 
 TICK, CANCEL = {"type": "TICK"}, {"type": "CANCEL"}
-DOUBLE = "tree double(n: int) -> twice, note\n  sequence\n    check n >= 0\n    set twice = n * 2\n    set note = 1\n"
+DOUBLE = """
+tree double(n: int) -> twice, note
+  sequence
+    check n >= 0
+    set twice = n * 2
+    set note = 1
+"""
 
 
 def call(id=None, **content):

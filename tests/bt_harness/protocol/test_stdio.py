@@ -1,5 +1,6 @@
 import json
 import os
+import select
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -134,6 +135,27 @@ def test_a_cancel_works_while_nobody_reads_stdout(script):
         process.stdin.write(line(0, "CANCEL"))
         assert [process.stderr.readline(), process.stderr.readline()] == [QUIET, b"cleaned up\n"]
         assert sorted(frame["id"] for frame in frames(process.communicate()[0])) == list(range(20))
+
+
+@pytest.mark.parametrize("control", ["CANCEL", "ABORT"])
+def test_a_full_tool_still_hears_cancel_and_abort(script, control):
+    small = "from bt_harness.protocol import stage; stage.MAX_HELD_FRAMES = 5"
+    calls = b"".join(line(id, hang=True) for id in range(3000))
+    done = subprocess.run(script(small, SERVER), input=calls + line(type=control), capture_output=True)
+    results = [frame for frame in frames(done.stdout) if frame["type"] == "TOOL_RESULT"]
+    assert sorted((r["id"], r["status"]) for r in results) == [(id, "cancelled") for id in range(3000)]
+    assert done.stderr.count(b"cleaned up") <= 5
+
+
+def test_a_tool_that_nobody_reads_stops_reading(script):
+    small = "from bt_harness.protocol import stage; stage.MAX_HELD_FRAMES = 5"
+    with running(script(small, SERVER)) as process:
+        process.stdin.write(line())
+        process.stdout.readline()
+        written = 0
+        while written < 20_000_000 and select.select([], [process.stdin], [], 0.5)[1]:
+            written += process.stdin.write(line(text="x" * 2000))
+        assert written < 5_000_000
 
 
 def test_a_non_blocking_stdin_is_not_taken_for_an_ended_one(script):

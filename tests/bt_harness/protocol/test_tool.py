@@ -48,8 +48,8 @@ def test_a_call_gets_one_result(make):
 
 
 def test_calls_without_ids_get_distinct_ones(make):
-    results = answers(make(), call("demo-1", steps=50), {"type": "TOOL_CALL"}, {"type": "TOOL_CALL"})
-    assert sorted(brief(results))[1:] == [("demo-2", "success", {}), ("demo-3", "success", {})]
+    results = [result for _ in range(2) for result in answers(make(), call(), {"type": "TOOL_CALL"})]
+    assert len({result["id"] for result in results if result["status"] == "success"} - {None}) == 4
 
 
 def test_a_slow_call_stalls_no_other(make, worker):
@@ -82,7 +82,10 @@ def test_errors_keep_their_code_and_name_the_tree(make):
     assert fine["status"] == "success"
 
 
-@pytest.mark.parametrize("error", [SystemExit(3), KeyboardInterrupt(), ExceptionGroup("", [ValueError()])])
+@pytest.mark.parametrize(
+    "error",
+    [SystemExit(3), KeyboardInterrupt(), ExceptionGroup("", [ValueError()]), ToolError("", code=object())],
+)
 def test_no_exception_brings_the_loop_down(make, error):
     async def handler(_):
         raise error
