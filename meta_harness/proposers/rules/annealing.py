@@ -153,11 +153,13 @@ class Annealer:
         return list(compress(self.tests, self.table[case >> 3 :: self.width].translate(_HAS_BIT[case & 7])))
 
     def _pruned(self, tree: Term, price: float) -> Generator[None, None, Term]:
-        while True:
-            cuts = (tree.replaced(address, None) for address, _ in tree.walk())
-            bar = self.worth(tree, price)
-            smaller = next((cut for cut in cuts if cut and cut.total and self.worth(cut, price) >= bar), None)
-            if smaller is None:
-                return tree
-            tree = smaller
-            yield None
+        places, index = list(tree.walk()), 0
+        while index < len(places):
+            cut = tree.replaced(places[index][0], None)
+            if cut and cut.total and self.worth(cut, price) >= self.worth(tree, price):
+                tree, places = cut, list(cut.walk())
+            else:
+                index += 1
+            if index % 16 == 0:
+                yield None
+        return tree

@@ -82,7 +82,7 @@ class _Learner:
         count = self.cases.bit_count()
         # Luck alone lets the best of many tests gain about the root of the number of cases.
         price = math.sqrt(count) / 8
-        work = effort * min(100_000, 4000 + 80 * count)
+        work = effort * min(10_000 + 150 * count, 170_000 + 20 * count)
         exact = self._add_gates(parallel)
         annealer = self._annealer(self.cases)
         best = yield from annealer.anneal(annealer.constant, price, 1500)

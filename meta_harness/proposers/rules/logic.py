@@ -22,7 +22,9 @@ def gates(tests: Sequence[Test], wanted: int, cases: int, parallel: bool = False
         holds = test.holds & cases
         if holds and holds != cases and holds ^ cases not in inputs:
             inputs.setdefault(holds, Test(test.node, holds))
-    if not 2 <= len(inputs) <= MAX_INPUTS or wanted in (0, cases):
+        if len(inputs) > MAX_INPUTS:
+            return
+    if len(inputs) < 2 or wanted in (0, cases):
         return
     tests = list(inputs.values())
     found = _parity(tests, wanted, cases), _vote(tests, wanted, cases, parallel), _table(tests, wanted, cases)

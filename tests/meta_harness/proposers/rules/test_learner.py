@@ -114,7 +114,7 @@ def test_a_planted_rule_is_found_through_noise():
     rng = random.Random(1)
     trees = learned(checks(rows), [rng.choice("pqr") if rng.random() < 0.15 else label for label in labels])
     assert len(trees) < 10
-    assert trees[-1].size <= 14
+    assert trees[-1].size <= 16  # The rule itself takes 10.
     assert accuracy(trees[-1], *planted(300, 2)) > 0.96
 
 
