@@ -157,6 +157,9 @@ class Route:
         except HarnessError as error:
             if error.context.pop("billed", streamed):
                 reservation.settle(None, None)
+                # An outage is paid for, yet it is no part of what a spec costs.
+                if not error.retryable:
+                    report(None, None)
             # Text that a reader has seen cannot be taken back, so such a request is not tried again.
             error.context["streamed"] = streamed
             raise
@@ -193,11 +196,8 @@ class Route:
         except Exception as error:
             status = getattr(error, "status_code", None)
             retryable = is_outage(error) or (isinstance(status, int) and (status == 429 or status >= 500))
-            message, code, context = (
-                f"{type(error).__name__}: {error}",
-                "outage" if retryable else "adapter",
-                {},
-            )
+            message, code = f"{type(error).__name__}: {error}", "outage" if retryable else "adapter"
+            context = {"billed": True} if isinstance(error, TimeoutError) else {}
         else:
             completion = Completion(result) if isinstance(result, str) else result
             if not isinstance(completion, Completion) or not isinstance(completion.text, str):

@@ -1,5 +1,4 @@
 import asyncio
-import os
 
 import pydantic
 import pytest
@@ -168,9 +167,6 @@ def test_an_outage_is_no_vote_and_neither_is_nothing():
 
 
 @pytest.mark.real_model
-@pytest.mark.skipif(
-    not os.environ.get("OPENAI_BASE_URL"), reason="OPENAI_BASE_URL names no server with smollm2"
-)
 def test_a_real_model_streams_text_and_follows_a_type():
     nodes = """sequence
   action llm("Say hello in five words or fewer.", temperature=0, max_tokens=100) -> hello

@@ -10,11 +10,6 @@ from bt_harness.runtime.usage import Usage
 from tests.model_server import ModelServer, http_error
 
 
-@pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("BTH_CACHE", str(tmp_path / "cache"))
-
-
 @pytest.fixture
 def server():
     with ModelServer(lambda call: str(call.number)) as server:

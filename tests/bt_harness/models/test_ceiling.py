@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from bt_harness.errors import BudgetError, ConfigurationError, ModelError
-from bt_harness.models import Ceiling, Price, blocking
+from bt_harness.models import Ceiling, Model, Price, blocking
 from bt_harness.runtime.usage import Usage
 from tests.model_server import DROP, ModelServer, Says, http_error
 
@@ -66,6 +66,20 @@ def test_unknown_cost_is_charged_at_the_reservation_and_a_refusal_is_free():
             blocking(model.ask("hi", max_tokens=500))
     assert 500 < reserved < 700
     assert ceiling.spent.tokens == 2 * reserved
+
+
+def test_a_filtered_reply_and_an_adapters_timeout_are_not_free():
+    def too_slow(request):
+        raise TimeoutError
+
+    usage = Usage()
+    with ModelServer(Says("Well", finish="content_filter")) as server:
+        for model in (server.model().metered(usage), Model(create_adapter=lambda _: too_slow, retries=0)):
+            ceiling = Ceiling(tokens=1000)
+            with pytest.raises(ModelError):
+                blocking(model.limited(ceiling).ask("hi", max_tokens=500))
+            assert ceiling.spent.tokens > 500
+    assert (usage.tokens, usage.calls) == (None, 1)
 
 
 def test_a_hidden_prompt_is_reserved_for_once_it_has_shown():
