@@ -66,6 +66,8 @@ class Annealer:
         roll = self.rng.random()
         if roll < 0.15:
             return tree.replaced(address, None)
+        if roll < 0.22 and term.decides and term.kind == "sequence":
+            return self._merge(tree, address, term)
         if roll < 0.35:
             return self._move(tree, address, term)
         if term.decides:
@@ -93,6 +95,16 @@ class Annealer:
                 join = selector if term.decides or rng.random() < 0.7 else sequence
                 return rest.replaced(to, join(term, other))
         return None
+
+    def _merge(self, tree: Term, address: Address, rule: Term) -> Term | None:
+        """Lets another rule with the same outcome fire in this one's stead."""
+        rest, outcome = tree.replaced(address, None) or rule, rule.parts[-1]
+        twins = [(to, t) for to, t in rest.walk() if t.kind == "sequence" and t.parts[-1] is outcome]
+        if not twins:
+            return None
+        to, twin = self.rng.choice(twins)
+        either = selector(sequence(*twin.parts[:-1]), sequence(*rule.parts[:-1]))
+        return rest.replaced(to, sequence(either, outcome))
 
     def _correct(self, tree: Term, address: Address, term: Term) -> Term | None:
         """Brings in the answer to one case that reaches this decision and ends wrong."""

@@ -24,10 +24,28 @@ PAUSE = 2000
 """Steps between two chances for the caller to stop."""
 
 _OPERATIONS: dict[str, Any] = {
-    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "%": operator.mod,
-    "<": operator.lt, "<=": operator.le, "==": operator.eq, "!=": operator.ne, "min": min, "max": max,
-    "abs": abs, "len": len, "round": round, "int": int, "sum": sum, ">": operator.gt, ">=": operator.ge,
-    "not": operator.not_, "and": lambda *v: all(v), "or": lambda *v: any(v), "list": lambda *v: v,
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "%": operator.mod,
+    "<": operator.lt,
+    "<=": operator.le,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "min": min,
+    "max": max,
+    "abs": abs,
+    "len": len,
+    "round": round,
+    "int": int,
+    "sum": sum,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "not": operator.not_,
+    "and": lambda *v: all(v),
+    "or": lambda *v: any(v),
+    "list": lambda *v: v,
 }
 _UNARY = {False: ("abs", "round", "int"), True: ("not", "int")}
 _BINARY = {False: ("+", "-", "*", "/", "%", "min", "max", "<", "<=", "=="), True: ("==", "!=", "and", "or")}

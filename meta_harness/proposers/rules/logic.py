@@ -85,7 +85,7 @@ def _vote(tests: list[Test], wanted: int, cases: int, parallel: bool) -> Test | 
         tallies.append(with_voter(tallies[-1], voter.holds))
     tally = min(tallies, key=lambda at_least: best_need(at_least)[0])
     errors, need = best_need(tally)
-    nodes = [voter.node for voter in sorted(voters[: len(tally) - 1], key=lambda v: _place(v, tests, cases))]
+    nodes = [voter.node for voter in voters[: len(tally) - 1]]
     # An expression counts as one node however much it says, so size alone would not curb a lucky vote.
     if (
         not 1 < need < len(nodes)
@@ -99,10 +99,6 @@ def _vote(tests: list[Test], wanted: int, cases: int, parallel: bool) -> Test | 
     return Test(
         Node("parallel", None, (Argument("need", literal(need)),), children=tuple(nodes)), tally[need]
     )
-
-
-def _place(voter: Test, tests: list[Test], cases: int) -> int:
-    return next(index for index, test in enumerate(tests) if test.holds in (voter.holds, voter.holds ^ cases))
 
 
 def _table(tests: list[Test], wanted: int, cases: int) -> Test | None:
