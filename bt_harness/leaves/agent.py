@@ -99,6 +99,7 @@ def add_agent(
             else:
                 result = _clipped(await toolbox.call(tool, arguments, offered, list(resources.values())))
             taken.append({"tool": tool, "arguments": arguments, "result": result})
+            node.note(f"{tool}({as_text(arguments)}) -> {result}")
             report(node, **taken[-1])
             if steps:
                 steps.set(taken)

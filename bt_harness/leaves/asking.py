@@ -101,6 +101,7 @@ async def vote(
         raise ModelError(f"none of {drawn} samples was usable; the first: {spoiled[0]}", code="bad_answer")
     # Ties and spellings are settled by sorting, so that the order of arrival never shows in the result.
     winner = max((piles[ballot] for ballot in sorted(piles)), key=len)
+    node.note("votes: " + ", ".join(f"{len(piles[ballot])} for {ballot}" for ballot in sorted(piles)))
     if agreement:
         agreement.set(len(winner) / drawn)
     return min(winner, key=repr)

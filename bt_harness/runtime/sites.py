@@ -159,6 +159,11 @@ class NodeContext:
         if self._frame.state.on_event and not self._frame.abandoned:
             self._frame.state.on_event(content)
 
+    def note(self, text: str) -> None:
+        """A line under this node in the trace, if there is one."""
+        if self._frame.span and not self._frame.abandoned:
+            self._frame.span.notes.append(text)
+
     @property
     def now(self) -> float:
         """Seconds on the run's clock, which is the simulator's under `tick(dt=…)`."""

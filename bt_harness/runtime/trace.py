@@ -40,6 +40,8 @@ class Span:
     status: str = "running"
     reason: str = ""
     writes: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    """What the leaf said of its own work, such as an agent's tool calls."""
 
     def to_json(self) -> dict[str, Any]:
         node = self.node
@@ -91,7 +93,9 @@ class Trace:
         lines, pending = [], self._children.get(None, [])[::-1]
         while pending:
             span = pending.pop()
-            lines.append("  " * len(span.address) + str(span))
+            indent = "  " * len(span.address)
+            lines.append(indent + str(span))
+            lines += [f"{indent}  · {shorten(' '.join(note.split()), 300)}" for note in span.notes]
             pending += self._children.get(span, [])[::-1]
         return "\n".join(lines + [f"… and {self.dropped:,} more"] * bool(self.dropped))
 

@@ -68,6 +68,14 @@ def test_tools_get_their_resources_and_the_model_gets_their_results(library):
     assert result.usage.tokens == server.tokens
 
 
+def test_tool_calls_show_in_the_trace(library):
+    add_agent(library, allow=["lookup"])
+    with ModelServer(call("lookup", order="A1"), call("finish", answer="30")) as server:
+        trace = Harness(spec(), library, server.model()).run(trace=True).trace
+    assert str(trace).splitlines()[1] == '  · lookup({"order": "A1"}) -> {"total": 30}'
+    assert len(trace.to_json()[0]["notes"]) == 1
+
+
 @pytest.mark.parametrize(
     ("rules", "options"),
     [
