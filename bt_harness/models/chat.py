@@ -130,11 +130,13 @@ class ChatAdapter:
 
     def _failure(self, status: int, message: str, retry_after: float | None = None) -> ModelError:
         retryable = status in (408, 409, 425, 429) or status >= 500
+        # Google answers a wrong key with 400.
+        meant = 401 if status == 400 and re.search(r"valid API key|API key expired", message) else status
         variables = self._endpoint.provider.key_variables or OPENAI.key_variables
         return ModelError(
             f"{self._endpoint.host} answered {status}: {message}"
-            + (f" (check api_key or {variables[0]})" if status == 401 else ""),
-            code="outage" if retryable else _STATUS_CODES.get(status, "bad_request"),
+            + (f" (check api_key or {variables[0]})" if meant == 401 else ""),
+            code="outage" if retryable else _STATUS_CODES.get(meant, "bad_request"),
             retryable=retryable,
             context={"status": status, "retry_after": retry_after, "billed": False},
         )

@@ -160,6 +160,7 @@ def test_an_outage_shows_the_servers_own_words(step, shown):
     ("step", "code"),
     [
         (http_error(401), "unauthorized"),
+        (Raw([{"error": {"code": 400, "message": "Please pass a valid API key"}}], 400), "unauthorized"),
         (http_error(404), "unknown_model"),
         (http_error(400), "bad_request"),
         (Raw({"error": {"message": "no credit", "code": 402}}), "unauthorized"),
