@@ -1,0 +1,91 @@
+"""The `bth` command. Only the module of the command that was asked for is imported.
+
+A command is a typer-style function that returns its exit code, or None for 0. It prints data to stdout and
+progress to stderr, raises `HarnessError` for bad input, and takes its shared options from `options.py`.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pkgutil import resolve_name
+from typing import Any
+
+from bt_harness.errors import ConfigurationError, HarnessError, InputError
+
+COMMANDS = {
+    "demo": ("meta_harness.cli.optimize:demo", "Improve a built-in example, offline, in seconds."),
+    "check": ("meta_harness.cli.specs:check", "Find what is wrong with specs, without running them."),
+    "fmt": ("meta_harness.cli.specs:fmt", "Rewrite specs in the canonical layout."),
+    "show": ("meta_harness.cli.specs:show", "Draw a spec as a tree."),
+    "run": ("meta_harness.cli.calls:run", "Run a spec once, and print its TOOL_RESULT."),
+    "tool": ("meta_harness.cli.calls:tool", "Serve a spec, or the optimizer, as frames on stdio."),
+    "score": ("meta_harness.cli.score:score", "Score specs, and hold them to a bar."),
+    "optimize": ("meta_harness.cli.optimize:optimize", "Search for a better spec."),
+}
+
+FAILED, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    import typer
+
+    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if words == ["--version"]:
+        from importlib.metadata import version
+
+        print("bth", version("meta-bt-harness"))
+        return 0
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    app = typer.Typer(
+        help="Write an agent as a behavior-tree spec, then search for a better one.",
+        callback=lambda: None,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    try:
+        for name, (target, summary) in COMMANDS.items():
+            command = _exiting(resolve_name(target)) if name == words[0] else lambda: None
+            app.command(name, short_help=summary, help=command.__doc__ or summary)(command)
+        app(words, prog_name="bth")
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except SystemExit as end:
+        if isinstance(end.code, str):
+            raise
+        return end.code or 0
+    return 0
+
+
+def _exiting(command: Callable[..., int | None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        try:
+            code = command(**options)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # Python flushes once more as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            code = BROKEN_PIPE
+        except (HarnessError, OSError) as error:
+            if os.environ.get("BTH_DEBUG"):
+                raise
+            code = complain(error)
+        sys.exit(code)
+
+    return run
+
+
+def complain(error: HarnessError | OSError) -> int:
+    """Print an error, and return the exit code that it calls for."""
+    if isinstance(error, OSError) and error.filename:
+        print(f"{error.filename}: {error.strerror}", file=sys.stderr)
+    else:
+        print(error, file=sys.stderr)
+    return BAD_INPUT if isinstance(error, ConfigurationError | InputError | OSError) else FAILED

@@ -1,0 +1,121 @@
+"""The options that commands share, and what they turn into.
+
+def command(spec: Path, library: LibraryOption = None, model: ModelOption = None, ...) -> int:
+    harness = Harness(spec, load_library(library), make_model(model, base_url, record, replay))
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from bt_harness import ConfigurationError, InputError, Model
+from bt_harness.models import DEFAULT_MODEL
+from meta_harness.loading import load_function, load_library
+
+__all__ = [
+    "BaseUrlOption",
+    "JsonOption",
+    "LibraryOption",
+    "ModelOption",
+    "ProposerModelOption",
+    "RecordOption",
+    "ReplayOption",
+    "SpecArgument",
+    "SpecsArgument",
+    "finite",
+    "load_function",
+    "load_library",
+    "make_model",
+    "spec_files",
+    "write_file",
+]
+
+SpecArgument = Annotated[Path, Argument(metavar="SPEC", help="A .bt file.")]
+SpecsArgument = Annotated[list[Path], Argument(metavar="SPEC", help=".bt files, or folders of them.")]
+LibraryOption = Annotated[
+    str | None,
+    Option(
+        "--library",
+        "-l",
+        metavar="FILE.py|MODULE[:NAME]",
+        envvar="BTH_LIBRARY",
+        help="The Library that holds the leaves. NAME is `library` unless given.",
+    ),
+]
+ModelOption = Annotated[str | None, Option("--model", metavar="NAME", help="The model that the agent calls.")]
+ProposerModelOption = Annotated[
+    str | None, Option("--proposer-model", metavar="NAME", help="The model that proposes edits.")
+]
+BaseUrlOption = Annotated[
+    str | None, Option("--base-url", metavar="URL", help="A model server. Default: OPENAI_BASE_URL.")
+]
+RecordOption = Annotated[
+    Path | None, Option("--record", metavar="FILE", help="Save the model's replies for --replay.")
+]
+ReplayOption = Annotated[
+    Path | None, Option("--replay", metavar="FILE", help="Answer model calls from a recording, offline.")
+]
+JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def finite(number: float | None) -> float | None:
+    """An option's callback. Nothing is under a bar of NaN, and no range refuses it."""
+    if number is not None and not math.isfinite(number):
+        raise BadParameter(f"{number} is not a finite number")
+    return number
+
+
+def make_model(
+    name: str | None, base_url: str | None = None, record: Path | None = None, replay: Path | None = None
+) -> Model | None:
+    """None when no option asks for a model."""
+    if record and replay:
+        raise ConfigurationError("give --record or --replay, not both")
+    if name is None and (record or replay):
+        raise ConfigurationError(f"a recording is of one model; name it, as in --model {DEFAULT_MODEL}")
+    return None if name is None else Model(name, base_url=base_url, record=record, replay=replay)
+
+
+def spec_files(paths: Sequence[Path]) -> list[Path]:
+    """Each file once. A folder stands for the .bt files under it, outside hidden folders."""
+    files: list[Path] = []
+    for path in paths:
+        found = _specs_under(path) if path.is_dir() else [path]
+        if not found:
+            raise InputError(f"{path}: there is no .bt file in this folder")
+        files += found
+    return list(dict.fromkeys(files))
+
+
+def _specs_under(root: Path) -> list[Path]:
+    found: list[Path] = []
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        found += [Path(folder, name) for name in names if name.lower().endswith(".bt")]
+    return sorted(found)
+
+
+def write_file(path: Path, text: str) -> None:
+    """All or nothing: a full disk or a Ctrl-C leaves the old file whole."""
+    if path.exists() and not path.is_file():
+        path.write_text(text, encoding="utf-8")
+        return
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(text, encoding="utf-8", newline="\n")
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it: {error.strerror}") from error
+    finally:
+        if draft.exists():
+            draft.unlink()
