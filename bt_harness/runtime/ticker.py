@@ -1,0 +1,36 @@
+"""For a library's composites and decorators that must act between the ticks of a child."""
+
+from __future__ import annotations
+
+from contextlib import closing
+
+from bt_harness.runtime.controls import Child
+from bt_harness.runtime.state import RUNNING, Routine, advance, is_live
+
+
+class Ticker:
+    """Runs a child a tick at a time. What is left running is halted when the node ends."""
+
+    def __init__(self, child: Child) -> None:
+        self._child = child
+        self._routine: Routine | None = None
+
+    def tick(self) -> Routine:
+        """`outcome = yield from ticker.tick()` is true, false or `Status.RUNNING`. An ended child restarts."""
+        if self._routine is None or not is_live(self._routine):
+            self._routine = self._child()
+        return advance(self._routine)
+
+    def finish(self) -> Routine:
+        """Runs the child to its end. Gives its outcome, and whether that came in its first tick."""
+        outcome = yield from self.tick()
+        if outcome is not RUNNING:
+            return outcome, True
+        assert self._routine is not None
+        with closing(self._routine):
+            yield RUNNING
+            return (yield from self._routine), False
+
+    def halt(self) -> None:
+        if self._routine is not None:
+            self._routine.close()
