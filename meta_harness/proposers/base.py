@@ -1,0 +1,89 @@
+"""The protocol for proposers: what they may see of a search, and what they hand back."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from bt_harness.spec import Catalog, Signature, Spec
+
+if TYPE_CHECKING:
+    from meta_harness.candidates import Candidate, Entry
+    from meta_harness.evaluators.scores import Outcome
+    from meta_harness.selection.merit import Merit
+    from meta_harness.settings import Edits
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """A spec to try. It is raced against its first parent, by default the best spec.
+
+    A `problem` records it as invalid without trying it. `on_result` gets its merit on the training cases (an
+    estimate if it was dropped early), or None if it was invalid or had been tried before.
+    """
+
+    spec: Spec | str
+    reason: str = ""
+    parents: Sequence[Candidate] = ()
+    problem: str = ""
+    on_result: Callable[[Merit | None], None] | None = None
+
+
+class SearchView(Protocol):
+    """A search as proposers see it: training cases only."""
+
+    task: str
+    library: Catalog
+    leaves: Sequence[Signature]
+    """The leaves that a candidate may call."""
+    edits: Edits
+    max_nodes: int | None
+    cases: Sequence[Any]
+    """The training cases; `[None]` if there are none."""
+    rng: random.Random
+    base: Candidate
+    best: Candidate
+
+    @property
+    def front(self) -> Sequence[Candidate]:
+        """The best trade-offs on the training cases. `candidate.train.objectives` has their scores."""
+
+    @property
+    def history(self) -> Sequence[Entry]:
+        """The latest candidates, oldest first."""
+
+    @property
+    def goal(self) -> str:
+        """The objectives in words, such as `maximize accuracy; keep usd at most 0.002`."""
+
+    def parent(self, *, elite: bool = False) -> Candidate:
+        """A spec worth editing. Costly proposers ask for an `elite` one: best overall, or on some cases."""
+
+    def weak_cases(self, candidate: Candidate) -> Sequence[int]:
+        """The indexes of the training cases on which it may be bettered. Its `outcomes` have the feedback."""
+
+    def admit(self, spec: Spec | str) -> Spec:
+        """Raises `SpecError`, saying why, if the spec is invalid or breaks one of the search's rules."""
+
+    def is_new(self, spec: Spec) -> bool:
+        """False if it, or a spec that must behave the same and is no larger, has been tried."""
+
+    def observe(self, spec: Spec, cases: Sequence[int], *, trace: bool = False) -> list[Outcome]:
+        """Evaluates an admitted spec on some training cases, keeping `inputs`, `symbols` and `traces`.
+
+        It spends evaluations, though repeated model calls are free, and it blocks: an async proposer calls it
+        through `trio.to_thread.run_sync`. `BudgetError` ends the proposer's turn.
+        """
+
+    def checkpoint(self) -> None:
+        """Long computations call this often. It raises `BudgetError` when the search is over."""
+
+
+class Proposer(Protocol):
+    """`propose` may be async. It is called again and again, more often while its proposals pay."""
+
+    name: str
+
+    def propose(self, search: SearchView) -> Iterable[Proposal] | Awaitable[Iterable[Proposal]]: ...

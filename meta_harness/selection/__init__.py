@@ -1,0 +1,1 @@
+"""Which candidates are kept, and which become the best."""
