@@ -15,6 +15,7 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from bt_harness import ConfigurationError, InputError, Model
+from bt_harness.files import write_file
 from bt_harness.models import DEFAULT_MODEL
 from meta_harness.loading import load_function, load_library
 
@@ -99,23 +100,3 @@ def _specs_under(root: Path) -> list[Path]:
         subfolders[:] = [name for name in subfolders if not name.startswith(".")]
         found += [Path(folder, name) for name in names if name.lower().endswith(".bt")]
     return sorted(found)
-
-
-def write_file(path: Path, text: str) -> None:
-    """All or nothing: a full disk or a Ctrl-C leaves the old file whole."""
-    if path.exists() and not path.is_file():
-        path.write_text(text, encoding="utf-8")
-        return
-    target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(text, encoding="utf-8", newline="\n")
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
-    except OSError as error:
-        raise InputError(f"{path}: cannot write it: {error.strerror}") from error
-    finally:
-        if draft.exists():
-            draft.unlink()
