@@ -31,6 +31,7 @@ from bt_harness.runtime import (
     Run,
     Span,
     Template,
+    Ticker,
     Trace,
     Usage,
 )
@@ -67,6 +68,7 @@ __all__ = [
     "SpecError",
     "Status",
     "Template",
+    "Ticker",
     "Tool",
     "ToolError",
     "Trace",

@@ -93,6 +93,10 @@ class SearchError(HarnessError):
     code = "search_error"
 
 
+SPOILED_REPLY_CODES = ("bad_answer", "cut_off", "refused")
+"""A model answered, but unusably. That is no outage, and yet another sample may do."""
+
+
 def is_outage(error: BaseException) -> bool:
     """Whether trying again later may help."""
     return bool(getattr(error, "retryable", isinstance(error, ConnectionError | TimeoutError)))

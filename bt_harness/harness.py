@@ -8,11 +8,12 @@ from types import TracebackType
 from typing import Any, Self
 
 from bt_harness.errors import ConfigurationError
-from bt_harness.library import Library
+from bt_harness.library import Library, completed_for
 from bt_harness.models import Model
 from bt_harness.runtime import Hook, Middleware, Recording, Registry, Result, Run
+from bt_harness.runtime.loops import checkpoint
 from bt_harness.runtime.program import Program, Settings
-from bt_harness.runtime.resources import Resources
+from bt_harness.runtime.resources import Resources, plainly_supplied
 from bt_harness.spec import Spec, load_spec
 
 Inputs = Mapping[str, Any] | None
@@ -36,9 +37,16 @@ class Harness:
         self.library = Library() if library is None else library
         if not isinstance(self.library, Registry):
             raise ConfigurationError(f"library must be a Library, not {type(library).__name__}")
+        if not isinstance(model, str | Model | None):
+            raise ConfigurationError(f"model must be a name or a Model, not {type(model).__name__}")
+        for option, given, kind in [("hooks", hooks, Hook), ("middleware", middleware, Middleware)]:
+            if not isinstance(given, list | tuple) or not all(isinstance(item, kind) for item in given):
+                raise ConfigurationError(f"{option} must be a list of {kind.__name__} objects")
         if not tick_period >= 0:
             raise ConfigurationError(f"tick_period is a number of seconds, zero or more, not {tick_period!r}")
-        self._program = Program(load_spec(spec), self.library)
+        spec = load_spec(spec)
+        self.library = completed_for(spec, self.library)
+        self._program = Program(spec, self.library)
         self.model = Model(model) if isinstance(model, str) else model
         self._settings = Settings(fuse, tick_period, tuple(hooks), tuple(middleware))
         self._recording: Recording | None = None
@@ -57,7 +65,9 @@ class Harness:
         self, inputs: Inputs = None, resources: Sequence[object] = (), *, trace: bool = False
     ) -> Result:
         """`run`, under trio or asyncio."""
-        return await self._new_run(inputs, resources, trace).drive()
+        run = self._new_run(inputs, resources, trace)
+        await checkpoint()
+        return await run.drive()
 
     def start(self, inputs: Inputs = None, resources: Sequence[object] = (), *, trace: bool = False) -> Run:
         """A run that you tick yourself, in a `with` block."""
@@ -120,8 +130,12 @@ class Harness:
         stepped: bool = False,
         offload: bool = False,
     ) -> Run:
-        program, resources = self._program, None
-        symbols = program.header.symbols(inputs, complete=not stepped)
-        if given or program.needs or self._resources.given:
+        program = self._program
+        symbols = program.header.symbols(inputs, not stepped)
+        resources: Resources | dict[type, Any] | None = None
+        if type(given) is list or type(given) is tuple:
+            objects = (*given, *self._resources.standing, *self._extra)
+            resources = plainly_supplied(program.needed_types, objects) if objects or program.needs else {}
+        if resources is None:
             resources = Resources("run", given, self.library.factories, self._resources, self._extra)
         return Run(program, self._settings, symbols, resources, self._recording, trace, stepped, offload)

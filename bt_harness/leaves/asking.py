@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from annotated_types import Interval
 
-from bt_harness.errors import HarnessError, ModelError
+from bt_harness.errors import SPOILED_REPLY_CODES, HarnessError, ModelError
 from bt_harness.models import Model
 from bt_harness.models.answers import object_schema
 from bt_harness.runtime import NodeContext, Port, Res, Template
@@ -17,8 +17,6 @@ from bt_harness.spec.operations import to_json
 
 Temperature = Annotated[float, Interval(ge=0, le=2)]
 TokenLimit = Annotated[int, Interval(ge=1)]
-
-_SPOILED = ("bad_answer", "cut_off", "refused")
 
 
 async def llm(
@@ -86,7 +84,7 @@ async def vote(
             )
             answer = node.convert_result(reply.value["answer"] if reason else reply.value)
         except HarnessError as error:
-            if error.code not in (*_SPOILED, "invalid_input"):
+            if error.code not in (*SPOILED_REPLY_CODES, "invalid_input"):
                 raise
             spoiled.append(error)
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +21,7 @@ from bt_harness.models.prices import Price, noon
 from bt_harness.models.providers import locate, split_name
 from bt_harness.models.route import Route, encodable
 from bt_harness.runtime.loops import Task, on_shared_loop, refuse_to_block, shared_loop
-from bt_harness.runtime.usage import Metered, Usage
+from bt_harness.runtime.usage import Metered, ModelCall, Usage
 
 if TYPE_CHECKING:
     import trio
@@ -159,7 +160,7 @@ class Model(Metered):
         max_tokens = route.max_tokens if max_tokens is None else max_tokens
         if max_tokens is not None and max_tokens < 1:
             raise InputError(f"max_tokens must be at least 1, not {max_tokens}")
-        shape = None if schema is None else Shape(schema)
+        shape = schema if schema is None or isinstance(schema, Shape) else Shape(schema)
         messages = _conversation(prompt, system, shape)
         wire_schema = shape.wire_schema if shape else None
         request = Request(route.name, messages, wire_schema, temperature, max_tokens, on_text)
@@ -169,7 +170,7 @@ class Model(Metered):
         await route.prepare()
         total, cached, problem = Usage(), True, None
         for _ in ("the answer", "one repair"):
-            completion, hit = await self._complete(route, request)
+            completion, hit = await self._complete_watched(route, request)
             # Cached views compare specs, so the hour and the provider's own cache must not count.
             steady = replace(completion, cached_input_tokens=0)
             usd = route.cost(steady, noon()) if self._samples else route.cost(completion)
@@ -197,6 +198,23 @@ class Model(Metered):
             f"{route.name}: the reply {text[:200]!r} does not fit the schema, even after a repair: {problem}",
             code="bad_answer",
         )
+
+    async def _complete_watched(self, route: Route, request: Request) -> tuple[Completion, bool]:
+        provider = route.endpoint.provider.name if route.endpoint else "adapter"
+        call = ModelCall(
+            provider, route.endpoint.model if route.endpoint else route.name, request, time.time()
+        )
+        try:
+            call.completion, call.cached = await self._complete(route, request)
+            return call.completion, call.cached
+        except BaseException as error:
+            call.error = error
+            raise
+        finally:
+            call.ended = time.time()
+            for usage in self._meters:
+                if usage.on_call:
+                    usage.on_call(call)
 
     async def _complete(self, route: Route, request: Request) -> tuple[Completion, bool]:
         """The completion, and whether it came from the cache."""

@@ -67,7 +67,7 @@ class Intake:
                 await self._sink.room.opened()
                 nursery.cancel_scope.cancel()
         frame.cancelled = self._taken < self._cancels_all
-        self._sink.admit(frame)
+        self._sink.admit_on_loop(frame)
         if self._taken % LINES_A_TURN == 0:
             await trio.lowlevel.checkpoint()
 

@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
 from bt_harness.protocol.frames import Frame
-from bt_harness.runtime.loops import finished, refuse_to_block, running_loop, shared_loop
+from bt_harness.runtime.loops import checkpoint, finished, refuse_to_block, running_loop, shared_loop
 
 MAX_HELD_FRAMES = 20_000
 MAX_HELD_BYTES = 128_000_000
@@ -56,7 +56,7 @@ class Gate:
                 ticket.result(timeout)
 
     async def opened(self) -> None:
-        await _checkpoint()
+        await checkpoint()
         while not self._is_open():
             with self._ticket() as ticket:
                 await finished(ticket)
@@ -70,17 +70,6 @@ class Gate:
             yield ticket
         finally:
             self._waiting.discard(ticket)
-
-
-async def _checkpoint() -> None:
-    if running_loop() == "trio":
-        import trio
-
-        await trio.lowlevel.checkpoint()
-    else:
-        import asyncio
-
-        await asyncio.sleep(0)
 
 
 def on_tools_loop() -> bool:

@@ -49,6 +49,10 @@ class Sink(Stage):
                 raise ToolError("the tool is closed and takes no more calls", code="closed")
             self.put(frame)
 
+    def admit_on_loop(self, frame: Frame) -> None:
+        """`admit`, for a task on the tools' loop that holds no lock."""
+        self.admit(frame)
+
 
 class Source(Stage):
     """Where frames come out. They wait here until they are piped or read."""

@@ -95,6 +95,16 @@ class Dispatcher(Sink):
         else:
             self._enqueue(frame)
 
+    def admit_on_loop(self, frame: Frame) -> None:
+        """Acts on the frame at once, which saves a task and a turn of the loop."""
+        with self.lock:
+            was_idle, self._draining = not self._draining, True
+        try:
+            self.admit(frame)
+        finally:
+            if was_idle:
+                self._drain()
+
     def stop(self, abort: bool = False) -> None:
         with self.lock:
             if abort and not self.aborted:

@@ -6,14 +6,16 @@ from bt_harness.runtime.program import Recording
 from bt_harness.runtime.registry import Registry
 from bt_harness.runtime.run import Result, Run
 from bt_harness.runtime.sites import NodeContext
+from bt_harness.runtime.ticker import Ticker
 from bt_harness.runtime.trace import Hook, Middleware, Span, Trace
-from bt_harness.runtime.usage import Metered, Usage
+from bt_harness.runtime.usage import Metered, ModelCall, Usage
 
 __all__ = [
     "Child",
     "Hook",
     "Metered",
     "Middleware",
+    "ModelCall",
     "NodeContext",
     "Port",
     "Recording",
@@ -23,6 +25,7 @@ __all__ = [
     "Run",
     "Span",
     "Template",
+    "Ticker",
     "Trace",
     "Usage",
 ]

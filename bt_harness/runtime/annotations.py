@@ -8,11 +8,13 @@ import inspect
 import sys
 import types
 import typing
+from enum import Enum, EnumType
 from typing import Annotated, Any, Generic, Literal, TypeVar, get_args, get_origin
 
 from py_trees.common import Status
 
 from bt_harness.errors import ConfigurationError
+from bt_harness.runtime.sharing import home
 from bt_harness.runtime.state import Frame
 from bt_harness.runtime.values import Converter
 from bt_harness.spec import Parameter, Range, Type
@@ -41,6 +43,17 @@ class Port(Generic[T]):
 
     def set(self, value: T) -> None:
         self._frame.symbols[self.name] = self._convert(value)
+        if (memories := self._frame.state.memories) and (key := self._key()) in memories:
+            memories[key] += 1
+
+    @property
+    def writes(self) -> int:
+        """How often any port has written this symbol since that was first asked."""
+        return int(self._frame.state.remembered(self._key(), 0))
+
+    def _key(self) -> tuple[int, str]:
+        holder, name = home(self._frame.symbols, self.name)
+        return id(holder), name
 
 
 def hints_of(function: Any) -> dict[str, Any]:
@@ -88,6 +101,8 @@ def spec_type(hint: Any, records: dict[str, Any]) -> Type:
     if len(members) != 1:
         return BASIC["float"] if set(members) == {int, float} else ANY
     kind = get_origin(members[0]) or members[0]
+    if _is_enum(kind):
+        return choice(*(member.value for member in kind))
     if kind in (list, abc.Sequence):
         return list_of(spec_type((*get_args(members[0]), Any)[0], records))
     if kind in (dict, abc.Mapping) or typing.is_typeddict(kind):
@@ -108,8 +123,16 @@ def parameter_of(written: inspect.Parameter, hint: Any, records: dict[str, Any])
         return Parameter(written.name, held, required, direction="inout")
     template = any(note is _TEMPLATE for note in notes)
     nullable = _NONE in members or (not required and default is None)
-    kind = spec_type(hint, records)
+    kind, enum = spec_type(hint, records), next(filter(_is_enum, members), None)
+    if enum and kind.choices:
+        default = default.value if isinstance(default, Enum) else default
+        return Parameter(written.name, kind, required, default, nullable=nullable, enum=enum)
     return Parameter(written.name, kind, required, default, _range(notes), "in", template, nullable)
+
+
+def _is_enum(kind: Any) -> bool:
+    """One whose values a spec can write."""
+    return isinstance(kind, EnumType) and {type(m.value) for m in list[Any](kind)} in ({str}, {int}, {float})
 
 
 def _range(notes: list[Any]) -> Range | None:

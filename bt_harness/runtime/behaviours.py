@@ -12,6 +12,8 @@ from py_trees.common import Status
 from bt_harness.runtime.state import BLOCKED, FAILURE, RUNNING, SUCCESS, Frame, Routine, Step, reported
 from bt_harness.spec import Node
 
+INVALID = Status.INVALID
+
 
 class Outline(NamedTuple):
     """The py_trees nodes that a spec gets. A fused subtree is one, with no children."""
@@ -23,14 +25,16 @@ class Outline(NamedTuple):
 class NodeBehaviour(Behaviour):
     """A spec node. Its parent gives it a routine, and each `update` advances that."""
 
-    def __init__(self, outline: Outline) -> None:
+    def __init__(self, outline: Outline, visited: dict[Behaviour, None]) -> None:
+        """`visited` is the whole tree's list of the nodes that the latest tick reached."""
         super().__init__(outline.name)
-        self.children = [NodeBehaviour(child) for child in outline.children]
+        self.nodes = [NodeBehaviour(child, visited) for child in outline.children]
+        self.children = list(self.nodes)
         for child in self.children:
             child.parent = self
         self.routine: Routine | None = None
         self.outcome: Any = None
-        self.visited: dict[Behaviour, None] = {}
+        self.visited = visited
 
     def update(self) -> Status:
         if self.routine is None:
@@ -38,7 +42,7 @@ class NodeBehaviour(Behaviour):
         try:
             self.outcome = next(self.routine)
         except StopIteration as stop:
-            self.outcome = stop.value
+            self.outcome, self.routine = stop.value, None
             return SUCCESS if stop.value else FAILURE
         return RUNNING
 
@@ -47,39 +51,44 @@ class NodeBehaviour(Behaviour):
         if routine:
             routine.close()
 
+    def advance(self) -> Status:
+        """`Behaviour.tick_once` without its log messages, which cost more than all the rest."""
+        if self.nodes and self.status is not RUNNING:
+            self.clear_children()
+        self.status = status = self.update()
+        self.visited[self] = None
+        return status
+
     def tick(self) -> Iterator[Behaviour]:
         """As in py_trees' composites, visitors see the children that were ticked, and then this node."""
-        if self.status is not RUNNING:
-            self.clear_children()
-        list(super().tick())
-        visited, self.visited = self.visited, {}
-        yield from visited
-        yield self
+        self.advance()
+        yield from list(self.visited)
 
     def clear_children(self) -> None:
-        for child in self.children:
-            if isinstance(child, NodeBehaviour) and child.status is not Status.INVALID:
-                child.status = Status.INVALID
+        for child in self.nodes:
+            if child.status is not INVALID:
+                child.status = INVALID
                 child.clear_children()
 
     def tip(self) -> Behaviour | None:
-        ticked = [child for child in self.children if child.status is not Status.INVALID]
+        ticked = [child for child in self.children if child.status is not INVALID]
         deciding = [child for child in ticked if child.status is self.status] or ticked
-        return deciding[-1].tip() if deciding and self.status is not Status.INVALID else super().tip()
+        return deciding[-1].tip() if deciding and self.status is not INVALID else super().tip()
 
 
 class RootBehaviour(NodeBehaviour):
     """Ticking it ticks the run, so it can be the root of a `BehaviourTree`, or a child in one."""
 
     def __init__(self, outline: Outline, tick: Callable[[], Status], halt: Callable[[], None]) -> None:
-        super().__init__(outline)
+        super().__init__(outline, {})
         self._tick, self._halt = tick, halt
 
     def update(self) -> Status:
+        self.visited.clear()
         return self._tick()
 
     def terminate(self, new_status: Status) -> None:
-        if new_status is Status.INVALID:
+        if new_status is INVALID:
             self._halt()
             self.clear_children()
 
@@ -89,20 +98,17 @@ def behind_behaviour(index: int, step: Step) -> Step:
 
     def run(frame: Frame) -> Routine:
         parent = frame.behaviour
-        behaviour = parent and parent.children[index]
         # Under `each`, one item at a time is shown.
-        if parent is None or not isinstance(behaviour, NodeBehaviour) or behaviour.routine:
+        if parent is None or (behaviour := parent.nodes[index]).routine:
             return (yield from step(frame.fork(behaviour=None)))
         behaviour.routine = step(frame.fork(behaviour=behaviour))
         try:
-            while True:
-                parent.visited.update(dict.fromkeys(behaviour.tick()))
-                if behaviour.status is not RUNNING:
-                    return behaviour.outcome
+            while behaviour.advance() is RUNNING:
                 yield BLOCKED if behaviour.outcome is BLOCKED else RUNNING
+            return behaviour.outcome
         finally:
             if behaviour.routine:
-                behaviour.stop(Status.INVALID)
+                behaviour.stop(INVALID)
 
     return run
 
@@ -139,6 +145,6 @@ def run_behaviour_leaf(frame: Frame, node: Node, call: BehaviourCall) -> Routine
     finally:
         with reported("cleaning up a halted leaf"):
             if behaviour.status is RUNNING:
-                behaviour.stop(Status.INVALID)
+                behaviour.stop(INVALID)
             if kept.setdefault(id(node), (call, behaviour))[1] is not behaviour:
                 behaviour.shutdown()

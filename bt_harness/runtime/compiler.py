@@ -72,12 +72,10 @@ class Compiler:
 
     def _build(self, site: Site, mode: Mode) -> Step:
         node = site.node
-        if node.kind not in PLAIN_KINDS or is_reactive(node):
+        if not _has_template(node):
             step = CONTROLS[node.kind](site, self._child_steps(site, mode))
             return marking_start(node, step) if mode.visits else step
-        whole = not node.children or (
-            mode.fuse and not mode.observe and mode.behaviours != "all" and self._is_plain(site, mode)
-        )
+        whole = not node.children or self._fuses(site, mode)
         threaded = whole and mode.blocking and self._can_block(site)
         if threaded:
             mode = mode._replace(blocking=False, in_thread=True)
@@ -89,15 +87,22 @@ class Compiler:
                 TEMPLATES[node.kind](list(map(writer.delegate, self._child_steps(site, mode))))
             )
         step = offloaded(step) if threaded else step
-        if mode.guarded and node.kind in ("action", "condition") and site.leaf.signature.can_run:
-            return step if node.kind == "condition" and site.leaf.is_async else preempting(step)
+        if _is_guarded_leaf(site, mode):
+            return step if site.is_condition and site.leaf.is_async else preempting(step)
         return step
 
+    def _fuses(self, site: Site, mode: Mode) -> bool:
+        if not mode.fuse or mode.observe or mode.behaviours == "all":
+            return False
+        # Leaves that wait need a step of their own only to be shown, or to stay out of a thread.
+        return (mode.behaviours == "none" and not mode.blocking) or self._is_plain(site, mode)
+
     def _inline(self, writer: Writer, site: Site, mode: Mode, level: int) -> str:
+        is_apart = not _has_template(site.node) or _is_guarded_leaf(site, mode)
+        if level > 0 and (is_apart or (site.node.children and level == _LEVELS_IN_ONE_FUNCTION)):
+            return writer.delegate(self._step(site, mode))
         if not site.node.children:
             return writer.leaf(site)
-        if level == _LEVELS_IN_ONE_FUNCTION:
-            return writer.delegate(self._step(site, mode))
         parts = [self._inline(writer, child, mode, level + 1) for child in _children(site)]
         return f"({TEMPLATES[site.node.kind](parts)})"
 
@@ -125,11 +130,9 @@ class Compiler:
         remembered = self._plain.get(key)
         if remembered is None:
             if node.kind in ("action", "condition"):
-                leaf = site.leaf
-                plain = not (leaf.is_async or leaf.is_stateful or (mode.guarded and leaf.signature.can_run))
+                plain = not (site.leaf.is_async or site.leaf.is_stateful or _is_guarded_leaf(site, mode))
             else:
-                plain = node.kind in PLAIN_KINDS and not is_reactive(node)
-                plain = plain and all(self._is_plain(child, mode) for child in _children(site))
+                plain = _has_template(node) and all(self._is_plain(child, mode) for child in _children(site))
             self._plain[key] = remembered = plain, node
         return remembered[0]
 
@@ -137,6 +140,15 @@ class Compiler:
         place = site.place
         leaves = [place.library.leaves[name] for name in place.checker.facts(site.node, place.scope).leaves]
         return any(not leaf.is_async and not leaf.signature.pure for leaf in leaves)
+
+
+def _has_template(node: Node) -> bool:
+    return node.kind in PLAIN_KINDS and not is_reactive(node)
+
+
+def _is_guarded_leaf(site: Site, mode: Mode) -> bool:
+    """A leaf that may be RUNNING under a reactive node."""
+    return mode.guarded and site.node.kind in ("action", "condition") and site.leaf.signature.can_run
 
 
 def _children(site: Site) -> list[Site]:

@@ -8,12 +8,13 @@ from typing import Any
 
 from py_trees.common import Status
 
-from bt_harness.errors import NodeError, NodeTimeout
+from bt_harness.errors import SPOILED_REPLY_CODES, NodeError, NodeTimeout
 from bt_harness.runtime.fusion import Writer
 from bt_harness.runtime.sites import Site
 from bt_harness.runtime.state import (
     BLOCKED,
     RUNNING,
+    SKIPPED,
     SUCCESS,
     Frame,
     Routine,
@@ -217,7 +218,7 @@ def retry(site: Site, children: Sequence[Step]) -> Step:
                 if (yield from children[0](frame)):
                     return True
             except NodeError as error:
-                if not error.retryable:
+                if not error.retryable and error.code not in SPOILED_REPLY_CODES:
                     raise
             yield from frame.state.sleep(delay)
             yield from frame.state.breathe()
@@ -278,7 +279,8 @@ def _with_own_symbols(
 ) -> Step:
     def run(frame: Frame) -> Routine:
         own = arrive(frame)
-        outcome = yield from child(frame.fork(symbols=own))
+        inner = frame.fork(symbols=frame.share(own), share=None) if frame.share else frame.fork(symbols=own)
+        outcome = yield from child(inner)
         pairs = zip(site.node.targets, outputs, strict=False)
         _write(site, frame, {target: own[name] for target, name in pairs if own.get(name) is not None})
         return outcome
@@ -318,11 +320,12 @@ def custom(site: Site, children: Sequence[Step]) -> Step:
         started: list[Routine] = []
 
         def begin(child: Step) -> Routine:
-            started[:] = [*filter(is_live, started), child(frame)]
+            started[:] = [*filter(is_live, started), child(own)]
             return started[-1]
 
         callables = [partial(begin, child) for child in children]
-        routine = start(frame.fork(children=callables if site.node.kind == "composite" else callables[0]))
+        own = frame.fork(children=callables if site.leaf.signature.kind == "composite" else callables[0])
+        routine = start(own)
         try:
             while True:
                 signal = next(routine)
@@ -330,6 +333,8 @@ def custom(site: Site, children: Sequence[Step]) -> Step:
                 frame.state.polls = frame.state.polls or not is_childs
                 yield BLOCKED if signal is BLOCKED else RUNNING
         except StopIteration as stop:
+            if stop.value is SKIPPED:
+                return SKIPPED
             return stop.value is SUCCESS if isinstance(stop.value, Status) else bool(stop.value)
         except NodeError:
             raise

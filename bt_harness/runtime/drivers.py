@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from bt_harness.runtime.jobs import Job
-from bt_harness.runtime.loops import Loop, finished, refuse_to_block, running_loop, shared_loop
+from bt_harness.runtime.loops import Loop, LoopName, finished, refuse_to_block, running_loop, shared_loop
 from bt_harness.runtime.state import BLOCKED, RUNNING, Routine, RunState
 
 CLEAN_UP_SECONDS = 5.0
@@ -69,6 +69,10 @@ class Driver:
 
         self.state.use_clock(trio.current_time)
         try:
+            if signal is None and pace is None:
+                signal = await self._drive_alone()
+                if signal is not BLOCKED and signal is not RUNNING:
+                    return signal
             async with trio.open_nursery() as nursery:
                 try:
                     return await self._drive(Loop(nursery), signal, pace)
@@ -82,6 +86,18 @@ class Driver:
             if self._unwinding():
                 with trio.move_on_after(CLEAN_UP_SECONDS, shield=True):
                     await self._unwound()
+
+    async def _drive_alone(self) -> Any:
+        """As far as a run gets under trio with no task of its own, since a nursery costs more than a leaf."""
+        try:
+            signal = self._resume(None)
+            while self._can_await_here(signal, None if self.state.uses_shared_loops else "trio"):
+                await self.state.jobs[0].run_here()
+                signal = self._resume(signal)
+        except BaseException:
+            self.ticks.close()
+            raise
+        return signal
 
     async def _drive(self, loop: Loop, signal: Any, pace: Pace | None) -> Any:
         self.own_loop = None if self.state.uses_shared_loops else loop
@@ -99,11 +115,11 @@ class Driver:
             if pace and signal is not BLOCKED:
                 self._start_jobs()
                 await pace()
-            elif (seconds := self._patience(signal)) == math.inf and self._can_await_here(signal):
+            elif self._can_await_here(signal, self.own_loop.name if self.own_loop else None):
                 await self.state.jobs[0].run_here()
             else:
                 self._start_jobs()
-                await loop.wait(self._event, seconds)
+                await loop.wait(self._event, self._patience(signal))
             if self._event.is_set():
                 self._event = loop.new_event()
             signal = self._resume(signal)
@@ -141,10 +157,10 @@ class Driver:
                         refuse_to_block(shared_loop(job.loop))
                     job.start(shared_loop(job.loop))
 
-    def _can_await_here(self, signal: Any) -> bool:
+    def _can_await_here(self, signal: Any, loop: LoopName | None) -> bool:
         jobs = self._open_jobs()
         only_one = signal is RUNNING and len(jobs) == 1 and not jobs[0].started
-        return only_one and self.own_loop is not None and self.own_loop.name == jobs[0].loop
+        return only_one and loop == jobs[0].loop and self._patience(signal) == math.inf
 
     def _trio_can_take_over(self) -> bool:
         """Running trio on this thread saves two thread switches for each async leaf."""

@@ -111,7 +111,7 @@ class Writer:
                 positional.append(value)
         keywords = "{" + ", ".join(named) + "}"
         if is_behaviour:
-            return f"{self.constant(partial(BehaviourCall, leaf.function))}({keywords})"
+            return self._apply(BehaviourCall, self.constant(leaf.function), keywords)
         text = f"{self.constant(leaf.function)}({', '.join(positional + ['**' + keywords] * bool(named))})"
         return f"{self.constant(unless_abandoned)}(f, {text})" if self.abandonable else text
 
@@ -150,13 +150,13 @@ class Writer:
     def _outcome(self, site: Site) -> str:
         """The usual answers are told apart in line; `Site.settle` takes all others."""
         call, leaf = self.call(site), site.leaf
-        if leaf.returns_bool and site.node.kind == "condition":
+        if leaf.returns_bool and site.is_condition:
             return f"(True if {call} else False)"
         site.call_again = partial(_caller, site, self.abandonable)
         settle = f"(yield from {self.constant(site.settle)}(f, r))"
         if site.node.targets or leaf.is_async or leaf.is_stateful:
             return f"(yield from {self.constant(site.settle)}(f, {call}))"
-        if site.node.kind == "condition":
+        if site.is_condition:
             return f"((r := {call}) is True or r is not False and {settle})"
         if leaf.signature.can_fail:
             return f"((r := {call}) is S or r is None or r is not F and {settle})"
@@ -176,7 +176,8 @@ class Writer:
             return self._apply(
                 Port, "f", self.constant(value.value), self.constant(site.place.converter(value.value))
             )
-        return self.converted(site, value, parameter)
+        text, enum = self.converted(site, value, parameter), parameter.enum
+        return self._apply(lambda given: None if given is None else enum(given), text) if enum else text
 
     def converted(self, site: Site, value: Expr, parameter: Parameter) -> str:
         """An expression, with a check of its value wherever the checker could not be sure."""
@@ -203,7 +204,7 @@ class Writer:
         self._sites.append(site)
         return f"{_LINE}{len(self._sites) - 1}\n{text}"
 
-    def _function(self, body: str, ending: str) -> Any:
+    def _function(self, body: str, ending: str) -> Callable[[Frame], Any]:
         prelude = "; ".join(self._locals.values()) or "pass"
         source = (
             f"def node(f):\n {prelude}\n try: return ({body})\n except Exception as e: blame(e, f){ending}"

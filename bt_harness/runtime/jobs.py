@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextvars
+import threading
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from bt_harness.runtime.loops import Loop, LoopName, Task
+from bt_harness.runtime.loops import Halted, Loop, LoopName, Task
 from bt_harness.runtime.state import BLOCKED, Frame, Routine, RunState, Step
 
 T = TypeVar("T")
+QUICK_SECONDS = 0.0005
 
 
 class Job:
@@ -36,6 +39,10 @@ class Job:
             self._value = await self.awaitable
         except Exception as error:
             self._error = error
+        except BaseException as error:
+            if self.loop == "trio" or not _is_stray_cancellation(error):
+                raise
+            self._error = Halted()
         finally:
             self.done = True
 
@@ -47,6 +54,8 @@ class Job:
             self._discard()
 
     def result(self) -> Any:
+        if isinstance(self._error, Halted):
+            raise RuntimeError("something that the leaf awaited was cancelled")
         if self._error:
             raise self._error
         return self._value
@@ -62,6 +71,14 @@ class Job:
         # Closing a coroutine that never started keeps Python from warning about it.
         getattr(self.awaitable, "close", bool)()
         self.done = True
+
+
+def _is_stray_cancellation(error: BaseException) -> bool:
+    """Awaiting a cancelled task raises the same error as being cancelled does."""
+    import asyncio
+
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and task is not None and not task.cancelling()
 
 
 def awaited(state: RunState, awaitable: Awaitable[Any], loop: LoopName, signal: Any) -> Routine:
@@ -107,6 +124,24 @@ def unless_abandoned(frame: Frame, value: Any = None) -> Any:
 
 def offloaded(step: Step) -> Step:
     """Runs a step's ticks in a thread, so that the run can walk away from it."""
+    was_quick = True
+
+    def tick_in_thread(routine: Routine) -> Future[Any]:
+        """Going back to an event loop costs more than a quick leaf does, so such a leaf is waited for."""
+        nonlocal was_quick
+        began, ended = time.perf_counter(), threading.Lock()
+        ended.acquire()
+
+        def end(_: object) -> None:
+            nonlocal was_quick
+            was_quick = time.perf_counter() - began < QUICK_SECONDS
+            ended.release()
+
+        ticking = in_thread(routine.__next__)
+        ticking.add_done_callback(end)
+        if was_quick and not ended.acquire(timeout=QUICK_SECONDS):
+            was_quick = False
+        return ticking
 
     def run(frame: Frame) -> Routine:
         state = frame.state
@@ -115,8 +150,9 @@ def offloaded(step: Step) -> Step:
         inner = frame.fork()
         routine = step(inner)
         while True:
-            ticking = in_thread(routine.__next__)
-            ticking.add_done_callback(lambda _: state.alarm())
+            ticking = tick_in_thread(routine)
+            if not ticking.done():
+                ticking.add_done_callback(lambda _: state.alarm())
             try:
                 while not ticking.done():
                     yield BLOCKED

@@ -174,6 +174,11 @@ def refuse_to_block(loop: Loop) -> None:
         raise ConfigurationError("a blocking call inside async code would wait forever; await its async form")
 
 
+async def checkpoint() -> None:
+    """Give other tasks, and cancellation, a turn."""
+    await sys.modules[running_loop() or "asyncio"].sleep(0)
+
+
 async def finished(future: Future[Any]) -> None:
     """Wait, under trio or asyncio, for a future that any thread may complete."""
     if running_loop() == "trio":

@@ -54,6 +54,7 @@ class Program:
             self.header = Header(spec.entry, library.models)
         self.cold_passes = 0 if original is None else PASSES_BEFORE_FUSING
         self.needs = self._needs()
+        self.needed_types = tuple(self.needs)
         self._steps: dict[Mode, Step] = {}
 
     def step(self, mode: Mode) -> Step:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 from bt_harness.errors import ResourceError
@@ -41,6 +42,34 @@ class Need:
     loop: LoopName | None = None
 
 
+def plainly_supplied(kinds: tuple[type, ...], objects: Sequence[object]) -> dict[type, Any] | None:
+    """The usual case, many times quicker: every need is met by an object that has nothing to open."""
+    places = _places(kinds, *map(type, objects))
+    if places is None:
+        return None
+    supplied = {}
+    for kind, index in places:
+        supplied[kind] = objects[index]
+    return supplied
+
+
+@lru_cache(maxsize=256)
+def _places(kinds: tuple[type, ...], *given: type) -> tuple[tuple[type, int], ...] | None:
+    # Protocols and mocks match by what the object holds, which its type does not tell.
+    special = {name for each in given for base in each.__mro__[:-1] for name in vars(base)}
+    if special & {"__enter__", "__aenter__", "__class__"} or any(
+        getattr(k, "_is_protocol", 0) for k in kinds
+    ):
+        return None
+    places = []
+    for kind in kinds:
+        index = next((index for index, each in enumerate(given) if issubclass(each, kind)), None)
+        if index is None:
+            return None
+        places.append((kind, index))
+    return tuple(places)
+
+
 class Resources:
     """One lifetime's resources. Context managers are entered at first use, and exited by `close`."""
 
@@ -57,6 +86,8 @@ class Resources:
             raise ResourceError(f"resources are a list of objects, not {type(given).__name__}")
         self.lifetime, self.given, self.factories, self.outer = lifetime, given, factories, outer
         self.borrowed = borrowed
+        self.standing: tuple[object, ...] = (*given, *(outer.standing if outer else ()))
+        """What was given to this lifetime and the longer ones, the nearest first."""
         self._values: Sequence[Any] | None = None
         self._made: dict[Factory, Any] = {}
         self._exits: contextlib.ExitStack | None = None
@@ -71,14 +102,12 @@ class Resources:
     @property
     def may_block(self) -> bool:
         """Whether opening or closing could run users' code."""
-        given = (item for scope in self.chain() for item in scope.given)
-        return bool(self.factories) or any(hasattr(type(item), "__enter__") for item in given)
+        return bool(self.factories) or any(hasattr(type(item), "__enter__") for item in self.standing)
 
     def check(self, needs: Mapping[type, Need]) -> bool:
         """Report what is missing, opening nothing. Returns whether opening needs a background loop."""
-        given = [item for scope in self.chain() for item in scope.given]
-        asynchronous = any(_only_async(type(item)) for item in given)
-        given += self.borrowed
+        asynchronous = any(_only_async(type(item)) for item in self.standing)
+        given = (*self.standing, *self.borrowed)
         unknown = any(isinstance(item, contextlib._GeneratorContextManagerBase) for item in given)
         pending = [(kind, need.leaf, 0) for kind, need in needs.items()]
         for kind, asker, depth in pending:
@@ -102,7 +131,7 @@ class Resources:
             exits, self._exits, self._values = self._exits, None, None
             self._made = {}
         if exits:
-            exits.__exit__(error and type(error), error, error and error.__traceback__)
+            exits.__exit__(*_exit_arguments(error))
 
     def _factory(self, kind: type) -> Factory | None:
         return next((f for f in reversed(self.factories) if kind in f.provides.__mro__), None)
@@ -158,6 +187,10 @@ class Resources:
         return item if value is None else value
 
 
+def _exit_arguments(error: BaseException | None) -> tuple[Any, Any, Any]:
+    return (None, None, None) if error is None else (type(error), error, error.__traceback__)
+
+
 def _only_async(kind: type) -> bool:
     return hasattr(kind, "__aenter__") and not hasattr(kind, "__enter__")
 
@@ -188,8 +221,7 @@ def _held_open(manager: Any, loop: LoopName) -> Iterator[Any]:
     async def hold() -> None:
         entered.set_result(await manager.__aenter__())
         await finished(released)
-        error = released.result()
-        await manager.__aexit__(error and type(error), error, error and error.__traceback__)
+        await manager.__aexit__(*_exit_arguments(released.result()))
 
     refuse_to_block(shared_loop(loop))
     holder = Task(shared_loop(loop), hold)

@@ -26,7 +26,6 @@ from bt_harness.runtime.trace import Observer, Trace
 from bt_harness.runtime.usage import Usage
 
 RECORDED_RUNS = 8
-_NO_RESOURCES: dict[type, Any] = {}
 
 
 @dataclass(slots=True)
@@ -48,8 +47,8 @@ class Result:
 
 
 @cache
-def _mode(fuse: bool, stepped: bool, observe: bool, visits: bool, blocking: bool) -> Mode:
-    return Mode(fuse, "all" if not fuse else "unfused" if stepped else "none", observe, visits, blocking)
+def _mode(fuse: bool, shown: bool, observe: bool, visits: bool, blocking: bool) -> Mode:
+    return Mode(fuse, "all" if not fuse else "unfused" if shown else "none", observe, visits, blocking)
 
 
 class Run:
@@ -57,6 +56,8 @@ class Run:
 
     trace: Trace | None = None
     error: HarnessError | None = None
+    _resources: Resources | None = None
+    """Only when there is something to open or to make."""
     _root: RootBehaviour | None = None
     _driver: Driver | None = None
     _status = Status.INVALID
@@ -67,31 +68,30 @@ class Run:
         program: Program,
         settings: Settings,
         symbols: dict[str, Any],
-        resources: Resources | None,
+        resources: Resources | dict[type, Any],
         recording: Recording | None,
         trace: bool,
         stepped: bool = False,
         offload: bool = False,
     ) -> None:
         self.symbols = symbols
-        self._program, self._settings, self._resources, self._recording = (
-            program,
-            settings,
-            resources,
-            recording,
-        )
+        self._program, self._settings, self._recording = program, settings, recording
         self._state = state = RunState()
-        self._frame = Frame(state, symbols, _NO_RESOURCES)
-        if resources is not None:
+        if isinstance(resources, dict):
+            self._frame = Frame(state, symbols, resources)
+        else:
+            self._frame, self._resources = Frame(state, symbols, {}), resources
             state.uses_shared_loops = resources.check(program.needs)
         if recording is not None:
             trace = self._join(recording) or trace
         if trace or settings.hooks or settings.middleware:
             self.trace = Trace() if trace else None
             state.observer = Observer(self.trace, settings.hooks, settings.middleware, state.now())
-        self._mode = _mode(settings.fuse, stepped, state.observer is not None, recording is not None, offload)
+        # Nobody displays the runs of a search.
+        shown = stepped and recording is None
+        self._mode = _mode(settings.fuse, shown, state.observer is not None, recording is not None, offload)
         self._ticks = self._passes()
-        if not settings.fuse or (stepped and not program.compiler.is_plain(program.spec.entry.root)):
+        if not settings.fuse or (shown and not program.compiler.is_plain(program.spec.entry.root)):
             self._frame.behaviour = self._make_root()
 
     @property
@@ -125,8 +125,7 @@ class Run:
         if inputs is not None:
             self._program.header.write(self.symbols, inputs)
         if self._root is not None:
-            self._root.tick_once()
-            return self._root.status
+            return self._root.advance()
         return self._tick()
 
     def finish(self) -> Result:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,8 +12,10 @@ from py_trees.common import Status
 
 from bt_harness.errors import HarnessError, InputError, NodeError, is_outage
 from bt_harness.runtime.affinity import loop_of
+from bt_harness.runtime.annotations import Port
 from bt_harness.runtime.behaviours import BehaviourCall, run_behaviour_leaf
 from bt_harness.runtime.jobs import awaited, unless_abandoned
+from bt_harness.runtime.sharing import SharedSymbols
 from bt_harness.runtime.state import BLOCKED, RUNNING, SUCCESS, Frame, Routine, is_live, reported
 from bt_harness.runtime.values import Converter, converter, json_schema
 from bt_harness.spec import Checker, Node, Type, node_line
@@ -46,6 +48,11 @@ class Site:
     @cached_property
     def leaf(self) -> Leaf:
         return self.place.library.leaves[str(self.node.name)]
+
+    @cached_property
+    def is_condition(self) -> bool:
+        """By the library's word, since an `extern` may have guessed wrong."""
+        return self.leaf.signature.kind == "condition"
 
     @cached_property
     def convert_result(self) -> Converter:
@@ -95,7 +102,7 @@ class Site:
                 value = yield from _polled(frame, value)
             elif inspect.isawaitable(value):
                 # A guard's answer is needed within the tick, or the guarded child could never go on.
-                guards = self.node.kind == "condition" and any(map(is_live, frame.rivals))
+                guards = self.is_condition and any(map(is_live, frame.rivals))
                 loop = self.leaf.loop or loop_of(self.leaf.function)
                 value = yield from awaited(frame.state, value, loop, BLOCKED if guards else RUNNING)
             else:
@@ -103,7 +110,7 @@ class Site:
         unless_abandoned(frame)
         if isinstance(value, Status):
             return value is SUCCESS
-        if self.node.kind == "condition":
+        if self.is_condition:
             return bool(value)
         if self.node.targets:
             frame.symbols[self.node.targets[0]] = self.convert_result(value)
@@ -118,7 +125,7 @@ _PLAIN_VALUES = frozenset({type(None), str, int, float, bool, dict, list})
 _WRONG_LOOP = ("no running event loop", "must be called from async context", "Task got bad yield")
 
 
-def _polled(frame: Frame, generator: Routine) -> Routine:
+def _polled(frame: Frame, generator: Generator[Any, Any, Any]) -> Routine:
     try:
         while True:
             next(generator)
@@ -149,6 +156,37 @@ class NodeContext:
     def convert_result(self, value: Any) -> Any:
         """The value as the symbol after `->` would hold it. Raises `InputError` if it does not fit."""
         return self._site.convert_result(value) if self.node.targets else value
+
+    @property
+    def symbol_types(self) -> dict[str, Type]:
+        return self._site.place.scope.types
+
+    def port(self, symbol: str) -> Port[Any]:
+        """A symbol that the leaf learns the name of only as it runs."""
+        if symbol not in self.symbol_types:
+            raise InputError(f"unknown symbol '{symbol}'; declare it with `symbol {symbol}: TYPE`")
+        convert = self._site.place.converter(symbol)
+        return Port(self._frame, symbol, lambda value: value if value is None else convert(value))
+
+    @property
+    def memory(self) -> dict[str, Any]:
+        """This node's own, for the whole run: it outlives success, failure and halts."""
+        kept: dict[str, Any] = self._frame.state.remembered((self._frame.instance, id(self.node)), {})
+        return kept
+
+    def share_with_call(self, aliases: dict[str, str]) -> None:
+        """For a decorator over a `call`: these inputs are the caller's symbols, and the others persist."""
+        frame, memory = self._frame, self.memory
+        frame.instance = (*frame.instance, id(self.node))
+        frame.share = lambda own: SharedSymbols(memory.setdefault("symbols", own), frame.symbols, aliases)
+
+    def has_passed(self, deadline: float) -> bool:
+        """Whether `now` has reached a time, allowing for rounding in simulated ticks."""
+        return self._frame.state.has_passed(deadline)
+
+    def wake(self) -> None:
+        """The next tick need not wait for the tick period."""
+        self._frame.state.woken = True
 
     @property
     def wants_events(self) -> bool:

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 SUCCESS, FAILURE, RUNNING = Status.SUCCESS, Status.FAILURE, Status.RUNNING
 BLOCKED: Any = object()
+SKIPPED: Any = object()
+"""An outcome of BehaviorTree.CPP's nodes. It is true, so it is a success to all that do not look for it."""
 
 Routine: TypeAlias = Generator[Any, None, Any]
 Step: TypeAlias = Callable[["Frame"], Routine]
@@ -47,6 +49,8 @@ class RunState:
     """Async leaves that have not wholly ended, halted ones included."""
     behaviour_leaves: dict[int, tuple[Any, Behaviour]] | None = None
     """Each node's instance of a `Behaviour` subclass, with the arguments that made it."""
+    memories: dict[Any, Any] | None = None
+    """What nodes keep from one activation to the next, and how often each watched port was written."""
     polls = woken = False
     due = blocked_until = math.inf
     halt_reason = "the run was stopped"
@@ -63,6 +67,11 @@ class RunState:
 
     def now(self) -> float:
         return self._clock() + self._clock_offset if self.simulated_time is None else self.simulated_time
+
+    def remembered(self, key: Any, first: Any) -> Any:
+        if self.memories is None:
+            self.memories = {}
+        return self.memories.setdefault(key, first)
 
     def use_clock(self, clock: Callable[[], float]) -> None:
         self._clock_offset, self._clock = self.now() - clock(), clock
@@ -110,6 +119,10 @@ class Frame:
     rivals: tuple[Routine, ...] = ()
     """Running children of reactive nodes above, which must be halted before a long leaf starts here."""
     abandoned = False
+    instance: tuple[int, ...] = ()
+    """The sharing calls above. A tree has one set of memories for each."""
+    share: Callable[[dict[str, Any]], Any] | None = None
+    """Turns the next `call`'s fresh symbols into shared ones."""
 
     def __init__(self, state: RunState, symbols: dict[str, Any], resources: dict[type, Any]) -> None:
         self.state, self.symbols, self.resources = state, symbols, resources

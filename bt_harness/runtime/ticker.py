@@ -16,7 +16,7 @@ class Ticker:
         self._routine: Routine | None = None
 
     def tick(self) -> Routine:
-        """`outcome = yield from ticker.tick()` is true, false or `Status.RUNNING`. An ended child restarts."""
+        """`outcome = yield from ticker.tick()` is true, false or RUNNING. An ended child starts again."""
         if self._routine is None or not is_live(self._routine):
             self._routine = self._child()
         return advance(self._routine)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from bt_harness.errors import NodeError
 from bt_harness.runtime.sites import Site
 from bt_harness.runtime.state import Frame, Routine, Step, reported
-from bt_harness.runtime.usage import Usage
+from bt_harness.runtime.usage import ModelCall, Usage
 from bt_harness.spec import Address, Node, node_line
 from bt_harness.spec.messages import shorten
 from bt_harness.spec.operations import to_json
@@ -36,6 +36,7 @@ class Span:
     address: Address
     start: float
     usage: Usage
+    parent: Span | None = field(default=None, repr=False)
     end: float | None = None
     status: str = "running"
     reason: str = ""
@@ -46,7 +47,7 @@ class Span:
     def to_json(self) -> dict[str, Any]:
         node = self.node
         described = {"kind": node.kind, "name": node.name, "line": node.source.line, "text": node_line(node)}
-        own = {name: value for name, value in vars(self).items() if name not in ("node", "usage")}
+        own = {name: value for name, value in vars(self).items() if name not in ("node", "usage", "parent")}
         data: dict[str, Any] = to_json(described | own | {"usage": self.usage.to_json()})
         return data
 
@@ -70,10 +71,10 @@ class Trace:
         self.dropped = 0
         self._children: dict[Span | None, list[Span]] = {}
 
-    def add(self, span: Span, parent: Span | None) -> None:
+    def add(self, span: Span) -> None:
         if len(self.spans) < MAX_SPANS:
             self.spans.append(span)
-            self._children.setdefault(parent, []).append(span)
+            self._children.setdefault(span.parent, []).append(span)
         else:
             self.dropped += 1
 
@@ -87,7 +88,8 @@ class Trace:
         return [span.to_json() for span in self.spans]
 
     def save(self, path: str | Path) -> None:
-        Path(path).write_text(json.dumps(self.to_json(), indent=1), encoding="utf-8")
+        saved = {"version": 1, "spans": self.to_json(), "dropped": self.dropped}
+        Path(path).write_text(json.dumps(saved, indent=1), encoding="utf-8")
 
     def __str__(self) -> str:
         lines, pending = [], self._children.get(None, [])[::-1]
@@ -110,6 +112,9 @@ class Hook:
     def on_node_start(self, span: Span) -> None: ...
 
     def on_node_end(self, span: Span) -> None: ...
+
+    def on_model_call(self, span: Span, call: ModelCall) -> None:
+        """After each request that a node makes. It is called on the models' background thread."""
 
 
 class Middleware:
@@ -151,9 +156,11 @@ def observed(site: Site, index: int | None, step: Step) -> Step:
         state, parent, observer = frame.state, frame.span, frame.state.observer
         assert observer is not None
         address = () if parent is None or index is None else (*parent.address, index)
-        span = Span(node, site.place.tree, address, state.now() - observer.began, Usage(frame.usage))
+        span = Span(node, site.place.tree, address, state.now() - observer.began, Usage(frame.usage), parent)
         if observer.trace is not None:
-            observer.trace.add(span, parent)
+            observer.trace.add(span)
+        if observer.hooks:
+            span.usage.on_call = partial(observer.tell, "on_model_call", span)
         observer.tell("on_node_start", span)
         before = [frame.symbols.get(name, span) for name in written]
         try:

@@ -4,9 +4,26 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 _ADDING = threading.Lock()
+
+
+@dataclass(slots=True)
+class ModelCall:
+    """One request to a model, with its retries. `began` and `ended` are seconds since the epoch."""
+
+    provider: str
+    model: str
+    request: Any
+    """A `bt_harness.models.Request`; `completion` is a `Completion`, unless there is an `error`."""
+    began: float
+    ended: float = 0.0
+    completion: Any = None
+    error: BaseException | None = None
+    cached: bool = False
 
 
 class Usage:
@@ -16,6 +33,8 @@ class Usage:
     tokens: int | None = 0
     usd: float | None = 0.0
     calls = 0
+    on_call: Callable[[ModelCall], None] | None = None
+    """Set where hooks want to hear of each request."""
 
     def __init__(self, parent: Usage | None = None) -> None:
         self.parent = parent

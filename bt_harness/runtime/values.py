@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from enum import Enum
 from numbers import Integral, Real
 from typing import Any
 
@@ -26,7 +27,8 @@ def converter(declared: Type, records: Records, what: str, bounds: Range | None 
             return value
         if declared.is_record and declared.name in records:
             return _record(records[declared.name], value, what)
-        plain = value.tolist() if hasattr(value, "tolist") else value
+        plain = value.value if isinstance(value, Enum) else value
+        plain = plain.tolist() if hasattr(plain, "tolist") else plain
         if item and isinstance(plain, list | tuple):
             return [item(part) for part in plain]
         if not _fits(plain, declared):
@@ -60,7 +62,7 @@ def _record(model: Any, value: Any, what: str) -> Any:
     try:
         return model.model_validate(value)
     except ValueError as error:
-        problems = getattr(error, "errors", list)()
+        problems: list[Any] = getattr(error, "errors", list)()
         details = "; ".join(f"{'.'.join(map(str, p['loc'])) or 'value'}: {p['msg']}" for p in problems[:3])
         raise InputError(f"{what} must be {model.__name__} ({details})") from None
 
@@ -98,11 +100,11 @@ class Header:
             for name, default, convert in self._defaults
         }
 
-    def symbols(self, inputs: Mapping[str, Any] | None, *, complete: bool = True) -> dict[str, Any]:
+    def symbols(self, inputs: Mapping[str, Any] | None, complete: bool) -> dict[str, Any]:
         symbols = self.starting_values() if self._defaults else {}
         if inputs is not None:
             self.write(symbols, inputs)
-        if complete and not self._required <= symbols.keys():
+        if complete and self._required and not self._required <= symbols.keys():
             missing = ", ".join(f"'{name}'" for name in self._inputs if name not in symbols)
             raise self._error(f"missing input {missing}")
         return symbols

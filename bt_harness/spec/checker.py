@@ -61,9 +61,15 @@ class Checker:
             known = [*self.catalog.signatures, *self._externs]
             otherwise = "add it to the library, or declare it with `extern`"
             fail(node.source, f"unknown {node.kind} '{name}'; {suggest(name, known, otherwise)}")
-        if signature.kind != node.kind:
+        if signature.kind != node.kind and not self._was_guessed(node, signature):
             fail(node.source, f"'{name}' is not that kind of node; write `{signature.kind} {name}`")
         return signature
+
+    def _was_guessed(self, node: Node, signature: Signature) -> bool:
+        """XML does not tell an action from a condition, nor a decorator from a composite of one child."""
+        declared = self._externs.get(signature.name)
+        fewest, most = KINDS[signature.kind].children
+        return declared is not None and declared.kind == node.kind and fewest <= len(node.children) <= most
 
     def callee(self, node: Node) -> tuple[Checker, Tree]:
         """The tree that a `call` names, and the checker of its file."""

@@ -66,7 +66,7 @@ KINDS = {
         ),
         Kind(
             "retry(times=N)",
-            "tries its child up to N times, after failures and outages",
+            "tries its child up to N times, after failures, outages and a model's unusable replies",
             _ONE,
             (Parameter("times", INT, range=_COUNT), Parameter("delay", FLOAT, False, 0.05, Range(0))),
         ),

@@ -95,8 +95,6 @@ def syntax_error(error: UnexpectedInput, text: str) -> SpecError:
         message = f"'{found}' starts at the left margin; remove its indent"
     else:
         otherwise = "a line starts with `tree`, `symbol`, `extern` or a node kind such as `action`"
-        advice = (
-            _HABITS.get(found) if found == "\xa0" else suggest(found, [*KINDS, "tree", "symbol"], otherwise)
-        )
+        advice = _HABITS[found] if found == "\xa0" else suggest(found, [*KINDS, "tree", "symbol"], otherwise)
         message = f"a line cannot start with {shorten(repr(found))}; {advice}"
     return SpecError(message, line, column)

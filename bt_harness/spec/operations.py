@@ -93,7 +93,7 @@ class Function(NamedTuple):
     """`takes` is the type of every argument; `returns` is None when it is that of the arguments."""
 
     run: Callable[..., Any]
-    count: tuple[int, int]
+    arity: tuple[int, int]
     takes: Type
     returns: Type | None
 

@@ -143,7 +143,7 @@ class Scope:
             otherwise = f"expressions have {', '.join(FUNCTIONS)}; call a leaf with `condition` or `action`"
             fail(expr.source, f"unknown function '{name}'; {suggest(name, FUNCTIONS, otherwise)}")
         function = FUNCTIONS[name]
-        fewest, most = function.count
+        fewest, most = function.arity
         if not fewest <= len(types) <= most:
             wanted = fewest if fewest == most else f"{fewest} to {most}"
             fail(expr.source, f"{name}() takes {wanted} argument(s), not {len(types)}")

@@ -43,6 +43,8 @@ class Parameter:
     direction: str = "in"
     template: bool = False
     nullable: bool = False
+    enum: type | None = None
+    """The leaf takes the member of this enum whose value the spec gives."""
 
     @classmethod
     def of(cls, port: Symbol) -> Parameter:

@@ -297,3 +297,18 @@ def test_the_root_is_a_child_that_a_hand_built_tree_can_halt(patrol, log):
         statuses = [parent.tick_once() or parent.status for _ in range(4)]
         assert statuses == [RUNNING, FAILURE, RUNNING, SUCCESS]
         assert log == [(1, Status.INVALID), (2, SUCCESS)]
+
+
+@pytest.mark.parametrize("under_asyncio", [False, True])
+def test_awaiting_a_cancelled_task_is_the_leafs_error(under_asyncio):
+    library = Library()
+
+    @library.action
+    async def await_cancelled():
+        task = asyncio.create_task(asyncio.Event().wait())
+        task.cancel()
+        await task
+
+    harness = Harness("tree t\n action await_cancelled", library)
+    result = asyncio.run(harness.arun()) if under_asyncio else harness.run()
+    assert "awaited was cancelled" in result.error.message

@@ -1,5 +1,6 @@
 """What each node kind means, fused and unfused."""
 
+import enum
 import textwrap
 from typing import Annotated
 
@@ -7,7 +8,18 @@ import pydantic
 import pytest
 from annotated_types import Interval
 
-from bt_harness import Child, Harness, InputError, Library, NodeError, Port, Status, Template
+from bt_harness import (
+    Child,
+    Harness,
+    InputError,
+    Library,
+    Model,
+    NodeError,
+    Port,
+    SpecError,
+    Status,
+    Template,
+)
 
 SUCCESS, FAILURE, RUNNING = Status.SUCCESS, Status.FAILURE, Status.RUNNING
 
@@ -309,6 +321,13 @@ def test_retry_repeats_only_outages_among_errors(build, log, outage, tries):
     assert (len(log), result.error.retryable) == (tries, tries == 3)
 
 
+def test_retry_asks_a_model_again_after_an_unusable_reply():
+    replies = iter(["many", "a lot", "7"])
+    model = Model("m", create_adapter=lambda config: lambda request: next(replies))
+    spec = 'tree t -> n\n symbol n: int\n retry(times=2, delay=0)\n  action llm("How many?") -> n'
+    assert Harness(spec, model=model).run().outputs == {"n": 7}
+
+
 def test_a_library_has_its_own_composites_and_decorators(build, log):
     body = 'composite backwards\n action work("a", 5)\n decorator twice(pause=true)\n  action note("b")'
     with build(body).start() as run:
@@ -338,3 +357,16 @@ def test_mentions(build, text, word, holds):
         {"text": text, "word": word}
     )
     assert (result.status is SUCCESS) == holds
+
+
+def test_an_enum_is_a_choice_in_the_spec_and_a_member_in_python():
+    library, Side = Library(), enum.Enum("Side", {"LEFT": "left", "RIGHT": "right"})
+
+    @library.action
+    def mirror(side: Side = Side.LEFT) -> Side:
+        return Side.RIGHT if side is Side.LEFT else Side.LEFT
+
+    spec = 'tree t -> a, b\n symbol a: "left" | "right"\n symbol b: str\n sequence\n  action mirror -> a\n  '
+    assert Harness(spec + "action mirror(a) -> b", library).run().outputs == {"a": "right", "b": "left"}
+    with pytest.raises(SpecError, match="did you mean 'left'"):
+        Harness(spec + 'action mirror("lft")', library)

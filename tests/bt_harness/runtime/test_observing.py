@@ -1,6 +1,8 @@
 import json
 
-from bt_harness import Harness, Hook, Library, Middleware, Res, Status
+import pytest
+
+from bt_harness import ConfigurationError, Harness, Hook, Library, Middleware, Res, Status
 from bt_harness.runtime import Metered
 
 SPEC = """
@@ -46,7 +48,7 @@ def test_a_trace_shows_what_each_node_did_and_why_it_was_halted(tmp_path):
         "    ✓ check out == 7",
     ]
     result.trace.save(tmp_path / "trace.json")
-    paid = json.loads((tmp_path / "trace.json").read_text())[3]
+    paid = json.loads((tmp_path / "trace.json").read_text())["spans"][3]
     assert (paid["address"], paid["line"], paid["writes"]) == ([1, 0], 6, {"out": 7})
     assert paid["usage"] == result.usage.to_json() == {"tokens": 5, "usd": 0.25, "calls": 1}
     assert 0 <= paid["start"] <= paid["end"]
@@ -92,3 +94,11 @@ def test_middleware_nests_and_may_answer_for_a_node():
 
     result = harness(middleware=[Named("inner"), Named("outer")]).run()
     assert (order, result.outputs, result.usage.calls) == (["outer", "inner"], {"out": 7}, 0)
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"hooks": [print]}, {"hooks": Hook()}, {"middleware": [Hook]}, {"model": 3}]
+)
+def test_wrong_options_are_refused_at_the_door(wrong):
+    with pytest.raises(ConfigurationError, match=next(iter(wrong))):
+        Harness("tree t\n check true", **wrong)

@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator
 from typing import Protocol
+from unittest.mock import Mock
 
 import pytest
 import trio
@@ -45,6 +46,15 @@ def test_the_nearest_scope_supplies_a_resource(library):
         session.run(resources=[World("run")]),
     ]
     assert [result.outputs["name"] for result in results] == ["made", "harness", "session", "run"]
+
+
+def test_the_first_fitting_resource_is_taken_on_every_run(library):
+    class Moon(World): ...
+
+    harness, mock = Harness(SPEC, library), Mock(spec=World)
+    mock.name = "mock"
+    orders = [[Moon("a"), World("b")], [World("c"), Moon("d")], [1, Moon("e")], [mock, World("f")]] * 2
+    assert [harness.run(resources=given).outputs["name"] for given in orders] == ["a", "c", "e", "mock"] * 2
 
 
 def test_a_missing_resource_is_reported_before_any_leaf_runs(library, log):
