@@ -15,6 +15,10 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: .venv/.bench
+	$(BIN)/python benchmarks/ticks.py
+	$(BIN)/python benchmarks/frames.py
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 

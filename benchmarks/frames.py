@@ -17,6 +17,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from timing import heading, row
+
 from bt_harness.protocol import ProcessTool, ToolClient
 
 ROUNDS = 5
@@ -175,17 +177,13 @@ def long_stream(count: int) -> None:
     )
 
 
-def row(work: str, ours: str, peer: str = "", lead: str = "") -> None:
-    print(f"| {work} | {ours} | {peer} | {lead} |", flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=3, help="for each side of each timed row")
     parser.add_argument("--waiting", type=int, default=10_000)
     parser.add_argument("--frames", type=int, default=1_000_000)
     options = parser.parse_args()
-    print("| Work | Ours | Peer | Lead |\n|---|---|---|---|")
+    heading()
     for leaf in ("echo_sync", "echo_async"):
         asyncio.run(one_after_another(leaf, options.seconds))
     waiting_calls(options.waiting, options.seconds)
