@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from bt_harness.errors import InputError
@@ -212,7 +212,8 @@ def TryCatch(children: list[Child], catch_on_halt: bool = False) -> Routine:
             return outcome
     except GeneratorExit:
         if catch_on_halt:
-            next(clean_up(), None)
+            with closing(clean_up()) as routine:
+                next(routine, None)
         raise
     yield from clean_up()
     return False

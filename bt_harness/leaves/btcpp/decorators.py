@@ -115,7 +115,13 @@ def loop_over(kind: Type) -> Callable[..., Routine]:
         if_empty: StatusName = "SUCCESS",
     ) -> Routine:
         """Runs its child once for each item, one item a tick, and fails when it does."""
-        items = queue if isinstance(queue, list) else [] if queue is None else from_text(str(queue), list_of(kind))
+        items = (
+            queue
+            if isinstance(queue, list)
+            else []
+            if queue is None
+            else from_text(str(queue), list_of(kind))
+        )
         for item in items.copy():
             if value:
                 store(context, value, item)
@@ -148,7 +154,9 @@ def SubTree(child: Child, context: Res[NodeContext]) -> Routine:
     """The `call` under it shares the symbols that it passes, both ways, and keeps its own between calls."""
     call = context.node.children[0]
     if call.kind == "call":
-        context.share_with_call({name: value.value for name, value in call.arguments if name and value.op == "name"})
+        context.share_with_call(
+            {name: value.value for name, value in call.arguments if name and value.op == "name"}
+        )
     return (yield from child())
 
 

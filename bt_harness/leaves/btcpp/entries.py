@@ -52,8 +52,8 @@ def entry(context: NodeContext, key: str) -> Port[Any]:
 def store(context: NodeContext, port: Port[Any], value: Any) -> None:
     """Write a value, cast to the entry's type as the blackboard would."""
     kind = context.symbol_types[port.name].base
-    if isinstance(value, str):
-        value = value if kind == ANY else from_text(value, kind)
+    if kind != ANY and (isinstance(value, str) or (kind.item and isinstance(value, int | float))):
+        value = from_text(to_text(value), kind)
     elif isinstance(value, int | float):
         if kind == STR:
             value = to_text(value)

@@ -1,0 +1,1 @@
+"""Other tools' formats and protocols. Nothing here is imported until it is used."""

@@ -1,0 +1,138 @@
+"""Node models, as `<TreeNodesModel>` has them and as `extern` lines do."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+from bt_harness.interop.btcpp.document import Element
+from bt_harness.interop.btcpp.hints import comments_in, hints_in, source_of
+from bt_harness.leaves.btcpp.entries import from_text, identifier, to_text
+from bt_harness.spec import Extern, Parameter, Signature, Symbol, Type, literal
+from bt_harness.spec.scope import Scope
+from bt_harness.spec.types import ANY, BOOL, FLOAT, INT, STR, list_of
+
+KINDS = {"Action": "action", "Condition": "condition", "Control": "composite", "Decorator": "decorator"}
+TAGS = {kind: tag for tag, kind in KINDS.items()}
+_PORT_TAGS = {"in": "input_port", "out": "output_port", "inout": "inout_port"}
+DIRECTIONS = {tag: direction for direction, tag in _PORT_TAGS.items()} | {"bidirectional_port": "inout"}
+_CPP_NAMES = {INT: "int", FLOAT: "double", BOOL: "bool", STR: "std::string"}
+_CPP_TYPES = {"double": FLOAT, "float": FLOAT, "bool": BOOL, "string": STR}
+_CPP_INTEGER = re.compile(r"((unsigned|long|short|int) ?)+|u?int\d+(_t)?|size_t")
+_NULL = literal(None)
+
+
+def name_of(element: Element) -> str:
+    """`<Wait/>` and `<Action ID="Wait"/>` are one node."""
+    if element.tag not in (*KINDS, "SubTree", "BehaviorTree"):
+        return element.tag
+    return element.attributes.get("ID") or element.refuse(f"<{element.tag}> needs an ID")
+
+
+def ports_of(element: Element) -> dict[str, str]:
+    reserved = ("name", "ID")
+    return {key: text for key, text in element.attributes.items() if key not in reserved and key[0] != "_"}
+
+
+def key_in(text: str, port: str) -> str | None:
+    """The blackboard entry that a port's text points to."""
+    if text in ("=", "{=}"):
+        return port
+    pointer = re.fullmatch(r" *\{(.+)\} *", text)
+    return pointer[1] if pointer else None
+
+
+def fits(text: str, kind: Type) -> bool:
+    value = from_text(text, kind)
+    if kind.item:
+        return all(fits(part, kind.item) for part in text.split(";")) if text else True
+    return kind.accepts(Scope({}, {}).infer(literal(value)))
+
+
+def from_signature(signature: Signature) -> Extern:
+    return Extern(signature.kind, signature.name, tuple(map(_port, signature.parameters)), signature.returns)
+
+
+def _port(parameter: Parameter) -> Symbol:
+    has_default = not parameter.required and parameter.direction == "in"
+    default = parameter.default if isinstance(parameter.default, str | int | float) else None
+    kind = ANY if (parameter.type.item or parameter.type).is_record else parameter.type
+    return Symbol(
+        parameter.name, kind, literal(default) if has_default else None, cast(Any, parameter.direction)
+    )
+
+
+def from_model(model: Element) -> Extern:
+    ports, hints = [], {}
+    for element in model.children:
+        if element.tag in DIRECTIONS:
+            written = element.attributes.get("name") or element.refuse(f"<{element.tag}> needs a name")
+            kind, text = _spec_type(element.attributes.get("type", "")), element.attributes.get("default")
+            port = Symbol(identifier(written), kind, None, cast(Any, DIRECTIONS[element.tag]))
+            if port.direction == "in":
+                usable = text and key_in(text, written) is None and fits(text, kind)
+                port = replace(port, default=literal(from_text(str(text), kind)) if usable else _NULL)
+            ports.append(port)
+            plain = _port_attributes(port)
+            hints |= {f"{port.name}.{k}": v for k, v in element.attributes.items() if plain.get(k) != v}
+    return Extern(KINDS[model.tag], name_of(model), tuple(ports), source=source_of(model, hints))
+
+
+def guessed(uses: Sequence[Element]) -> Extern:
+    """From the shape of its uses alone."""
+    most = max(len(use.children) for use in uses)
+    by_shape = "action" if most == 0 else "decorator" if most == 1 else "composite"
+    return Extern(next((KINDS[use.tag] for use in uses if use.tag in KINDS), by_shape), name_of(uses[0]))
+
+
+def fitted(extern: Extern, uses: Sequence[Element]) -> Extern:
+    """Widened to take what its uses give it. An unknown port that only ever gets entries may write them."""
+    ports, hints = {port.name: port for port in extern.ports}, hints_in(extern.source)
+    for use in uses:
+        for written, text in ports_of(use).items():
+            name = identifier(written)
+            port = ports.get(name, Symbol(name, direction="inout"))
+            if text and key_in(text, written) is None and port.direction != "out":
+                fitting = port if fits(text, port.type) else Symbol(name)
+                port = replace(fitting, direction="in", default=fitting.default or _NULL)
+            ports[name] = port
+            if written != port_name(name):
+                hints[f"{name}.name"] = written
+    return replace(extern, ports=tuple(ports.values()), source=source_of(uses[0], hints))
+
+
+def port_name(name: str) -> str:
+    """`if_` is `if`."""
+    return name[:-1] if name.endswith("_") and keyword.iskeyword(name[:-1]) else name
+
+
+def to_model(extern: Extern) -> Element:
+    hints, ports = hints_in(extern.source), []
+    for port in extern.ports:
+        own = {key.partition(".")[2]: text for key, text in hints.items() if key.startswith(f"{port.name}.")}
+        ports.append(Element(_PORT_TAGS[port.direction], _port_attributes(port) | own))
+    return Element(TAGS[extern.kind], {"ID": extern.name}, ports, comments_in(extern.source))
+
+
+def _port_attributes(port: Symbol) -> dict[str, str]:
+    default = port.default and port.default.to_python()
+    attributes = {"name": port_name(port.name), "type": _cpp_type(port.type)}
+    return {key: text for key, text in attributes.items() if text} | (
+        {} if default is None else {"default": to_text(default)}
+    )
+
+
+def _spec_type(written: str) -> Type:
+    name = written.replace("std::", "").strip()
+    if vector := re.fullmatch(r"vector<([\w ]+)(,.*)?>", name):
+        return list_of(_spec_type(vector[1]))
+    return INT if _CPP_INTEGER.fullmatch(name) else _CPP_TYPES.get(name, ANY)
+
+
+def _cpp_type(kind: Type) -> str:
+    if kind.item in _CPP_NAMES:
+        return f"std::vector<{_CPP_NAMES[kind.item]}>"
+    return _CPP_NAMES.get(kind.base, "")

@@ -1,0 +1,234 @@
+"""A spec to XML that BehaviorTree.CPP runs and Groot2 opens."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from bt_harness.errors import InputError
+from bt_harness.interop.btcpp.controls import CONTROLS
+from bt_harness.interop.btcpp.declarations import TAGS, from_signature, key_in, port_name, to_model
+from bt_harness.interop.btcpp.document import NOT_IN_XML, Element, write_document
+from bt_harness.interop.btcpp.expressions import NotCarried, ScriptWriter
+from bt_harness.interop.btcpp.hints import comments_in, hints_in
+from bt_harness.interop.btcpp.standard import spelling
+from bt_harness.leaves.btcpp import standard_nodes
+from bt_harness.leaves.btcpp.entries import from_text, to_text
+from bt_harness.library import Library
+from bt_harness.spec import (
+    LEAF_KINDS,
+    Catalog,
+    Checker,
+    Expr,
+    Extern,
+    Node,
+    Parameter,
+    Spec,
+    Symbol,
+    Tree,
+    load_spec,
+    print_expr,
+)
+from bt_harness.spec.model import Source
+from bt_harness.spec.signatures import bind
+from bt_harness.spec.types import BOOL, Type
+
+_TAG = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
+
+
+class Exported(NamedTuple):
+    xml: str
+    notes: list[str]
+    """Where BehaviorTree.CPP will act otherwise, or the host has something to do."""
+
+
+def export_xml(spec: str | Path | Spec, library: Catalog | None = None) -> Exported:
+    """Raises `InputError`, naming each one, if any node has no form in XML."""
+    checker = Checker(load_spec(spec), library or Library())
+    checker.check()
+    export = _Export(checker)
+    # Calls to other files' trees add to the list as it is read.
+    trees = [_TreeWriter(export, owner, tree).tree_element() for owner, tree in export.trees]
+    if export.refusals:
+        raise InputError("\n".join([*export.refusals, "XML cannot carry these, so nothing was exported"]))
+    models = [
+        to_model(extern) for name, extern in export.externs.items() if name not in standard_nodes().leaves
+    ]
+    attributes = {"BTCPP_format": "4", "main_tree_to_execute": trees[0].attributes["ID"]}
+    root = Element("root", attributes, trees + [Element("TreeNodesModel", children=models)] * bool(models))
+    closing = comments_in(Source(above=checker.spec.closing_comments))
+    root.comments, trees[0].comments = trees[0].comments + closing, ()
+    return Exported(write_document(root), list(dict.fromkeys(export.notes)))
+
+
+class _Export:
+    def __init__(self, checker: Checker) -> None:
+        self.entry = checker.spec.entry
+        self.trees = [(checker, tree) for tree in checker.spec.trees]
+        self.externs = {extern.name: extern for extern in checker.spec.externs}
+        self.notes: list[str] = []
+        self.refusals: list[str] = []
+
+    def declare(self, extern: Extern) -> Extern:
+        """What the spec declares comes first; the library may know more ports."""
+        known = self.externs.setdefault(extern.name, extern)
+        names = {port.name for port in known.ports}
+        more = tuple(port for port in extern.ports if port.name not in names)
+        self.externs[extern.name] = replace(known, ports=known.ports + more)
+        return self.externs[extern.name]
+
+
+def _id(tree: Tree) -> str:
+    return hints_in(tree.source).get("ID", tree.name)
+
+
+def _keys(tree: Tree) -> dict[str, str]:
+    """The entry that each renamed symbol stands for."""
+    return {name: key for name, text in hints_in(tree.source).items() if (key := key_in(text, name))}
+
+
+class _TreeWriter:
+    def __init__(self, export: _Export, checker: Checker, tree: Tree) -> None:
+        self.export, self.checker, self.tree, self.keys = export, checker, tree, _keys(tree)
+        self.scripts = ScriptWriter(checker.scopes[tree.name], self.key_of)
+        self.serial: Iterator[int] = count(1)
+        self.sharing: set[int] = set()
+
+    def key_of(self, symbol: str) -> str:
+        return self.keys.get(symbol, symbol)
+
+    def note(self, source: Source, message: str) -> None:
+        self.export.notes.append(f"{self.checker.spec.file}:{source.line}: {message}")
+
+    def _refuse(self, source: Source, reason: NotCarried) -> None:
+        self.export.refusals.append(f"{self.checker.spec.file}:{source.line}:{source.column}: {reason}")
+
+    def tree_element(self) -> Element:
+        tree, is_entry = self.tree, self.tree is self.export.entry
+        for symbol in tree.inputs:
+            if is_entry and _starts_set(symbol):
+                self.note(tree.source, f"XML has no default for an input; the host must set '{symbol.name}'")
+        starts = [
+            self.element(Node("set", expr=symbol.default, targets=(symbol.name,), source=symbol.source))
+            for symbol in tree.symbols
+            if _starts_set(symbol)
+        ]
+        root = self.element(tree.root)
+        if starts:
+            # The entry's symbols outlive a pass; a called tree's start afresh.
+            starts = [Element("RunOnce", children=[start]) for start in starts] if is_entry else starts
+            root = Element("Sequence", children=[*starts, root])
+        hints = {key: text for key, text in hints_in(tree.source).items() if key not in self.keys}
+        return Element("BehaviorTree", {"ID": tree.name} | hints, [root], comments_in(tree.source))
+
+    def element(self, node: Node) -> Element:
+        try:
+            element = self._element(node)
+            if any(map(NOT_IN_XML.search, element.attributes.values())):
+                raise NotCarried("a text holds a control character")
+        except NotCarried as reason:
+            self._refuse(node.source, reason)
+            return Element("AlwaysFailure")
+        if node.frozen:
+            self.note(node.source, "not carried: frozen=true")
+        element.comments = comments_in(node.source) + element.comments
+        return element
+
+    def _element(self, node: Node) -> Element:
+        hints = hints_in(node.source)
+        if node.kind == "call":
+            return self._subtree(node, hints)
+        if node.kind == "decorator" and node.name == "SubTree":
+            self.sharing.add(id(node.children[0]))
+            return self.element(node.children[0])
+        if node.kind in LEAF_KINDS:
+            return self._leaf(node, hints)
+        if node.kind not in CONTROLS:
+            raise NotCarried(f"BehaviorTree.CPP has no node like `{node.kind}`")
+        element = CONTROLS[node.kind](node, self)
+        element.attributes = ({"name": node.name} if node.name else {}) | element.attributes | hints
+        if element.attributes.get("ID") == element.tag:
+            element.tag = "Decorator" if node.kind in ("invert", "optional") else "Control"
+        return element
+
+    def _leaf(self, node: Node, hints: dict[str, str]) -> Element:
+        name, signature = str(node.name), self.checker.signature(node)
+        result = [Symbol("result", signature.returns, direction="out")] if signature.returns else []
+        extern = from_signature(signature)
+        extern = self.export.declare(replace(extern, ports=(*extern.ports, *result)))
+        renamed = hints_in(extern.source)
+        names = {port.name: renamed.get(f"{port.name}.name", port_name(port.name)) for port in extern.ports}
+        attributes = {key: text for key, text in hints.items() if key not in names.values() or not text}
+        bound = bind(node, signature.parameters, name)
+        for (parameter, value), (_, written) in zip(bound.items(), node.arguments, strict=True):
+            port = names[parameter.name]
+            if port in ("name", "ID") or (port[0] == "_" and name != "Conditions"):
+                raise NotCarried(f"a port cannot be named '{port}'")
+            if value.op == "template":
+                self.note(node.source, f"the {{holes}} in '{port}' of {name} are the host's to fill in")
+                attributes[port] = written.value
+            elif value.op != "const" or value.value is not None:
+                attributes[port] = self._text(name, port, value, parameter.type, hints.get(port))
+        for target in node.targets:
+            self.note(node.source, f"{name} must write its result to the output port 'result'")
+            attributes["result"] = f"{{{self.key_of(target)}}}"
+        children = list(map(self.element, node.children))
+        if name == "Conditions":
+            has_own = children[0].attributes.keys() & attributes.keys()
+            carrier = Element("Sequence", children=children) if has_own else children[0]
+            carrier.attributes |= attributes
+            return carrier
+        if "ID" in attributes or not _TAG.fullmatch(name):
+            return Element(TAGS[extern.kind], attributes | {"ID": name}, children)
+        return Element(name, attributes, children)
+
+    def _text(self, node: str, port: str, value: Expr, kind: Type, hint: str | None) -> str:
+        """The hint is the XML's own spelling, which holds for as long as it means the same."""
+        if value.op == "name":
+            key = self.key_of(value.value)
+            hinted = hint and (key_in(hint, port) or hint)
+            is_root = self.tree is self.export.entry and hinted == f"@{key}"
+            return str(hint) if hinted == key or is_root else spelling(node, port, key)
+        if not value.is_literal:
+            raise NotCarried(
+                f"a port takes a literal or a symbol; `set` a symbol to `{print_expr(value)}` first"
+            )
+        data = value.to_python()
+        if hint is not None and data in (from_text(hint, kind), from_text(hint), hint):
+            return hint
+        if isinstance(data, str) and key_in(data, port):
+            raise NotCarried(f'the text "{data}" would be read as a blackboard entry')
+        is_plain = not isinstance(data, list | dict) or from_text(to_text(data), kind) == data
+        return to_text(data) if is_plain else f"json:{json.dumps(data)}"
+
+    def _subtree(self, node: Node, hints: dict[str, str]) -> Element:
+        checker, tree = self.checker.callee(node)
+        if not any(tree is known for _, known in self.export.trees):
+            if any(tree.name == known.name for _, known in self.export.trees):
+                raise NotCarried(f"two files have a tree named {tree.name}")
+            self.export.trees.append((checker, tree))
+        keys, types = _keys(tree), tree.types()
+        given = {s.name: s.default for s in tree.inputs if s.default and _starts_set(s)}
+        given |= {p.name: value for p, value in bind(node, list(map(Parameter.of, tree.inputs)), "").items()}
+        for output, target in zip(tree.outputs, node.targets, strict=False):
+            if given.setdefault(output, Expr("name", value=target)).value != target:
+                raise NotCarried(f"'{output}' of {tree.name} comes from one symbol and goes to another")
+        if given and id(node) not in self.sharing:
+            self.note(node.source, "a SubTree shares the entries that it is given, where `call` copies them")
+        automatic = from_text(hints.get("_autoremap", ""), BOOL) is True
+        attributes = {"ID": _id(tree)} | {k: v for k, v in hints.items() if k == "name" or k[0] == "_"}
+        for name, value in given.items():
+            key = keys.get(name, name)
+            text = self._text("", key, value, types[name], hints.get(key))
+            if not (key.startswith("@") or (automatic and key not in hints and text == f"{{{key}}}")):
+                attributes[key] = text
+        return Element("SubTree", attributes)
+
+
+def _starts_set(symbol: Symbol) -> bool:
+    return symbol.default is not None and symbol.default.to_python() is not None

@@ -1,0 +1,33 @@
+"""What only the XML cares about, such as a leaf's label, rides in a comment: `# xml: name="Back up"`."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from bt_harness.interop.btcpp.document import Element
+from bt_harness.spec.model import Source
+
+_PREFIX = "# xml:"
+_HINT = re.compile(
+    r'((?:[^\W\d]|:)[\w.:-]*)=("(?:[^"\\]|\\["\\/nrt]|\\u(?!00[01]|[dD][89a-fA-F])[0-9a-fA-F]{4})*")'
+)
+
+
+def source_of(element: Element, hints: dict[str, str]) -> Source:
+    pairs = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in hints.items()]
+    return Source(element.line, 1, (), " ".join([_PREFIX, *pairs]) if pairs else "")
+
+
+def above(element: Element) -> tuple[str, ...]:
+    return tuple(f"# {line}".rstrip() for line in element.comments)
+
+
+def hints_in(source: Source) -> dict[str, str]:
+    found = _HINT.findall(source.beside) if source.beside.startswith(_PREFIX) else []
+    return {key: json.loads(value, strict=False) for key, value in found}
+
+
+def comments_in(source: Source) -> tuple[str, ...]:
+    beside = () if source.beside.startswith(_PREFIX) or not source.beside else (source.beside,)
+    return tuple(line.removeprefix("#").strip() for line in (*source.above, *beside))
