@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -105,6 +106,12 @@ class Harness:
         view._recording = recording
         if model is not None:
             view.model, view._extra = model, (model,)
+        return view
+
+    def observed_by(self, hook: Hook) -> Self:
+        """A view with one more hook."""
+        view = self._view()
+        view._settings = replace(self._settings, hooks=(*self._settings.hooks, hook))
         return view
 
     def close(self) -> None:

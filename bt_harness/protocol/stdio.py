@@ -21,7 +21,7 @@ def serve_stdio(make_tool: Callable[[], Duplex]) -> int:
 
     For the rest of the process's life, all else that prints goes to stderr, and stdin is empty.
     """
-    frames_in, frames_out = _claim_stdio()
+    frames_in, frames_out = claim_stdio()
     signal.signal(signal.SIGTERM, _terminate)
     tool = None
     try:
@@ -47,7 +47,7 @@ def _terminate(*_: object) -> None:
     raise _Terminated
 
 
-def _claim_stdio() -> tuple[int, int]:
+def claim_stdio() -> tuple[int, int]:
     """Move the real streams to descriptors that no library and no child process knows."""
     frames_in, frames_out = os.dup(0), os.dup(1)
     with open(os.devnull) as nothing:
