@@ -61,7 +61,7 @@ class Malformed(Frame):
 
 def _as_json(value: Any) -> Any:
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
+        return value.model_dump(mode="json", by_alias=True)
     if isinstance(value, Enum | UUID):  # As orjson writes them.
         return value.value if isinstance(value, Enum) else str(value)
     raise TypeError(f"a value of type {type(value).__name__} has no JSON form")

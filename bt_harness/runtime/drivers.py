@@ -67,7 +67,8 @@ class Driver:
                         await self._unwound()
         import trio
 
-        self.state.use_clock(trio.current_time)
+        # The clock itself, since leaves in threads read it too.
+        self.state.use_clock(trio.lowlevel.current_clock().current_time)
         try:
             if signal is None and pace is None:
                 signal = await self._drive_alone()

@@ -152,3 +152,17 @@ def test_a_wrong_set_up_is_refused_at_once():
         create_bt_harness_tool("tree t\n  action nothing\n")
     with pytest.raises(ConfigurationError, match="already has"):
         create_bt_harness_tool(Harness(DOUBLE), Library())
+
+
+def test_a_blocking_leaf_reads_the_clock_and_records_travel_under_their_aliases():
+    library = Library()
+
+    class Stamp(pydantic.BaseModel):
+        made_at: float = pydantic.Field(alias="madeAt")
+
+    @library.action
+    def stamp(node: Res[NodeContext]) -> Stamp:
+        return Stamp(madeAt=node.now)
+
+    [result] = answers(create_bt_harness_tool("tree t -> s\n  action stamp -> s\n", library=library), call(1))
+    assert Stamp.model_validate(result["content"]["s"]).made_at > 0
