@@ -17,13 +17,14 @@ class Ceiling:
     """Tokens and dollars that any number of models in one process share, through `Model.limited`.
 
     `spent` is what was really sent: cache hits are not in it, and a request whose cost never became
-    known counts at its reservation. To resume, add the earlier spending to it.
+    known counts at its reservation. To resume, add the earlier spending to it. `name` is the `ceiling` in
+    the context of its `BudgetError`, for a caller that works under several.
     """
 
-    def __init__(self, tokens: int | None = None, usd: float | None = None) -> None:
+    def __init__(self, tokens: int | None = None, usd: float | None = None, name: str = "budget") -> None:
         if not all(limit is None or limit >= 0 for limit in (tokens, usd)):
             raise ConfigurationError("a ceiling in tokens or dollars must not be negative")
-        self.tokens, self.usd = tokens, usd
+        self.tokens, self.usd, self.name = tokens, usd, name
         self.spent = Usage()
         # Only the shared loop touches these two.
         self._held: set[Reservation] = set()
@@ -80,7 +81,7 @@ async def reserve(
 
     Open requests mostly cost far less than they hold, so this waits for them before it asks for less.
     """
-    refusal = None
+    refusal = name = None
     for limit in output_limits:
         wanted = Reservation(ceilings, limit, input_tokens + limit, cost(input_tokens, limit))
         while (full := [c for c in ceilings if c._refusal(wanted)]) and all(c._held for c in full):
@@ -89,5 +90,5 @@ async def reserve(
             for ceiling in ceilings:
                 ceiling._held.add(wanted)
             return wanted
-        refusal = full[0]._refusal(wanted)
-    raise BudgetError(f"the next model call may take {refusal}")
+        refusal, name = full[0]._refusal(wanted), full[0].name
+    raise BudgetError(f"the next model call may take {refusal}", context={"ceiling": name})
