@@ -1,0 +1,54 @@
+"""POLARIS as leaves: a pipeline of four layers, a flat panel, and a Sentinel that watches both."""
+
+from bt_harness.polaris.agents import ROLES, Agent, Role, Task, ensemble
+from bt_harness.polaris.bias import Observation, find_biases
+from bt_harness.polaris.debate import Debate
+from bt_harness.polaris.memory import Memory
+from bt_harness.polaris.messages import (
+    Consensus,
+    Delivery,
+    Fragment,
+    LayerMessage,
+    Opinion,
+    SentinelReport,
+    Verdict,
+)
+from bt_harness.polaris.presets import PRESETS, Preset
+from bt_harness.polaris.running import Settings, add_polaris, concluded, deliberate, library, polaris_spec
+from bt_harness.polaris.strategies import Assessment, Brief, Strategies, Strategy
+from bt_harness.polaris.transcripts import compare, load, replay, save
+
+__all__ = [
+    "PRESETS",
+    "ROLES",
+    "Agent",
+    "Assessment",
+    "Brief",
+    "Consensus",
+    "Debate",
+    "Delivery",
+    "Fragment",
+    "LayerMessage",
+    "Memory",
+    "Observation",
+    "Opinion",
+    "Preset",
+    "Role",
+    "SentinelReport",
+    "Settings",
+    "Strategies",
+    "Strategy",
+    "Task",
+    "Verdict",
+    "add_polaris",
+    "compare",
+    "concluded",
+    "deliberate",
+    "ensemble",
+    "find_biases",
+    "library",
+    "load",
+    "polaris_spec",
+    "replay",
+    "save",
+]
