@@ -16,7 +16,7 @@ from typing import Any
 from bt_harness.errors import ConfigurationError, HarnessError, InputError
 
 COMMANDS = {
-    "demo": ("meta_harness.cli.optimize:demo", "Improve a built-in example, offline, in seconds."),
+    "demo": ("meta_harness.cli.demo:demo", "Improve a built-in example, offline, in seconds."),
     "check": ("meta_harness.cli.specs:check", "Find what is wrong with specs, without running them."),
     "fmt": ("meta_harness.cli.specs:fmt", "Rewrite specs in the canonical layout."),
     "show": ("meta_harness.cli.specs:show", "Draw a spec as a tree."),
@@ -24,6 +24,10 @@ COMMANDS = {
     "tool": ("meta_harness.cli.calls:tool", "Serve a spec, or the optimizer, as frames on stdio."),
     "score": ("meta_harness.cli.score:score", "Score specs, and hold them to a bar."),
     "optimize": ("meta_harness.cli.optimize:optimize", "Search for a better spec."),
+    "council": ("meta_harness.cli.council:council", "Have five personas debate a question."),
+    "import": ("meta_harness.cli.btcpp:import_tree", "Turn BehaviorTree.CPP v4 XML into a spec."),
+    "export": ("meta_harness.cli.btcpp:export_tree", "Turn a spec into BehaviorTree.CPP v4 XML."),
+    "mcp": ("meta_harness.cli.mcp:mcp", "Serve specs, and the optimizer, as MCP tools on stdio."),
 }
 
 FAILED, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141

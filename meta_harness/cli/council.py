@@ -1,0 +1,176 @@
+"""`bth council`: a POLARIS debate, with a stage meter on stderr and the recommendation on stdout."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from bt_harness import Harness, InputError, Model, polaris
+from bt_harness.models import DEFAULT_MODEL
+from bt_harness.polaris import Debate, Memory, SentinelReport
+from bt_harness.polaris.messages import Halt
+from meta_harness.cli.options import BaseUrlOption, JsonOption, finite
+
+Event = dict[str, Any]
+
+
+def _file(name: str, meaning: str) -> Any:
+    return Option(name, metavar="FILE", help=meaning, dir_okay=False)
+
+
+def council(
+    question: Annotated[str | None, Argument(metavar="QUESTION", show_default=False)] = None,
+    models: Annotated[
+        list[str] | None,
+        Option("--model", metavar="NAME", help="Repeat it to share the personas out among several models."),
+    ] = None,
+    base_url: BaseUrlOption = None,
+    rounds: Annotated[int, Option(min=1, max=100, help="The most rounds.")] = 3,
+    tokens: Annotated[int, Option(min=1, help="The budget, which is never passed.")] = 100_000,
+    max_tokens: Annotated[int | None, Option(min=1, help="The limit of each reply.")] = None,
+    timeout: Annotated[float, Option(callback=finite, help="Seconds for each agent.")] = 120,
+    session: Annotated[Path | None, _file("--session", "Remember earlier questions here.")] = None,
+    save: Annotated[Path | None, _file("--save", "Keep every message of the debate.")] = None,
+    replay: Annotated[Path | None, _file("--replay", "Show a saved debate again, with no model.")] = None,
+    against: Annotated[Path | None, _file("--against", "Print the diff from a saved debate.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Five personas debate a question. A gate delivers their recommendation, or sends them back to work."""
+    if (question is None) == (replay is None) or (against and as_json):
+        raise InputError("give either a question or --replay FILE, and at most one of --json and --against")
+    earlier = polaris.load(Debate, against) if against else None
+    if replay:
+        with _stage_meter() as show:
+            debate = polaris.replay(replay, show)
+        _print(debate, earlier, as_json)
+        return
+    memory = polaris.load(Memory, session) if session and session.exists() else Memory()
+    first, *others = models or [DEFAULT_MODEL]
+    model = Model(first, base_url=base_url, alternatives=others)
+    settings = polaris.Settings(
+        max_iterations=rounds, token_budget=tokens, max_tokens=max_tokens, agent_timeout=timeout
+    )
+    harness = Harness(polaris.polaris_spec("council", settings), polaris.library, model)
+    inputs = {"question": question, "task": polaris.Task(models=list(model.names))}
+    with _stage_meter() as show:
+        result = harness.prepare(inputs, [memory], on_event=show).finish()
+    # First the answer, which is paid for; and a failed debate is the one most worth saving.
+    if not result.error:
+        _print(result.outputs["debate"], earlier, as_json)
+    if save and "debate" in result.outputs:
+        polaris.save(result.outputs["debate"], save)
+    polaris.concluded(result)
+    if session:
+        polaris.save(memory, session)
+
+
+def _print(debate: Debate, earlier: Debate | None, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"answer": debate.answer, **debate.model_dump(by_alias=True)}))
+    elif earlier:
+        print(_plain(polaris.compare(earlier, debate)), end="")
+    else:
+        parts = [debate.answer, *("\n".join(part(debate)) for part in (_gate, _dissent, _oversight))]
+        print(_plain("\n\n".join(filter(None, parts))))
+
+
+def _gate(debate: Debate) -> Iterator[str]:
+    if not (delivery := debate.delivery):
+        yield "Nothing was delivered."
+        return
+    if delivery.forced_delivery:
+        yield f"Forced delivery ({delivery.forced_delivery_reason}): {delivery.detail}"
+    else:
+        yield f"Delivered in round {delivery.total_iterations}."
+    if not (verdict := delivery.verdict):
+        yield "Error delta: unknown, since the gate did not judge this draft"
+        return
+    rubric = ", ".join(f"{criterion} {score:.1f}" for criterion, score in verdict.rubric.items())
+    yield f"Error delta: {verdict.error_delta:.2f} ({rubric})"
+    yield "Deficiencies:" if verdict.deficiencies else "Deficiencies: none"
+    yield from (f"  - {deficiency}" for deficiency in verdict.deficiencies)
+
+
+def _dissent(debate: Debate) -> Iterator[str]:
+    if not (consensus := debate.consensus):
+        halt = debate.last(Halt)
+        if halt and isinstance(halt.payload, Halt):
+            yield f"Dissent: unknown, since there was no vote ({halt.payload.detail})"
+        return
+    yield f"Backed by: {', '.join(consensus.contributors) or 'nobody'}"
+    yield "Dissent:" if consensus.dissent else "Dissent: none"
+    yield from (f"  - {voice.agent_id} ({voice.score:.1f}): {voice.reasoning}" for voice in consensus.dissent)
+    yield from (f"No vote from {absent.agent_id}: {absent.message}" for absent in consensus.missing)
+
+
+def _oversight(debate: Debate) -> Iterator[str]:
+    reports = {m.payload.layer: m.payload for m in debate.messages if isinstance(m.payload, SentinelReport)}
+    for layer, report in reports.items():
+        diversity = report.diversity.overall
+        notes = ["one voice" if diversity is None else f"diversity {diversity:.2f}"]
+        notes += ["groupthink"] * report.groupthink + [bias.description for bias in report.biases]
+        if "systematic" in report.untested:
+            notes.append("too little data to test for bias")
+        elif not report.biases:
+            notes.append("no bias found")
+        yield f"Sentinel, after {layer}: {'; '.join(notes)}"
+    tokens = f"at most {debate.charged:,}" if debate.tokens is None else f"{debate.tokens:,}"
+    yield f"Cost: {tokens} tokens, " + ("price unknown" if debate.usd is None else f"${debate.usd:.4f}")
+
+
+def _plain(text: str) -> str:
+    """A model's words must not steer the terminal."""
+    return "".join(character for character in text if character.isprintable() or character in "\n\t")
+
+
+@contextmanager
+def _stage_meter() -> Iterator[Callable[[Event], None]]:
+    """A line for each stage that ends, and on a terminal a bar for the one at work."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
+
+    console = Console(file=sys.stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    columns = SpinnerColumn(), "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    progress = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    bar = progress.add_task("convening", total=None)
+
+    def show(event: Event) -> None:
+        stage = f"round {event['iteration'] + 1}  {event['stage']:<11}"
+        if event["state"] == "started":
+            progress.reset(bar, description=stage, total=len(event["agents"]))
+        elif event["state"] == "agent":
+            progress.advance(bar)
+        elif summary := _summary(event["message"]):
+            console.print(_plain(f"{stage}  {summary}"))
+
+    if not console.is_terminal:
+        yield show
+        return
+    with progress:
+        yield show
+
+
+def _summary(message: Event) -> str:
+    match message["payload"]:
+        case {"explorations": voices} | {"opinions": voices}:
+            what = f"{len(voices)} answered"
+        case {"validatedFragments": kept, "rejectedFragments": rejected}:
+            what = f"{len(kept)} fragments kept, {len(rejected)} rejected"
+        case {"kind": "draft", "draft": draft}:
+            what = f"a draft of {len(draft.split())} words"
+        case {"decision": decision, "errorDelta": error_delta}:
+            what = f"{decision}, at error delta {error_delta:.2f}"
+        case {"kind": "halt", "detail": detail}:
+            return f"stopped: {detail}"
+        case _:
+            return ""
+    spent = message["metadata"]
+    missing = "".join(
+        f"; {failure['agentId']} is missing ({failure['code']})" for failure in spent["failures"]
+    )
+    tokens = "" if spent["tokenCount"] is None else f"{spent['tokenCount']:,} tokens, "
+    return f"{what}{missing}  ({tokens}{spent['seconds']:.1f} s)"

@@ -1,0 +1,110 @@
+import json
+
+import pytest
+
+from meta_harness.cli import main
+from tests.model_server import http_error
+from tests.polaris_cast import Cast, gate, opinion, speaker
+
+PERSONAS = {
+    "Libertarian": 0.9,
+    "Privacy Advocate": 0.85,
+    "Utilitarian": 0.8,
+    "Technologist": 0.9,
+    "Regulator": 0.8,
+}
+
+
+@pytest.fixture
+def cast(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with Cast() as server:
+        yield server
+
+
+@pytest.fixture
+def council(cast, capsys):
+    def run(*words):
+        code = main(["council", *words, "--model", "scripted", "--base-url", cast.url])
+        return code, *capsys.readouterr()
+
+    return run
+
+
+def test_it_prints_the_recommendation_with_dissent_error_and_cost(cast, council):
+    cast.parts["Orchestrator"] = [gate(3, "No dates"), gate(8)]
+    cast.parts["Libertarian votes"] = opinion(2, reasoning="Too much state.")
+    code, out, err = council("Ban it?")
+    assert code == 0
+    assert out.startswith("draft 2\n\nDelivered in round 2.\nError delta: 0.20 (nuance 0.8,")
+    for line in ["  - No dates", "  - Libertarian (0.2): Too much state.", f"Cost: {cast.tokens:,} tokens"]:
+        assert line in out
+    assert "too little data" in out
+    stages = [line.split()[2] for line in err.splitlines()]
+    assert stages == [*["diverge", "inquire", "synthesize", "orchestrate"] * 2, "poll"]
+
+
+def test_each_persona_reaches_the_model_with_its_own_stance_and_temperature(cast, council):
+    council("Ban it?")
+    assert {speaker(call): call.body["temperature"] for call in cast.calls[:5]} == PERSONAS
+    assert len({call.messages[0]["content"].partition(". ")[2] for call in cast.calls[:5]}) == 5
+
+
+def test_personas_are_shared_out_among_models(cast, council):
+    council("Ban it?", "--model", "other")
+    assert sorted(call.body["model"] for call in cast.calls[:5]) == ["other"] * 3 + ["scripted"] * 2
+
+
+def test_a_forced_delivery_exits_0_and_says_why(cast, council):
+    cast.parts["Orchestrator"] = gate(3)
+    cast.parts |= {f"{name} votes": "no JSON" for name in PERSONAS}
+    code, out, _ = council("Ban it?", "--rounds", "1")
+    assert code == 0
+    assert "Forced delivery (max_iterations)" in out
+    assert "Dissent: unknown" in out
+
+
+def test_a_session_remembers_earlier_questions(cast, council):
+    council("Ban cameras?", "--session", "talk.json")
+    council("And drones?", "--session", "talk.json")
+    council("And kites?")
+    _, second, third = (call.prompt for call in cast.calls_of("Synthesizer"))
+    assert "Earlier question: Ban cameras?\nAnswer given: draft 1" in second
+    assert "Earlier" not in third
+
+
+def test_save_replay_and_compare(cast, council):
+    first = council("Ban it?", "--save", "run.json")
+    calls = len(cast.calls)
+    assert council("--replay", "run.json") == first
+    assert json.loads(council("--replay", "run.json", "--json")[1])["delivery"]["finalOutput"] == "draft 1"
+    assert len(cast.calls) == calls
+    assert "+round 1 synthesize.draft: draft 2" in council("Ban it?", "--against", "run.json")[1]
+
+
+def test_a_failed_debate_exits_1_and_is_still_saved(cast, council):
+    cast.parts["Inquisitor"] = http_error(400, "too long")
+    code, out, err = council("Ban it?", "--save", "run.json")
+    assert (code, out) == (1, "")
+    assert "too long" in err
+    assert "Nothing was delivered." in council("--replay", "run.json")[1]
+
+
+def test_the_meter_is_live_on_a_terminal_and_replies_cannot_steer_it(cast, council, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    cast.parts["Synthesizer"] = "\x1b[2J[bold]Yes"
+    _, out, err = council("Ban it?")
+    assert out.startswith("[2J[bold]Yes")
+    assert "0/5" in err
+
+
+@pytest.mark.parametrize(
+    "words",
+    [[], [" "], ["Q", "--replay", "x"], ["--replay", "absent.json"], ["Q", "--timeout", "0"]],
+    ids=str,
+)
+def test_bad_usage_exits_2(cast, council, words):
+    code, _, err = council(*words)
+    assert (code, cast.calls) == (2, [])
+    assert len(err.splitlines()) == 1
