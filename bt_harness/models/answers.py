@@ -29,6 +29,11 @@ def without_reasoning(text: str) -> str:
     return (after if closed and "<think>" not in before else text[start:]).strip()
 
 
+def fenced(text: str) -> list[str]:
+    """What the code fences hold. A fence inside a JSON string is not a fence."""
+    return [] if _parsed(text) else _FENCE.findall(text)
+
+
 def object_schema(**fields: dict[str, Any]) -> dict[str, Any]:
     """An object with these fields. Their `$defs` move to the top, where references look for them."""
     properties = {name: dict(schema) for name, schema in fields.items()}
@@ -89,10 +94,8 @@ class Shape:
         _, opened, rest = text.rpartition("<answer>")
         if opened and "</answer>" in rest:
             text = rest.partition("</answer>")[0]
-        # A fence inside a JSON string is not a fence.
-        fences = [] if _parsed(text) else _FENCE.findall(text)
         structured = False
-        for part in [*reversed(fences), text]:
+        for part in [*reversed(fenced(text)), text]:
             for value in reversed(_parsed(part) or _embedded(part)):
                 structured = structured or isinstance(value, dict)
                 if self._wrapped and isinstance(value, dict) and ("answer" in value or len(value) == 1):

@@ -40,6 +40,8 @@ class Model(Metered):
     file; `replay` answers from one, offline.
     """
 
+    how_to_supply = "pass model=…"
+
     def __init__(
         self,
         name: str = DEFAULT_MODEL,

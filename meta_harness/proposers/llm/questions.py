@@ -1,0 +1,210 @@
+"""Narrow questions for a model that cannot write the language. Any answer that fits is an edit."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from bt_harness.models.answers import object_schema
+from bt_harness.spec import Checker, Node, Signature, Type, node_line
+from bt_harness.spec.messages import shorten
+from bt_harness.spec.operations import as_text
+from meta_harness.proposers.llm.briefing import Evidence, clipped, listing
+from meta_harness.proposers.llm.edits import Edit, Editor
+from meta_harness.proposers.llm.replies import Form, Schema, one_of, string
+from meta_harness.proposers.slots import Slot, answer_in, as_json, escaped, instruction_slots
+
+_MOST_CHOICES = 24
+_LONGEST_SPEC, _LONGEST_CASE = 1500, 300
+
+
+class Question(NamedTuple):
+    prompt: str
+    form: Form
+    edit: Callable[[dict[str, Any]], Edit]
+
+    def edits(self, reply: dict[str, Any]) -> list[Edit]:
+        return [self.edit(reply)]
+
+
+def questions(editor: Editor, evidence: Sequence[Evidence], count: int) -> list[Question]:
+    """Up to `count`, of as many kinds as there are."""
+    rng = editor.search.rng
+    kinds = [list(kind(editor, evidence)) for kind in (_keywords, _instructions, _arguments)]
+    # A new node is a long shot, so it is asked for only where nothing else can be, or now and then.
+    if sum(map(bool, kinds)) < 2 or rng.random() < 0.2:
+        kinds.append(list(_lines(editor, evidence)))
+    for kind in kinds:
+        rng.shuffle(kind)
+    rng.shuffle(kinds)
+    return [kind[turn] for turn in range(count) for kind in kinds if turn < len(kind)][:count]
+
+
+def _form(wording: str, **fields: Schema) -> Form:
+    example = ", ".join(f'"{name}": …' for name in fields)
+    loose = {name: {k: v for k, v in field.items() if k != "maxLength"} for name, field in fields.items()}
+    return Form(object_schema(**fields), f"{wording} Reply in JSON: {{{example}}}", object_schema(**loose))
+
+
+def _keywords(editor: Editor, evidence: Sequence[Evidence]) -> Iterator[Question]:
+    if "rule" not in editor.ops:
+        return
+    output = editor.tree.outputs[0]
+    kind = editor.tree.types()[output]
+    for item in evidence:
+        inputs = item.outcome.inputs or (item.case if isinstance(item.case, dict) else {})
+        given = {symbol.name: inputs.get(symbol.name) for symbol in editor.tree.inputs}
+        text, answer = given[editor.texts[0]], answer_in(item.case, output, given)
+        if not isinstance(text, str) or not (words := re.findall(r"\w[\w'-]{2,}", text.lower())):
+            continue
+        fields = {"keyword": one_of(words[:100])}
+        topic = (
+            f"Its topic: {as_text(answer)}" if kind.offers(answer) else shorten(item.verdict, _LONGEST_CASE)
+        )
+        if not kind.offers(answer):
+            fields["answer"] = one_of(kind.values)
+
+        def rule(reply: dict[str, Any], known: Any = answer) -> Edit:
+            return {"op": "rule", "word": reply["keyword"], "answer": reply.get("answer", known)}
+
+        yield Question(
+            f"Text: {shorten(text, _LONGEST_CASE)}\n{topic}\nWhich word of the text shows that best?",
+            _form("You pick the most telling keyword of a text.", **fields),
+            rule,
+        )
+
+
+def _instructions(editor: Editor, evidence: Sequence[Evidence]) -> Iterator[Question]:
+    if "append" not in editor.ops:
+        return
+    for slot in instruction_slots(editor.slots):
+        prompt = f"Instruction: {clipped(slot.text, _LONGEST_SPEC)}\n\nIts mistakes:\n{_mistakes(evidence)}"
+        place = {"node": slot.spot.start + 1, "name": slot.parameter.name}
+
+        def edit(reply: dict[str, Any], place: Edit = place) -> Edit:
+            op, value = (
+                ("append", reply["advice"]) if "advice" in reply else ("argument", reply["instruction"])
+            )
+            return {"op": op, **place, "value": escaped(str(value).strip())}
+
+        coach = "You improve instructions for an assistant."
+        yield Question(
+            f"{prompt}\n\nWrite one sentence of advice that prevents such mistakes.",
+            _form(coach, advice=string(200)),
+            edit,
+        )
+        yield Question(
+            f"{prompt}\n\nWrite a better instruction.",
+            _form(coach, instruction=string(min(len(slot.text) + 200, _LONGEST_SPEC))),
+            edit,
+        )
+
+
+def _arguments(editor: Editor, evidence: Sequence[Evidence]) -> Iterator[Question]:
+    for slot in editor.slots:
+        if schema := _other_values(editor, slot):
+            place = {"op": "argument", "node": slot.spot.start + 1, "name": slot.parameter.name}
+
+            def edit(reply: dict[str, Any], place: Edit = place) -> Edit:
+                return place | {"value": reply["value"]}
+
+            line = shorten(node_line(slot.spot.node), _LONGEST_CASE)
+            yield Question(
+                f"{_situation(editor, evidence)}\n\nIn `{line}`, give a better `{slot.parameter}`.",
+                _form("You tune a program.", value=schema),
+                edit,
+            )
+
+
+def _other_values(editor: Editor, slot: Slot) -> Schema | None:
+    parameter, now, allowed = slot.parameter, slot.value, editor.search.edits
+    asks_a_model = any(other.parameter.template for other in editor.slots if other.spot is slot.spot)
+    if asks_a_model:
+        # Its other arguments cost a paid evaluation each, and a weak model only guesses at them.
+        values = allowed.models if parameter.name == "model" else ()
+    elif not allowed.parameters or now is None or now.op != "const":
+        return None
+    elif not parameter.type.values:
+        ends = {"minimum": parameter.range.low, "maximum": parameter.range.high} if parameter.range else {}
+        bounds = {name: end for name, end in ends.items() if end is not None}
+        kinds = {
+            "str": string(60),
+            "int": {"type": "integer", **bounds},
+            "float": {"type": "number", **bounds},
+        }
+        return kinds.get(parameter.type.name)
+    else:
+        values = parameter.type.values
+    others = [value for value in values if now is None or value != now.value]
+    return one_of(others) if others else None
+
+
+def _lines(editor: Editor, evidence: Sequence[Evidence]) -> Iterator[Question]:
+    search, spots = editor.search, editor.parent.spots
+    present = {node_line(spot.node) for spot in spots}
+    lines = [line for line in dict.fromkeys(_menu(editor)) if line not in present]
+    places = [spot.start + 1 for spot in spots if spot.tree == 0 and not (spot.frozen or spot.node.children)]
+    if not (search.edits.structure and lines and places):
+        return
+    for op in ("before", "after", "before"):
+        offered = search.rng.sample(lines, min(len(lines), _MOST_CHOICES))
+
+        def edit(reply: dict[str, Any], op: str = op) -> Edit:
+            return {"op": op, "node": reply[op], "text": reply["line"]}
+
+        choices = "\n".join(offered)
+        yield Question(
+            f"{_situation(editor, evidence)}\n\nAdd one of these lines, {op} a node:\n{choices}",
+            _form("You improve a program by one line.", line=one_of(offered), **{op: one_of(places)}),
+            edit,
+        )
+
+
+def _menu(editor: Editor) -> Iterator[str]:
+    """Lines that read only what always has a value, and so are valid anywhere."""
+    spec, tree = editor.parent.spec, editor.tree
+    known = {s.name: s.type for s in (*tree.inputs, *(s for s in tree.symbols if s.default is not None))}
+    written = {name: kind for name, kind in tree.types().items() if name not in {s.name for s in tree.inputs}}
+    checker = Checker(spec, editor.search.library)
+    externs = [checker.signature(Node(extern.kind, extern.name)) for extern in spec.externs]
+    for leaf in [*editor.search.leaves, *externs]:
+        if leaf.kind in ("action", "condition") and (call := _call(leaf, known)):
+            fitting = [name for name, kind in written.items() if leaf.returns and kind.accepts(leaf.returns)]
+            yield from [f"{call} -> {name}" for name in fitting if leaf.kind == "action"] or [call]
+    for name, kind in known.items():
+        if kind.name in ("str", "list", "dict"):
+            yield f"check len({name}) > 0"
+        elif kind.name in ("int", "float", "bool"):
+            yield f"check {name}" if kind.name == "bool" else f"check {name} > 0"
+    for name in tree.outputs:
+        yield from (f"set {name} = {as_json(value)}" for value in tree.types()[name].values)
+
+
+def _call(leaf: Signature, known: dict[str, Type]) -> str | None:
+    """A call whose required arguments are distinct symbols, by name if possible and else by type."""
+    free, arguments = dict(known), []
+    for parameter in (p for p in leaf.parameters if p.required):
+        fitting = [name for name, kind in free.items() if parameter.type.accepts(kind)]
+        if parameter.direction != "in" or not (fitting or parameter.type.values):
+            return None
+        value = parameter.name if parameter.name in fitting else next(iter(fitting), None)
+        free.pop(value or "", None)
+        arguments.append(f"{parameter.name}={value or as_json(parameter.type.values[0])}")
+    return f"{leaf.kind} {leaf.name}" + (f"({', '.join(arguments)})" if arguments else "")
+
+
+def _situation(editor: Editor, evidence: Sequence[Evidence]) -> str:
+    task = shorten(editor.search.task, _LONGEST_CASE)
+    return "\n\n".join(
+        filter(None, [task, clipped(listing(editor.parent), _LONGEST_SPEC), _mistakes(evidence)])
+    )
+
+
+def _mistakes(evidence: Sequence[Evidence]) -> str:
+    lines = []
+    for item in evidence[:3]:
+        shown = item.outcome.inputs if item.outcome.inputs and item.verdict else item.case
+        parts = ["" if shown is None else as_text(shown), item.verdict]
+        lines.append(" ".join(shorten(part, _LONGEST_CASE) for part in parts if part))
+    return "\n".join(lines)

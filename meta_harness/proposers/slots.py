@@ -1,0 +1,109 @@
+"""The arguments of a spec's leaves, given or not, as places that an edit can write to."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from bt_harness.spec import LEAF_KINDS, Argument, Catalog, Checker, Expr, Node, Parameter, Spec, literal
+from bt_harness.spec.operations import to_json
+from bt_harness.spec.templates import parse_template
+from meta_harness.coverage import Spot
+from meta_harness.evaluators.cases import EXPECTED
+
+
+class Slot(NamedTuple):
+    spot: Spot
+    parameter: Parameter
+    position: int
+
+    @property
+    def value(self) -> Expr | None:
+        index = _index(self.spot.node, self.parameter.name, self.position)
+        return None if index is None else self.spot.node.arguments[index].value
+
+    @property
+    def text(self) -> str:
+        value = self.value
+        return value.value if value and value.op == "const" and isinstance(value.value, str) else ""
+
+    @property
+    def is_prompt(self) -> bool:
+        """A template that is written out, or left out. One that a symbol supplies is not ours to edit."""
+        return self.parameter.template and (self.value is None or self.value.op == "const")
+
+    def written(self, node: Node, value: Any) -> Node:
+        """`node`, which calls this slot's leaf, with a new value here. None leaves the argument out."""
+        arguments, index = list(node.arguments), _index(node, self.parameter.name, self.position)
+        if index is None:
+            arguments += [] if value is None else [Argument(self.parameter.name, literal(value))]
+        elif value is None and arguments[index].name:
+            del arguments[index]
+        else:
+            arguments[index] = Argument(arguments[index].name, literal(value))
+        return replace(node, arguments=tuple(arguments))
+
+    def put(self, spec: Spec, value: Any) -> Spec:
+        return self.spot.put(spec, self.written(self.spot.node, value))
+
+
+def slots_of(spec: Spec, spots: Sequence[Spot], catalog: Catalog) -> list[Slot]:
+    """Every value argument of every leaf that is not frozen."""
+    checker = Checker(spec, catalog)
+    return [
+        Slot(spot, parameter, position)
+        for spot in spots
+        if spot.node.kind in LEAF_KINDS and not spot.frozen
+        for position, parameter in enumerate(checker.signature(spot.node).parameters)
+        if parameter.direction == "in"
+    ]
+
+
+def instruction_slots(slots: Sequence[Slot]) -> list[Slot]:
+    """For each node with prompts, the one that holds its instructions: `system`, where the leaf has one."""
+    chosen: dict[int, Slot] = {}
+    for slot in slots:
+        if slot.is_prompt and (slot.parameter.name == "system" or slot.spot.start not in chosen):
+            chosen[slot.spot.start] = slot
+    return list(chosen.values())
+
+
+def holes(template: str) -> list[str]:
+    """The symbols that a template reads."""
+    return [part.value for part in parse_template(literal(template)).walk() if part.op == "name"]
+
+
+def escaped(text: str) -> str:
+    """Text from a case or a model, made safe to stand in a template: it opens no hole."""
+    return text.replace("{", "{{").replace("}", "}}") if holes(text) or "{{" in text else text
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=to_json)
+
+
+def answer_in(case: Any, output: str, inputs: Mapping[str, Any], alone: bool = True) -> Any:
+    """The right value of an output, if the case states it in one of the usual ways. Otherwise None.
+
+    Only an output that is `alone` in its tree may go by a general name, such as `expected`.
+    """
+    if isinstance(case, tuple | list) and not hasattr(case, "_fields"):
+        given = alone and len(case) == 2 and (case[0] == inputs or case[0] in inputs.values())
+        return case[1] if given else None
+    for name in (EXPECTED + output, output, "expected", "answer", "label", "output", "target"):
+        found = case.get(name) if isinstance(case, Mapping) else getattr(case, name, None)
+        if found is not None and name not in inputs:
+            if isinstance(found, Mapping) and output in found:
+                return found[output]
+            if alone or name.endswith(output):
+                return found
+    return None
+
+
+def _index(node: Node, name: str, position: int) -> int | None:
+    for index, argument in enumerate(node.arguments):
+        if argument.name == name or (argument.name is None and index == position):
+            return index
+    return None
