@@ -32,9 +32,12 @@ def name_of(element: Element) -> str:
     return element.attributes.get("ID") or element.refuse(f"<{element.tag}> needs an ID")
 
 
+def is_label(attribute: str) -> bool:
+    return attribute in ("name", "ID") or attribute.startswith("_")
+
+
 def ports_of(element: Element) -> dict[str, str]:
-    reserved = ("name", "ID")
-    return {key: text for key, text in element.attributes.items() if key not in reserved and key[0] != "_"}
+    return {key: text for key, text in element.attributes.items() if not is_label(key)}
 
 
 def key_in(text: str, port: str) -> str | None:

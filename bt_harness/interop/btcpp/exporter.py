@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from bt_harness.errors import InputError
 from bt_harness.interop.btcpp.controls import CONTROLS
-from bt_harness.interop.btcpp.declarations import TAGS, from_signature, key_in, port_name, to_model
+from bt_harness.interop.btcpp.declarations import TAGS, from_signature, is_label, key_in, port_name, to_model
 from bt_harness.interop.btcpp.document import NOT_IN_XML, Element, write_document
 from bt_harness.interop.btcpp.expressions import NotCarried, ScriptWriter
 from bt_harness.interop.btcpp.hints import comments_in, hints_in
@@ -83,8 +83,9 @@ class _Export:
         return self.externs[extern.name]
 
 
-def _id(tree: Tree) -> str:
-    return hints_in(tree.source).get("ID", tree.name)
+def _labels(hints: dict[str, str]) -> dict[str, str]:
+    """The hints that hold whatever an edit has done to the node's ports."""
+    return {key: text for key, text in hints.items() if is_label(key)}
 
 
 def _keys(tree: Tree) -> dict[str, str]:
@@ -151,8 +152,9 @@ class _TreeWriter:
         if node.kind not in CONTROLS:
             raise NotCarried(f"BehaviorTree.CPP has no node like `{node.kind}`")
         element = CONTROLS[node.kind](node, self)
-        element.attributes = ({"name": node.name} if node.name else {}) | element.attributes | hints
-        if element.attributes.get("ID") == element.tag:
+        element.attributes = ({"name": node.name} if node.name else {}) | element.attributes | _labels(hints)
+        if "ID" in hints:
+            element.attributes["ID"] = element.tag
             element.tag = "Decorator" if node.kind in ("invert", "optional") else "Control"
         return element
 
@@ -163,11 +165,11 @@ class _TreeWriter:
         extern = self.export.declare(replace(extern, ports=(*extern.ports, *result)))
         renamed = hints_in(extern.source)
         names = {port.name: renamed.get(f"{port.name}.name", port_name(port.name)) for port in extern.ports}
-        attributes = {key: text for key, text in hints.items() if key not in names.values() or not text}
+        attributes = _labels(hints) | {port: "" for port in names.values() if hints.get(port) == ""}
         bound = bind(node, signature.parameters, name)
         for (parameter, value), (_, written) in zip(bound.items(), node.arguments, strict=True):
             port = names[parameter.name]
-            if port in ("name", "ID") or (port[0] == "_" and name != "Conditions"):
+            if is_label(port) and name != "Conditions":
                 raise NotCarried(f"a port cannot be named '{port}'")
             if value.op == "template":
                 self.note(node.source, f"the {{holes}} in '{port}' of {name} are the host's to fill in")
@@ -221,7 +223,7 @@ class _TreeWriter:
         if given and id(node) not in self.sharing:
             self.note(node.source, "a SubTree shares the entries that it is given, where `call` copies them")
         automatic = from_text(hints.get("_autoremap", ""), BOOL) is True
-        attributes = {"ID": _id(tree)} | {k: v for k, v in hints.items() if k == "name" or k[0] == "_"}
+        attributes = {"ID": ""} | _labels(hints) | {"ID": hints_in(tree.source).get("ID", tree.name)}
         for name, value in given.items():
             key = keys.get(name, name)
             text = self._text("", key, value, types[name], hints.get(key))

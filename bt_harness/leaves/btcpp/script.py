@@ -88,13 +88,13 @@ def parse_script(code: str) -> Script:
 def _uses(tree: Tree[Token], depth: int) -> list[tuple[str, bool]]:
     if depth > MAX_DEPTH:
         raise InputError(f"a script may nest at most {MAX_DEPTH} deep")
-    first = str(tree.children[0])
+    first = tree.children[0]
     if tree.data == "read":
-        return [(first, False)]
+        return [(str(first), False)]
     inner = [use for part in tree.children if isinstance(part, Tree) for use in _uses(part, depth + 1)]
     if tree.data != "assign":
         return inner
-    return [*inner, *([] if tree.children[1] == ":=" else [(first, False)]), (first, True)]
+    return [*inner, *([] if tree.children[1] == ":=" else [(str(first), False)]), (str(first), True)]
 
 
 def _evaluate(tree: Any, context: NodeContext) -> Any:

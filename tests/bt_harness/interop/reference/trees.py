@@ -17,11 +17,13 @@ from bt_harness import Harness, HarnessError, Library, Res, Status
 from bt_harness.interop.btcpp import import_xml
 
 RECORDED = Path(__file__).with_name("ticks.txt")
-CONTROLS = """Sequence Fallback AsyncSequence AsyncFallback SequenceWithMemory ReactiveSequence ReactiveFallback
-Parallel ParallelAll IfThenElse WhileDoElse TryCatch Switch2 Switch3"""
+CONTROLS = """Sequence Fallback AsyncSequence AsyncFallback SequenceWithMemory ReactiveSequence
+ReactiveFallback Parallel ParallelAll IfThenElse WhileDoElse TryCatch Switch2 Switch3"""
 DECORATORS = """Inverter ForceSuccess ForceFailure Repeat RetryUntilSuccessful KeepRunningUntilFailure RunOnce
 Precondition LoopDouble SkipUnlessUpdated WaitValueUpdate"""
-LEAVES = "Act Act Act Act Act Cond Cond Show Script Script ScriptCondition SetBlackboard WasEntryUpdated SubTree"
+LEAVES = (
+    "Act Act Act Act Act Cond Cond Show Script Script ScriptCondition SetBlackboard WasEntryUpdated SubTree"
+)
 
 
 class Events(list):
@@ -109,7 +111,9 @@ class RandomTree:
         return self.pick(plain, plain, plain, *others)
 
     def script(self):
-        return f"{self.entry()} {self.pick(':=', '=', '+=', '-=')} {self.number()}" + self.pick("", ";", "; a += 1")
+        return f"{self.entry()} {self.pick(':=', '=', '+=', '-=')} {self.number()}" + self.pick(
+            "", ";", "; a += 1"
+        )
 
     def node(self, depth, is_main):
         if depth == 0 or self.random.random() < 0.2:
@@ -162,7 +166,11 @@ class RandomTree:
             case "Precondition":
                 return {"if": self.test(), "else": pick("SUCCESS", "FAILURE", "SKIPPED", "RUNNING")}
             case "LoopDouble":
-                return {"queue": "1;2.5", "value": "{item}", "if_empty": pick("SUCCESS", "FAILURE", "SKIPPED")}
+                return {
+                    "queue": "1;2.5",
+                    "value": "{item}",
+                    "if_empty": pick("SUCCESS", "FAILURE", "SKIPPED"),
+                }
         return {}
 
 

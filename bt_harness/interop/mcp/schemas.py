@@ -1,0 +1,70 @@
+"""JSON Schemas from a tree's symbols, and annotations from a tool's JSON Schemas."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from annotated_types import Ge, Gt, Le, Lt
+
+from bt_harness.runtime.values import Records, json_schema
+from bt_harness.spec import Symbol, Tree
+
+Schema = dict[str, Any]
+STATUS_KEY = "meta-bt-harness/status"
+"""In a result's `_meta`, so that a spec which calls a spec can tell a FAILURE from an error."""
+
+_BASIC = {"string": str, "integer": int, "number": float, "boolean": bool, "object": dict}
+_BOUNDS = {"minimum": Ge, "exclusiveMinimum": Gt, "maximum": Le, "exclusiveMaximum": Lt}
+_MAX_DEPTH = 8
+
+
+def input_schema(tree: Tree, records: Records) -> Schema:
+    schema = _object_of(tree.inputs, records)
+    for symbol in tree.inputs:
+        if symbol.default is not None:
+            schema["properties"][symbol.name]["default"] = symbol.default.to_python()
+    required = [symbol.name for symbol in tree.inputs if symbol.default is None]
+    return schema | {"required": required, "additionalProperties": False}
+
+
+def output_schema(tree: Tree, records: Records) -> Schema:
+    """None is required, since a tree may succeed before it has set them all."""
+    declared = {symbol.name: symbol for symbol in tree.inputs + tree.symbols}
+    return _object_of([declared.get(name, Symbol(name)) for name in tree.outputs], records)
+
+
+def _object_of(symbols: Sequence[Symbol], records: Records) -> Schema:
+    properties, shared = {}, {}
+    for symbol in symbols:
+        schema = json_schema(symbol.type, records)
+        shared |= schema.pop("$defs", {})
+        may_be_null = schema and symbol.default is not None and symbol.default.to_python() is None
+        properties[symbol.name] = {"anyOf": [schema, {"type": "null"}]} if may_be_null else schema
+        if symbol.source.beside:
+            properties[symbol.name]["description"] = symbol.source.beside.lstrip("# ")
+    return {"type": "object", "properties": properties} | ({"$defs": shared} if shared else {})
+
+
+def annotation_of(schema: Any, root: Schema, depth: int = 0) -> Any:
+    """As much as a spec can check and a search can use. The server checks the rest."""
+    if not isinstance(schema, dict) or depth > _MAX_DEPTH:
+        return Any
+    if isinstance(reference := schema.get("$ref"), str):
+        return annotation_of(root.get("$defs", {}).get(reference.removeprefix("#/$defs/")), root, depth + 1)
+    kind = schema.get("type")
+    options = [schema | {"type": each} for each in kind] if isinstance(kind, list) else schema.get("anyOf")
+    if isinstance(options, list):
+        others = [
+            option for option in options if not isinstance(option, dict) or option.get("type") != "null"
+        ]
+        only = annotation_of(others[0], root, depth + 1) if len(others) == 1 else Any
+        return only if only is Any or len(options) == 1 else only | None
+    choices = schema.get("enum")
+    if isinstance(choices, list) and choices and all(isinstance(each, str | int | float) for each in choices):
+        return Literal[tuple(choices)]
+    if kind == "array":
+        return list.__class_getitem__(annotation_of(schema.get("items"), root, depth + 1))
+    bounds = [bound(schema[key]) for key, bound in _BOUNDS.items() if type(schema.get(key)) in (int, float)]
+    basic = _BASIC.get(str(kind), Any)
+    return Annotated[(basic, *bounds)] if bounds and basic in (int, float) else basic
