@@ -168,15 +168,16 @@ class Model(Metered):
         request = Request(route.name, messages, wire_schema, temperature, max_tokens, on_text)
         return await on_shared_loop(lambda: self._answer(route, request, shape))
 
+    async def complete(self, request: Request) -> Completion:
+        """Sends a request as it is, and leaves the reply unread. So one model can be another's adapter."""
+        route = self._routes[self.name]
+        completion, _ = await on_shared_loop(lambda: self._metered(route, request))
+        return completion
+
     async def _answer(self, route: Route, request: Request, shape: Shape | None) -> Reply:
-        await route.prepare()
         total, cached, problem = Usage(), True, None
         for _ in ("the answer", "one repair"):
-            completion, hit = await self._complete_watched(route, request)
-            # Cached views compare specs, so the hour and the provider's own cache must not count.
-            steady = replace(completion, cached_input_tokens=0)
-            usd = route.cost(steady, noon()) if self._samples else route.cost(completion)
-            self._report(completion.tokens, usd, total)
+            completion, hit = await self._metered(route, request, total)
             if completion.cut_off:
                 raise ModelError(f"{route.name}: the reply was cut off; raise max_tokens", code="cut_off")
             text, cached = without_reasoning(completion.text), cached and hit
@@ -200,6 +201,15 @@ class Model(Metered):
             f"{route.name}: the reply {text[:200]!r} does not fit the schema, even after a repair: {problem}",
             code="bad_answer",
         )
+
+    async def _metered(self, route: Route, request: Request, *more: Usage) -> tuple[Completion, bool]:
+        await route.prepare()
+        completion, hit = await self._complete_watched(route, request)
+        # Cached views compare specs, so the hour and the provider's own cache must not count.
+        steady = replace(completion, cached_input_tokens=0)
+        usd = route.cost(steady, noon()) if self._samples else route.cost(completion)
+        self._report(completion.tokens, usd, *more)
+        return completion, hit
 
     async def _complete_watched(self, route: Route, request: Request) -> tuple[Completion, bool]:
         provider = route.endpoint.provider.name if route.endpoint else "adapter"

@@ -105,3 +105,12 @@ def test_a_file_that_is_not_ours_is_refused_and_left_alone(server, tmp_path, scr
     with pytest.raises(ConfigurationError, match="model calls"):
         run(server.model().cached(path=file))
     assert (file.read_bytes(), server.calls) == (before, [])
+
+
+def test_a_cached_model_can_be_the_adapter_of_one_that_counts_every_token(server):
+    usages = [Usage(), Usage()]
+    for usage in usages:
+        outer = Model("outer", create_adapter=lambda config: server.model().cached().complete)
+        assert blocking(outer.metered(usage).ask("hi", schema=int)).value == 0
+    assert [usage.tokens for usage in usages] == [server.tokens] * 2
+    assert len(server.calls) == 1
