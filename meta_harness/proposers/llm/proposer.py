@@ -14,7 +14,7 @@ from meta_harness.proposers.llm.briefing import CHARACTERS_PER_TOKEN, Evidence, 
 from meta_harness.proposers.llm.edits import MOST_EDITS, Edit, Editor, describe
 from meta_harness.proposers.llm.language import language
 from meta_harness.proposers.llm.questions import questions
-from meta_harness.proposers.llm.replies import Conversation, Specs
+from meta_harness.proposers.llm.replies import Conversation, Form, Specs
 from meta_harness.settings import require_positive
 
 _CASES, _BRIEF_CASES, _QUESTIONS = 5, 2, 3
@@ -64,13 +64,17 @@ class ModelProposer:
         room = max(self._room - len(system) - len(form.instruction()), self._room // 3)
         prompt = briefing(search, editor.parent, evidence[:_BRIEF_CASES] if brief else evidence, room)
         try:
-            conversation = Conversation(self._model, system, form)
+            conversation = self._open(system, form)
             return await _exchange(conversation, prompt, editor, lambda reply: reply["edits"])
         except ModelError as error:
             # The prompt may be too long for this model. If the cause is another, the questions raise it.
             if error.code != "bad_request":
                 raise
             return []
+
+    def _open(self, system: str, form: Form) -> Conversation:
+        """Who answers the main question. The council's proposer puts it to a debate."""
+        return Conversation(self._model, system, form)
 
     def _judge(self, proposals: Sequence[Proposal], parent: Spec) -> None:
         valid = sum(not proposal.problem and proposal.spec != parent for proposal in proposals)
