@@ -5,6 +5,7 @@ from bt_harness.polaris.bias import Observation, find_biases
 from bt_harness.polaris.debate import Debate
 from bt_harness.polaris.memory import Memory
 from bt_harness.polaris.messages import (
+    HALT_REASONS,
     Consensus,
     Delivery,
     Fragment,
@@ -19,6 +20,7 @@ from bt_harness.polaris.strategies import Assessment, Brief, Strategies, Strateg
 from bt_harness.polaris.transcripts import compare, load, replay, save
 
 __all__ = [
+    "HALT_REASONS",
     "PRESETS",
     "ROLES",
     "Agent",

@@ -1,6 +1,6 @@
 """What the layers tell each other: plain typed data, never a prompt. In JSON the names are camelCase."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
@@ -11,6 +11,8 @@ Layer = Literal[
 ]
 BiasType = Literal["systematic", "temporal", "positional", "confirmation", "anchoring"]
 HaltReason = Literal["budget_exhausted", "insufficient_agents", "layer_failed"]
+HALT_REASONS = get_args(HaltReason)
+"""Also the codes of the `ModelError` for a debate that halts with nothing to show."""
 
 
 class Record(BaseModel):

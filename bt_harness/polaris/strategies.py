@@ -49,10 +49,10 @@ def write_prompt(brief: Brief) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Strategy:
-    """`schema` gives a JSON schema, or None for free text. `read` makes the reply the layer's value."""
+    """`schema` gives what `Model.ask` takes, or None for text. `read` makes the reply the layer's value."""
 
     prompt: Callable[[Brief], str] = write_prompt
-    schema: Callable[[Brief], Schema | None] = lambda brief: None
+    schema: Callable[[Brief], Any] = lambda brief: None
     read: Callable[[Any, Brief], Any] = lambda reply, brief: reply
 
 
