@@ -9,6 +9,7 @@ HarnessError
 │   └── NodeTimeout      a `timeout` node ran out of time
 ├── ModelError           a model gave no usable reply
 ├── ToolError            a duplex tool answered with an error, or went away
+├── SessionError         a session is unknown, busy, waiting or cannot be saved
 ├── BudgetError          the next step would pass a budget
 └── SearchError          an optimization cannot go on
 """
@@ -83,6 +84,10 @@ class ModelError(HarnessError):
 
 class ToolError(HarnessError):
     code = "tool_error"
+
+
+class SessionError(HarnessError):
+    code = "session_error"
 
 
 class BudgetError(HarnessError):

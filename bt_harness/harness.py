@@ -15,6 +15,7 @@ from bt_harness.runtime import Hook, Middleware, Recording, Registry, Result, Ru
 from bt_harness.runtime.loops import checkpoint
 from bt_harness.runtime.program import Program, Settings
 from bt_harness.runtime.resources import Resources, plainly_supplied
+from bt_harness.runtime.trace import Follower
 from bt_harness.spec import Spec, load_spec
 
 Inputs = Mapping[str, Any] | None
@@ -58,6 +59,17 @@ class Harness:
     def spec(self) -> Spec:
         return self._program.spec
 
+    @property
+    def needs(self) -> tuple[type, ...]:
+        """The types of the resources that the spec's leaves take."""
+        return self._program.needed_types
+
+    def check_inputs(self, inputs: Inputs) -> dict[str, Any]:
+        """Some or all of the inputs in their declared form, or an `InputError`."""
+        checked: dict[str, Any] = {}
+        self._program.header.write(checked, {} if inputs is None else inputs)
+        return checked
+
     def run(self, inputs: Inputs = None, resources: Sequence[object] = (), *, trace: bool = False) -> Result:
         """Run to the end. Bad inputs and missing resources raise; a leaf's error is in the result."""
         return self._new_run(inputs, resources, trace).finish()
@@ -82,9 +94,10 @@ class Harness:
         trace: bool = False,
         on_event: Callable[[Any], None] | None = None,
         offload: bool = False,
+        follow: Follower | None = None,
     ) -> Run:
         """A run to `drive` or `finish`. With `offload`, synchronous leaves go to threads."""
-        run = self._new_run(inputs, resources, trace, offload=offload)
+        run = self._new_run(inputs, resources, trace, offload=offload, follow=follow)
         run.send_events_to(on_event)
         return run
 
@@ -136,6 +149,7 @@ class Harness:
         trace: bool,
         stepped: bool = False,
         offload: bool = False,
+        follow: Follower | None = None,
     ) -> Run:
         program = self._program
         symbols = program.header.symbols(inputs, not stepped)
@@ -145,4 +159,6 @@ class Harness:
             resources = plainly_supplied(program.needed_types, objects) if objects or program.needs else {}
         if resources is None:
             resources = Resources("run", given, self.library.factories, self._resources, self._extra)
-        return Run(program, self._settings, symbols, resources, self._recording, trace, stepped, offload)
+        return Run(
+            program, self._settings, symbols, resources, self._recording, trace, stepped, offload, follow
+        )

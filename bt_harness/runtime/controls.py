@@ -44,6 +44,10 @@ class TimedOut:
         return False
 
 
+def timed_out(site: Site, seconds: float) -> TimedOut:
+    return TimedOut(site.error(f"timed out after {seconds} seconds", NodeTimeout))
+
+
 def _reader(site: Site, expr: Expr | None, parameter: Parameter | None = None) -> Callable[[Frame], Any]:
     if expr is None or expr.op == "const":
         return lambda frame: expr and expr.value
@@ -51,7 +55,7 @@ def _reader(site: Site, expr: Expr | None, parameter: Parameter | None = None) -
     return writer.function(site, writer.converted(site, expr, parameter or Parameter("value")))
 
 
-def _option(site: Site, name: str) -> Callable[[Frame], Any]:
+def option(site: Site, name: str) -> Callable[[Frame], Any]:
     parameter = next(p for p in KINDS[site.node.kind].options or () if p.name == name)
     return _reader(site, options(site.node).get(name), parameter)
 
@@ -158,7 +162,7 @@ def _together(frame: Frame, starts: Sequence[Child], need: int, at_once: int) ->
 
 
 def parallel(site: Site, children: Sequence[Step]) -> Step:
-    need = _option(site, "need")
+    need = option(site, "need")
     return lambda frame: _together(
         frame, [partial(child, frame) for child in children], need(frame) or len(children), len(children)
     )
@@ -167,7 +171,7 @@ def parallel(site: Site, children: Sequence[Step]) -> Step:
 def each(site: Site, children: Sequence[Step]) -> Step:
     node = site.node
     items_of = _reader(site, node.expr, Parameter(f"the list of `each {node.name}`", list_of(ANY)))
-    concurrency = _option(site, "concurrency")
+    concurrency = option(site, "concurrency")
     name = site.place.checker.facts(node, site.place.scope).collected
     collect = _reader(site, variable(name) if name else None)
 
@@ -190,7 +194,7 @@ def each(site: Site, children: Sequence[Step]) -> Step:
 
 
 def loop(site: Site, children: Sequence[Step]) -> Step:
-    passes, until = _option(site, "max"), _option(site, "until")
+    passes, until = option(site, "max"), option(site, "until")
     is_counted = site.node.option("until") is None
 
     def run(frame: Frame) -> Routine:
@@ -209,7 +213,7 @@ MAX_BACK_OFF_SECONDS = 30.0
 
 
 def retry(site: Site, children: Sequence[Step]) -> Step:
-    times, first_delay = _option(site, "times"), _option(site, "delay")
+    times, first_delay = option(site, "times"), option(site, "delay")
 
     def run(frame: Frame) -> Routine:
         delay = first_delay(frame)
@@ -229,7 +233,7 @@ def retry(site: Site, children: Sequence[Step]) -> Step:
 
 
 def timeout(site: Site, children: Sequence[Step]) -> Step:
-    allowed = _option(site, "seconds")
+    allowed = option(site, "seconds")
 
     def run(frame: Frame) -> Routine:
         state, seconds = frame.state, allowed(frame)
@@ -241,7 +245,7 @@ def timeout(site: Site, children: Sequence[Step]) -> Step:
                 yield signal
                 if state.has_passed(deadline):
                     state.halt(routine, "it timed out")
-                    return TimedOut(site.error(f"timed out after {seconds} seconds", NodeTimeout))
+                    return timed_out(site, seconds)
         except StopIteration as stop:
             return stop.value
         finally:

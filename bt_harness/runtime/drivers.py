@@ -34,12 +34,15 @@ class Driver:
             self._event.set()
             self.state.alarm = self._event.set  # type: ignore[method-assign]
         while signal is BLOCKED or (signal is RUNNING and to_the_end):
-            if to_the_end and self._trio_can_take_over():
+            if self.state.skips_waits:
+                seconds = self._skip_ahead(signal)
+            elif to_the_end and self._trio_can_take_over():
                 import trio
 
                 return trio.run(self.drive, signal)
-            self._start_jobs()
-            seconds = self._patience(signal)
+            else:
+                self._start_jobs()
+                seconds = self._patience(signal)
             self._event.wait(None if seconds == math.inf else min(seconds, threading.TIMEOUT_MAX))
             self._event.clear()
             signal = self._resume(signal)
@@ -141,6 +144,15 @@ class Driver:
         if state.woken:
             return 0.0
         return max(0.0, min(state.due - state.now(), self.tick_period if state.polls else math.inf))
+
+    def _skip_ahead(self, signal: Any) -> float:
+        """Simulated time stands still until the tree has seen every job end. Gives the real time to wait."""
+        if not self.state.jobs:
+            self.state.simulated_time = self.state.now() + self._patience(signal)
+            return 0.0
+        jobs = len(self.state.jobs)
+        self._start_jobs()
+        return math.inf if len(self.state.jobs) == jobs and self._patience(signal) > 0 else 0.0
 
     def _open_jobs(self) -> list[Job]:
         if not self.state.jobs:

@@ -204,11 +204,7 @@ def _is_a(item: object, kind: type) -> bool:
 
 
 def _missing(kind: type, asker: str) -> Factory:
-    how = (
-        "pass model=…"
-        if kind.__name__ == "Model"
-        else "pass one in resources=[…], or add a @library.resource"
-    )
+    how = getattr(kind, "how_to_supply", "pass one in resources=[…], or add a @library.resource")
     raise ResourceError(f"{asker} needs a {kind.__name__}, and there is none; {how}")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from types import TracebackType
 from typing import Any, Self
@@ -22,7 +22,7 @@ from bt_harness.runtime.loops import finished, running_loop
 from bt_harness.runtime.program import Program, Recording, Settings
 from bt_harness.runtime.resources import Resources
 from bt_harness.runtime.state import BLOCKED, FAILURE, RUNNING, SUCCESS, Frame, Routine, RunState, reported
-from bt_harness.runtime.trace import Observer, Trace
+from bt_harness.runtime.trace import Follower, Observer, Trace
 from bt_harness.runtime.usage import Usage
 
 RECORDED_RUNS = 8
@@ -73,6 +73,7 @@ class Run:
         trace: bool,
         stepped: bool = False,
         offload: bool = False,
+        follow: Follower | None = None,
     ) -> None:
         self.symbols = symbols
         self._program, self._settings, self._recording = program, settings, recording
@@ -84,9 +85,9 @@ class Run:
             state.uses_shared_loops = resources.check(program.needs)
         if recording is not None:
             trace = self._join(recording) or trace
-        if trace or settings.hooks or settings.middleware:
+        if trace or follow or settings.hooks or settings.middleware:
             self.trace = Trace() if trace else None
-            state.observer = Observer(self.trace, settings.hooks, settings.middleware, state.now())
+            state.observer = Observer(self.trace, settings.hooks, settings.middleware, state.now(), follow)
         # Nobody displays the runs of a search.
         shown = stepped and recording is None
         self._mode = _mode(settings.fuse, shown, state.observer is not None, recording is not None, offload)
@@ -111,6 +112,18 @@ class Run:
     @property
     def root(self) -> Behaviour:
         return self._root or self._make_root()
+
+    @property
+    def now(self) -> float:
+        return self._state.now()
+
+    def skip_waits(self, now: float) -> None:
+        """Before `finish`: time starts at `now`, and jumps ahead whenever the run would sleep."""
+        self._state.simulated_time, self._state.skips_waits = now, True
+        # With no period, a leaf that polls the clock would never see it move.
+        self._settings = replace(self._settings, tick_period=self._settings.tick_period or 0.01)
+        if self._state.observer:
+            self._state.observer.began = now
 
     def send_events_to(self, listener: Callable[[Any], None] | None) -> None:
         self._state.on_event = listener

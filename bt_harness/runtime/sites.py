@@ -24,6 +24,7 @@ from bt_harness.spec.scope import Scope
 
 if TYPE_CHECKING:
     from bt_harness.runtime.registry import Leaf, Registry
+    from bt_harness.runtime.trace import Span
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,6 +197,11 @@ class NodeContext:
         """Progress, which a tool sends as an EVENT frame."""
         if self._frame.state.on_event and not self._frame.abandoned:
             self._frame.state.on_event(content)
+
+    @property
+    def span(self) -> Span | None:
+        """This call's span, if there is a trace or a hook."""
+        return self._frame.span
 
     def note(self, text: str) -> None:
         """A line under this node in the trace, if there is one."""

@@ -55,6 +55,7 @@ class RunState:
     due = blocked_until = math.inf
     halt_reason = "the run was stopped"
     simulated_time: float | None = None
+    skips_waits = False
     _clock: Callable[[], float] = time.monotonic
     _clock_offset = 0.0
     _passes = 0

@@ -40,6 +40,7 @@ class Span:
     end: float | None = None
     status: str = "running"
     reason: str = ""
+    error_code: str = ""
     writes: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     """What the leaf said of its own work, such as an agent's tool calls."""
@@ -127,12 +128,17 @@ class Middleware:
         return (yield from proceed())
 
 
+Follower = Callable[[Site, Step, Frame], Routine]
+"""Stands closer to each node than any middleware, and sees its place. A session's journal is one."""
+
+
 @dataclass
 class Observer:
     trace: Trace | None
     hooks: Sequence[Hook]
     middleware: Sequence[Middleware]
     began: float
+    follow: Follower | None
 
     def tell(self, event: str, *details: Any) -> None:
         for hook in self.hooks:
@@ -163,18 +169,21 @@ def observed(site: Site, index: int | None, step: Step) -> Step:
             span.usage.on_call = partial(observer.tell, "on_model_call", span)
         observer.tell("on_node_start", span)
         before = [frame.symbols.get(name, span) for name in written]
+        inner = partial(observer.follow, site, step) if observer.follow else step
         try:
-            outcome = yield from observer.wrap(
-                "around_node", node, frame.fork(span=span, usage=span.usage), step
-            )
-            span.status = "success" if outcome else "failure"
+            own = frame.fork(span=span, usage=span.usage)
+            outcome = yield from observer.wrap("around_node", node, own, inner)
+            if span.status == "running":
+                span.status = "success" if outcome else "failure"
             return outcome
         except NodeError as error:
             span.status, span.reason = "error", "" if node.children else error.message
+            span.error_code = error.code
             raise
         except Exception as error:
-            span.status, span.reason = "error", str(error)
-            raise site.blame(error, frame) from error
+            blamed = site.blame(error, frame)
+            span.status, span.reason, span.error_code = "error", str(error), blamed.code
+            raise blamed from error
         except BaseException:
             span.status, span.reason = "halted", state.halt_reason
             raise

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import EnumType
 from typing import Any
 
 from bt_harness.spec.messages import fail, suggest
@@ -43,7 +44,7 @@ class Parameter:
     direction: str = "in"
     template: bool = False
     nullable: bool = False
-    enum: type | None = None
+    enum: EnumType | None = None
     """The leaf takes the member of this enum whose value the spec gives."""
 
     @classmethod

@@ -1,0 +1,177 @@
+"""How a turn waits for a person with no process running.
+
+A routine cannot be stored. So the journal notes how each finished node ended and what it wrote, and to go
+on, the tree starts again from its root with those nodes answered from the notes instead of run.
+"""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import json
+import time
+from collections import Counter
+from collections.abc import Generator
+from contextlib import closing
+from typing import Any
+
+from bt_harness.errors import InputError, NodeError, NodeTimeout
+from bt_harness.runtime import NodeContext, Registry, Res, Span, Template
+from bt_harness.runtime.controls import TimedOut, option, timed_out
+from bt_harness.runtime.sites import Site
+from bt_harness.runtime.state import RUNNING, Frame, Routine, Step
+from bt_harness.sessions.records import Json, Question, as_json
+from bt_harness.spec.kinds import is_reactive
+
+_UNSET = object()
+
+
+class Position:
+    """A node that has started and not ended. A child's key is its index, and how often it has started."""
+
+    def __init__(self, site: Site, path: str, saved: Json) -> None:
+        self.site, self.path = site, path
+        self.began: float = saved.get("began", time.time())
+        self.done: dict[str, Json] = saved.get("done", {})
+        self.saved: dict[str, Json] = saved.get("open", {})
+        self.open: dict[str, Position] = {}
+        self.starts: Counter[int] = Counter()
+        self.question: Question | None = None
+
+    def next_key(self, index: int) -> str:
+        # A reactive node starts its children afresh on each tick, however many have passed.
+        self.starts[index] += not is_reactive(self.site.node)
+        return f"{index}.{self.starts[index]}"
+
+    def to_json(self) -> Json:
+        done = {key: end | {"writes": as_json(end["writes"], "the symbol")} for key, end in self.done.items()}
+        return {"began": self.began, "done": done, "open": {k: p.to_json() for k, p in self.open.items()}}
+
+    def is_idle(self) -> bool:
+        """A turn waits for async leaves and timers. A leaf that is polled may never end, so it is halted."""
+        if self.open:
+            return all(child.is_idle() for child in self.open.values())
+        return self.site.node.kind in ("action", "condition") and not self.site.leaf.is_async
+
+    def questions(self) -> list[Question]:
+        below = [question for child in self.open.values() for question in child.questions()]
+        return [self.question] if self.question else below
+
+
+class Journal:
+    """One stretch of a turn: until its end, or until it has nothing left to do but wait."""
+
+    how_to_supply = "run the spec in a session, from bt_harness.sessions"
+
+    def __init__(self, turn_id: str, saved: str, answers: Json) -> None:
+        self._turn_id, self._saved, self.answers = turn_id, saved, answers
+        self._positions: dict[Span | None, Position] = {}
+        self.questions: list[Question] = []
+        self.notes = ""
+        """What a later `Journal` goes on from, if there are `questions`."""
+        self.refusal: InputError | None = None
+        """Why an answer did not fit."""
+
+    def follow(self, site: Site, step: Step, frame: Frame) -> Routine:
+        span = frame.span
+        assert span is not None
+        if span.parent is None:
+            root = Position(site, self._turn_id, json.loads(self._saved or "{}"))
+            return self._until_idle(root, self._live(root, step, frame), frame)
+        parent = self._positions[span.parent]
+        key = parent.next_key(span.address[-1])
+        if key in parent.done:
+            span.notes.append("done before the wait")
+            return _replayed(site, parent.done[key], frame)
+        position = Position(site, f"{parent.path}/{key}", parent.saved.pop(key, {}))
+        return self._noted(parent, key, position, step, frame)
+
+    def ask(self, node: NodeContext, text: str) -> Generator[None, None, Any]:
+        position = self._positions[node.span]
+        id = hashlib.sha256(position.path.encode()).hexdigest()[:12]
+        if id in self.answers:
+            try:
+                return node.convert_result(self.answers.pop(id))
+            except InputError as error:
+                self.refusal = error
+        position.question = Question(id=id, text=text, answer_schema=node.result_schema())
+        while True:
+            yield
+
+    def _live(self, position: Position, step: Step, frame: Frame) -> Routine:
+        site = position.site
+        if site.node.kind == "timeout" and position.saved:
+            seconds = option(site, "seconds")(frame)
+            if time.time() - position.began >= seconds:
+                return timed_out(site, seconds)
+        self._positions[frame.span] = position
+        try:
+            return (yield from step(frame))
+        finally:
+            del self._positions[frame.span]
+
+    def _noted(self, parent: Position, key: str, position: Position, step: Step, frame: Frame) -> Routine:
+        place = position.site.place
+        names = place.checker.facts(position.site.node, place.scope).writes & place.scope.types.keys()
+        before = {name: frame.symbols.get(name, _UNSET) for name in names}
+
+        def note(outcome: str, error: NodeError | None) -> None:
+            after = {name: frame.symbols.get(name, _UNSET) for name in names}
+            writes = {name: _snapshot(value) for name, value in after.items() if value is not before[name]}
+            if not is_reactive(parent.site.node):
+                parent.done[key] = {"outcome": outcome, "writes": writes, "error": error and _brief(error)}
+
+        parent.open[key] = position
+        try:
+            outcome = yield from self._live(position, step, frame)
+        except NodeError as error:
+            note("error", error)
+            raise
+        finally:
+            if parent.open.get(key) is position:
+                del parent.open[key]
+        note("success" if outcome else "failure", outcome.error if isinstance(outcome, TimedOut) else None)
+        return outcome
+
+    def _until_idle(self, root: Position, routine: Routine, frame: Frame) -> Routine:
+        assert frame.span is not None
+        with closing(routine):
+            try:
+                while (signal := next(routine)) is not RUNNING or not (root.is_idle() and root.questions()):
+                    yield signal
+            except StopIteration as stop:
+                return stop.value
+            self.notes, self.questions = json.dumps(root.to_json()), root.questions()
+            frame.span.status, frame.span.reason = "halted", "it waits for a person"
+            frame.state.halt(routine, frame.span.reason)
+        return False
+
+
+def _snapshot(value: Any) -> Any:
+    return copy.copy(value) if isinstance(value, list | dict) else value
+
+
+def _brief(error: NodeError) -> Json:
+    return error.to_json() | {
+        "context": {key: error.context[key] for key in ("file", "line", "tree", "node")}
+    }
+
+
+def _replayed(site: Site, end: Json, frame: Frame) -> Routine:
+    for name, value in end["writes"].items():
+        frame.symbols[name] = None if value is None else site.place.converter(name)(copy.deepcopy(value))
+    if end["outcome"] == "error":
+        raise NodeError(**end["error"])
+    return TimedOut(NodeTimeout(**end["error"])) if end["error"] else end["outcome"] == "success"
+    yield
+
+
+def ask_person(
+    node: Res[NodeContext], journal: Res[Journal], question: Template
+) -> Generator[None, None, Any]:
+    """Ask a person, and wait for as long as it takes. The answer has the type of the symbol after `->`."""
+    return (yield from journal.ask(node, question))
+
+
+def add_ask_person(library: Registry) -> None:
+    library.action(ask_person)

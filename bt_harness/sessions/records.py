@@ -1,0 +1,132 @@
+"""What is stored of a session: one JSON document, with a version."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import from_json
+
+from bt_harness.errors import SessionError
+from bt_harness.spec.messages import shorten
+
+VERSION = 1
+MAX_BYTES = 64_000_000
+KEPT_TURNS = 1_000
+KEPT_CHECKPOINTS = 20
+"""Of those that have no name."""
+
+Json = dict[str, Any]
+
+
+class Memory(dict[str, Any]):
+    """`Res[Memory]`: JSON data that leaves keep from one turn of a session to the next."""
+
+    how_to_supply = "run the spec in a session, or pass Memory() in resources=[…]"
+
+
+class Question(BaseModel):
+    """`answer_schema` is the JSON Schema of the symbol that gets the answer."""
+
+    id: str
+    text: str
+    answer_schema: Json
+
+
+class Turn(BaseModel):
+    """`error` and `usage` have the form that they have in frames and traces. Times are since the epoch."""
+
+    number: int
+    status: Literal["success", "failure", "error", "waiting", "cancelled"] = "waiting"
+    inputs: Json
+    outputs: Json = {}
+    error: Json | None = None
+    usage: Json = {"tokens": 0, "usd": 0.0, "calls": 0}
+    questions: list[Question] = []
+    began: float = Field(default_factory=time.time)
+    ended: float | None = None
+    trace: Any = Field(default=None, exclude=True, repr=False)
+
+
+class Checkpoint(BaseModel):
+    """A session's state after `turn` turns."""
+
+    turn: int = 0
+    name: str | None = None
+    symbols: Json = {}
+    memory: Json = {}
+
+
+class Suspended(BaseModel):
+    """A turn that waits. It keeps its spec, so that it can finish after the program has got another."""
+
+    turn: Turn
+    spec: str
+    memory: Json
+    journal: str
+
+
+class Record(BaseModel):
+    version: int = VERSION
+    agent: str
+    created: float = Field(default_factory=time.time)
+    inputs: Json = {}
+    turns: list[Turn] = []
+    checkpoints: list[Checkpoint] = Field(default=[Checkpoint()], min_length=1)
+    """The last is the present state."""
+    suspended: Suspended | None = None
+
+    def waiting(self) -> Suspended:
+        if self.suspended is None:
+            raise SessionError("no turn of this session waits for an answer", code="not_waiting")
+        return self.suspended
+
+    def add(self, turn: Turn, state: Checkpoint) -> None:
+        turn.ended, turn.questions, self.suspended = time.time(), [], None
+        self.turns = [*self.turns, turn][-KEPT_TURNS:]
+        self.checkpoints.append(state.model_copy(update={"turn": turn.number, "name": None}))
+        oldest = turn.number - KEPT_CHECKPOINTS
+        self.checkpoints = [each for each in self.checkpoints if each.name or each.turn > oldest]
+
+    def encode(self) -> bytes:
+        data = self.model_dump_json().encode()
+        if len(data) > MAX_BYTES:
+            raise SessionError(f"the session would pass the limit of {MAX_BYTES:,} bytes", code="unsavable")
+        return data
+
+    @classmethod
+    def decode(cls, data: bytes, id: str) -> Self:
+        try:
+            document = from_json(data.removeprefix(b"\xef\xbb\xbf"))
+            version = document.get("version") if isinstance(document, dict) else None
+            if version == VERSION:
+                return cls.model_validate(document)
+            problem = f"its format is version {shorten(version)}, and this program reads version {VERSION}"
+        except ValidationError as error:
+            first = error.errors()[0]
+            problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        except ValueError as error:
+            problem = f"it is not JSON ({error})"
+        raise SessionError(f"session {id!r} cannot be read: {problem}", code="unreadable")
+
+
+def as_json(values: Mapping[str, Any], what: str) -> Json:
+    """A deep copy, as it will be after a restart. `what` names the values in an error."""
+    copied: Json = {}
+    for name, value in values.items():
+        try:
+            text = json.dumps({name: value}, allow_nan=False, ensure_ascii=False, default=_plain)
+            # The brackets stand for the levels that a record puts around a value.
+            copied |= from_json(f"[[[[{text}]]]]".encode())[0][0][0][0]
+        except (TypeError, ValueError, RecursionError) as error:
+            raise SessionError(f"{what} {name!r} cannot be saved: {error}", code="unsavable") from None
+    return copied
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", by_alias=True)
+    raise TypeError(f"a {type(value).__name__} has no JSON form")

@@ -1,0 +1,110 @@
+"""One run on behalf of a turn: what it starts from, and what its end does to the session's record."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from bt_harness.errors import HarnessError, InputError, SessionError
+from bt_harness.harness import Harness
+from bt_harness.runtime import Result, Run
+from bt_harness.runtime.values import converter
+from bt_harness.sessions.journal import Journal
+from bt_harness.sessions.records import Checkpoint, Json, Memory, Record, Suspended, Turn, as_json
+from bt_harness.spec import Tree
+
+
+class Stretch:
+    def __init__(self, harness: Harness, record: Record, turn: Turn, answers: Json) -> None:
+        self._harness, self._record, self._turn = harness, record, turn
+        suspended = record.suspended
+        self._memory = Memory(copy.deepcopy((suspended or record.checkpoints[-1]).memory))
+        self._journal = Journal(
+            f"{turn.number} {turn.began}", suspended.journal if suspended else "", answers
+        )
+
+    @classmethod
+    def first(cls, harness: Harness, record: Record, inputs: Mapping[str, Any] | None) -> Self:
+        if record.suspended:
+            asked = record.suspended.turn.questions[0].text
+            raise SessionError(
+                f"a turn waits for the answer to {asked!r}; answer or cancel it", code="waiting"
+            )
+        given = record.inputs | checked_inputs(harness, inputs)
+        return cls(harness, record, Turn(number=record.checkpoints[-1].turn + 1, inputs=given), {})
+
+    @classmethod
+    def next(cls, harness: Harness, record: Record, answers: Mapping[str, Any] | None) -> Self:
+        suspended, answers = record.waiting(), dict(answers or {})
+        if unknown := answers.keys() - {question.id for question in suspended.turn.questions}:
+            raise SessionError(f"the question {unknown.pop()!r} is not open", code="not_waiting")
+        if suspended.spec != str(harness.spec):
+            harness = harness.edited(suspended.spec)
+        return cls(harness, record, suspended.turn.model_copy(), answers)
+
+    def prepare(self, resources: Sequence[object] = (), **options: Any) -> Run:
+        harness, state = self._harness, self._record.checkpoints[-1]
+        follow = self._journal.follow if Journal in harness.needs else None
+        inputs = copy.deepcopy(self._turn.inputs)
+        self._run = harness.prepare(
+            inputs, [self._memory, self._journal, *resources], follow=follow, **options
+        )
+        types = harness.spec.entry.types()
+        for name in _lasting(harness.spec.entry) & state.symbols.keys():
+            convert = converter(types[name], harness.library.models, f"the stored symbol '{name}'")
+            value = copy.deepcopy(state.symbols[name])
+            self._run.symbols[name] = None if value is None else convert(value)
+        return self._run
+
+    def settle(self, result: Result) -> Turn:
+        """Writes the turn into the record. The caller's copy has the outputs as the tree made them."""
+        turn, record, spent = self._turn, self._record, result.usage.to_json()
+        turn.usage = {k: None if None in (v, spent[k]) else v + spent[k] for k, v in turn.usage.items()}
+        error = result.error if result.outcome == "error" else None
+        if error is None:
+            try:
+                self._keep(result)
+            except SessionError as unsavable:
+                error = unsavable
+        if error is not None:
+            turn.status, turn.error, turn.outputs, turn.questions = "error", _described(error), {}, []
+            # After an outage the same answer can be given again, with nothing before it repeated.
+            if not (record.suspended and error.retryable):
+                record.add(turn, record.checkpoints[-1])
+        return turn.model_copy(update={"outputs": result.outputs, "trace": result.trace})
+
+    def unless_refused(self, turn: Turn) -> Turn:
+        if self._journal.refusal and turn.status == "waiting":
+            raise InputError(f"the answer does not fit: {self._journal.refusal}")
+        return turn
+
+    def _keep(self, result: Result) -> None:
+        turn, journal, spec = self._turn, self._journal, self._harness.spec
+        turn.outputs, memory = as_json(result.outputs, "the output"), as_json(self._memory, "the memory")
+        if journal.questions:
+            turn.questions = journal.questions
+            self._record.suspended = Suspended(
+                turn=turn, spec=str(spec), memory=memory, journal=journal.notes
+            )
+            return
+        lasting = _lasting(spec.entry)
+        symbols = as_json({k: v for k, v in self._run.symbols.items() if k in lasting}, "the symbol")
+        turn.status = "success" if result.outcome == "success" else "failure"
+        turn.error = _described(result.error) if result.error else None
+        self._record.add(turn, Checkpoint(symbols=symbols, memory=memory))
+
+
+def checked_inputs(harness: Harness, inputs: Mapping[str, Any] | None) -> Json:
+    return as_json(harness.check_inputs(inputs), "the input")
+
+
+def _lasting(tree: Tree) -> set[str]:
+    """An output with no starting value is not among them, or a turn could pass off the last one's reply."""
+    return {s.name for s in tree.symbols if s.default is not None or s.name not in tree.outputs}
+
+
+def _described(error: HarnessError) -> Json:
+    from bt_harness.protocol.frames import describe
+
+    return describe(error, error.context.get("tree", "session"))
