@@ -1,0 +1,112 @@
+"""Runs, nodes and model calls as OpenTelemetry spans, in its conventions for generative AI."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from bt_harness.errors import ConfigurationError
+from bt_harness.runtime import Hook, ModelCall, Span
+from bt_harness.spec.operations import as_text
+
+try:
+    from opentelemetry import trace
+except ImportError:
+    raise ConfigurationError("tracing needs an extra: pip install 'meta-bt-harness[otel]'") from None
+
+_PROVIDER_NAMES = {"google": "gcp.gemini", "bedrock": "aws.bedrock"}
+
+
+class OpenTelemetry(Hook):
+    """With `content`, spans also hold prompts, replies, symbols' values and error messages."""
+
+    def __init__(self, provider: trace.TracerProvider | None = None, *, content: bool = False) -> None:
+        self._tracer = trace.get_tracer("bt_harness", tracer_provider=provider)
+        self._content = content
+        # Weak, and not emptied at a node's end, since a halted model call reports after that.
+        self._nodes: WeakKeyDictionary[Span, trace.Span] = WeakKeyDictionary()
+        self._runs: dict[Span, trace.Span] = {}
+
+    def on_node_start(self, span: Span) -> None:
+        if span.parent is None:
+            agent = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": span.tree}
+            parent = self._runs[span] = self._tracer.start_span(f"invoke_agent {span.tree}", attributes=agent)
+        else:
+            parent = self._nodes[span.parent]
+        node = span.node
+        self._nodes[span] = self._tracer.start_span(
+            f"{node.kind} {node.name}" if node.name else node.kind,
+            trace.set_span_in_context(parent),
+            attributes={"bt.tree": span.tree, "bt.node.kind": node.kind, "bt.node.line": node.source.line},
+        )
+
+    def on_node_end(self, span: Span) -> None:
+        attributes: dict[str, Any] = {"bt.status": span.status}
+        if span.usage.calls:
+            attributes |= {"bt.usage.tokens": span.usage.tokens, "bt.usage.usd": span.usage.usd}
+        if self._content and span.writes:
+            attributes["bt.writes"] = as_text(span.writes)
+        for ours in filter(None, [self._nodes[span], self._runs.pop(span, None)]):
+            ours.set_attributes(_known(attributes))
+            if span.status == "error":
+                self._fail(ours, span.error_code, span.reason)
+            ours.end()
+
+    def on_model_call(self, span: Span, call: ModelCall) -> None:
+        attributes = _request_attributes(call) | (_reply_attributes(call) if call.completion else {})
+        ours = self._tracer.start_span(
+            f"chat {call.model}",
+            trace.set_span_in_context(self._nodes[span]),
+            trace.SpanKind.CLIENT,
+            _known(attributes | (_messages(call) if self._content else {})),
+            start_time=int(call.began * 1e9),
+        )
+        if call.error is not None:
+            self._fail(ours, getattr(call.error, "code", type(call.error).__name__), str(call.error))
+        ours.end(int(call.ended * 1e9))
+
+    def _fail(self, ours: trace.Span, code: str, message: str) -> None:
+        """A message may quote a prompt or a reply, so it counts as content."""
+        ours.set_attribute("error.type", code)
+        ours.set_status(trace.StatusCode.ERROR, message if self._content else None)
+
+
+def _known(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _request_attributes(call: ModelCall) -> dict[str, Any]:
+    return {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": _PROVIDER_NAMES.get(call.provider, call.provider),
+        "gen_ai.request.model": call.model,
+        "gen_ai.request.temperature": call.request.temperature,
+        "gen_ai.request.max_tokens": call.request.max_tokens,
+        "gen_ai.output.type": "json" if call.request.schema else "text",
+    }
+
+
+def _reply_attributes(call: ModelCall) -> dict[str, Any]:
+    return {
+        "gen_ai.usage.input_tokens": call.completion.input_tokens,
+        "gen_ai.usage.output_tokens": call.completion.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": call.completion.cached_input_tokens or None,
+        "gen_ai.response.finish_reasons": [_finish_reason(call)],
+        "bt.cached": call.cached,
+    }
+
+
+def _finish_reason(call: ModelCall) -> str:
+    return "length" if call.completion.cut_off else "stop"
+
+
+def _messages(call: ModelCall) -> dict[str, str]:
+    def message(role: str, content: str) -> dict[str, Any]:
+        return {"role": role, "parts": [{"type": "text", "content": content}]}
+
+    found = {"gen_ai.input.messages": [message(**each) for each in call.request.messages]}
+    if call.completion:
+        reply = message("assistant", call.completion.text) | {"finish_reason": _finish_reason(call)}
+        found["gen_ai.output.messages"] = [reply]
+    return {name: json.dumps(messages, ensure_ascii=False) for name, messages in found.items()}

@@ -1,0 +1,84 @@
+"""Stand-ins for leaves. They keep the real ones' signatures, so specs are checked as ever."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from bt_harness.errors import ConfigurationError
+from bt_harness.library import Library
+from bt_harness.runtime import NodeContext, Registry
+from bt_harness.spec import Parameter
+from bt_harness.spec.messages import suggest
+
+_NODE = inspect.Parameter("node", inspect.Parameter.POSITIONAL_ONLY)
+
+
+@dataclass
+class Double:
+    results: Sequence[Any]
+    seconds: float
+    calls: list[dict[str, Any]] = field(default_factory=list)
+    """The arguments of each call, by name."""
+    halts: int = 0
+
+    def __call__(self, node: NodeContext, /, **arguments: Any) -> Any:
+        result = self.results[min(len(self.calls), len(self.results) - 1)]
+        self.calls.append(arguments)
+        return self._later(node, result, arguments) if self.seconds else _produced(result, arguments)
+
+    def _later(self, node: NodeContext, result: Any, arguments: dict[str, Any]) -> Generator[None, None, Any]:
+        end = node.now + self.seconds
+        try:
+            while node.now < end:
+                yield
+        except GeneratorExit:
+            self.halts += 1
+            raise
+        return _produced(result, arguments)
+
+
+def _produced(result: Any, arguments: dict[str, Any]) -> Any:
+    result = result(**arguments) if callable(result) else result
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+class Doubles(Library):
+    """A copy of a library, whose leaves can be replaced without touching the original."""
+
+    def __init__(self, library: Registry) -> None:
+        super().__init__(builtins=False)
+        for name in ("leaves", "signatures", "models", "records", "specs", "factories", "replaceable"):
+            setattr(self, name, getattr(library, name).copy())
+
+    def replace(self, name: str, *results: Any, seconds: float = 0) -> Double:
+        """The leaf gives `results` in turn and then repeats the last, each after `seconds`.
+
+        A result is a value, a `Status`, an exception to raise, or a function of the spec's arguments.
+        """
+        leaves = {name: leaf for name, leaf in self.leaves.items() if leaf.signature.kind in _KINDS}
+        if name not in leaves:
+            raise ConfigurationError(f"there is no action or condition {name!r}; {suggest(name, leaves)}")
+        leaf = leaves[name]
+        double = Double(results or [True if leaf.signature.kind == "condition" else None], seconds)
+        slots = [(w.replace(kind=w.KEYWORD_ONLY), s) for w, s in leaf.slots if isinstance(s, Parameter)]
+        can_run = leaf.signature.can_run or seconds > 0
+        self.signatures[name] = replace(leaf.signature, needs=(NodeContext,), can_fail=True, can_run=can_run)
+        self.leaves[name] = replace(
+            leaf,
+            signature=self.signatures[name],
+            function=double,
+            slots=((_NODE, NodeContext), *slots),
+            loop=None,
+            is_async=False,
+            is_stateful=seconds > 0,
+            returns_bool=False,
+        )
+        return double
+
+
+_KINDS = ("action", "condition")

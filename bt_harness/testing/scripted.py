@@ -1,0 +1,46 @@
+"""A model that says what it is told to."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+from bt_harness.errors import ModelError
+from bt_harness.models import Completion, Model, Price, Request
+from bt_harness.spec.operations import as_text
+
+
+class ScriptedModel(Model):
+    """Gives `replies` in turn. A request whose last message holds a key of `when` gets that key's instead.
+
+    A reply is a text, a value to send as JSON, a `Completion`, an exception to raise, or a function from
+    the `Request` to one of these. Each word counts as a token.
+    """
+
+    def __init__(
+        self, *replies: Any, when: Mapping[str, Any] | None = None, name: str = "scripted", **options: Any
+    ) -> None:
+        self.requests: list[Request] = []
+        self.unused, self._when = deque(replies), dict(when or {})
+        options = {"retries": 0, "price": Price(0, 0), **options}
+        super().__init__(name, create_adapter=lambda config: self._reply, **options)
+
+    def _reply(self, request: Request) -> Completion:
+        self.requests.append(request)
+        reply = self._choose(request.messages[-1]["content"])
+        reply = reply(request) if callable(reply) else reply
+        if isinstance(reply, Exception):
+            raise reply
+        if isinstance(reply, Completion):
+            return reply
+        return Completion(text := as_text(reply), len(request.prompt.split()), len(text.split()))
+
+    def _choose(self, asked: str) -> Any:
+        for words, reply in self._when.items():
+            if words in asked:
+                return reply
+        try:
+            return self.unused.popleft()
+        except IndexError:
+            raise ModelError(f"the script has no reply to {asked[:200]!r}", code="script_ended") from None
