@@ -60,7 +60,8 @@ class Blackboard:
 
     def header(self) -> tuple[tuple[Symbol, ...], tuple[str, ...], tuple[Symbol, ...]]:
         """Inputs, outputs and symbols. An entry that has not been set is null."""
-        inputs, symbols = [], []
+        inputs: list[Symbol] = []
+        symbols: list[Symbol] = []
         for entry in self.entries.values():
             required = self.is_main and entry.needed and not entry.written
             symbol = Symbol(entry.name, entry.type, None if required else literal(None))

@@ -15,6 +15,7 @@ from bt_harness.spec import Extern, Parameter, Signature, Symbol, Type, literal
 from bt_harness.spec.scope import Scope
 from bt_harness.spec.types import ANY, BOOL, FLOAT, INT, STR, list_of
 
+MAX_PORTS = 100
 KINDS = {"Action": "action", "Condition": "condition", "Control": "composite", "Decorator": "decorator"}
 TAGS = {kind: tag for tag, kind in KINDS.items()}
 _PORT_TAGS = {"in": "input_port", "out": "output_port", "inout": "inout_port"}
@@ -44,7 +45,7 @@ def key_in(text: str, port: str) -> str | None:
     """The blackboard entry that a port's text points to."""
     if text in ("=", "{=}"):
         return port
-    pointer = re.fullmatch(r" *\{(.+)\} *", text)
+    pointer = re.fullmatch(r"\{(.+)\}", text.strip(" "))
     return pointer[1] if pointer else None
 
 
@@ -69,7 +70,8 @@ def _port(parameter: Parameter) -> Symbol:
 
 
 def from_model(model: Element) -> Extern:
-    ports, hints = [], {}
+    ports: list[Symbol] = []
+    hints: dict[str, str] = {}
     for element in model.children:
         if element.tag in DIRECTIONS:
             written = element.attributes.get("name") or element.refuse(f"<{element.tag}> needs a name")
@@ -102,6 +104,8 @@ def fitted(extern: Extern, uses: Sequence[Element]) -> Extern:
                 fitting = port if fits(text, port.type) else Symbol(name)
                 port = replace(fitting, direction="in", default=fitting.default or _NULL)
             ports[name] = port
+            if len(ports) > MAX_PORTS:
+                use.refuse(f"a node may have at most {MAX_PORTS} ports")
             if written != port_name(name):
                 hints[f"{name}.name"] = written
     return replace(extern, ports=tuple(ports.values()), source=source_of(uses[0], hints))

@@ -71,6 +71,8 @@ class _Reader:
         self.blank_lines = text.count("\n", 0, len(text) - len(body))
         try:
             self.parser.Parse(_MARKUP.sub(_made_strict, body), True)
+        except UnicodeEncodeError:
+            self.open[0].refuse("this holds half of a surrogate pair, which is not text")
         except expat.ExpatError as error:
             self._here().refuse(f"this is not well-formed XML: {expat.ErrorString(error.code)}")
         root = self.open[0].children[0]

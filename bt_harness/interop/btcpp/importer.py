@@ -178,7 +178,8 @@ class _Importer:
             board.entry(key, element).use("out" if writes else "in")
 
     def _subtree(self, element: Element, board: Blackboard, hints: dict[str, str]) -> Node:
-        tree = self.project.tree(hints.pop("ID", None) or name_of(element), element)
+        tree = self.project.tree(name_of(element), element)
+        del hints["ID"]
         if tree in self.boards and tree not in self.roots:
             element.refuse(f"the tree '{name_of(tree)}' contains itself")
         if element.children:

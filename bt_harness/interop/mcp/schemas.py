@@ -35,7 +35,8 @@ def output_schema(tree: Tree, records: Records) -> Schema:
 
 
 def _object_of(symbols: Sequence[Symbol], records: Records) -> Schema:
-    properties, shared = {}, {}
+    properties: dict[str, Schema] = {}
+    shared: Schema = {}
     for symbol in symbols:
         schema = json_schema(symbol.type, records)
         shared |= schema.pop("$defs", {})
