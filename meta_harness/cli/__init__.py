@@ -7,13 +7,12 @@ progress to stderr, raises `HarnessError` for bad input, and takes its shared op
 from __future__ import annotations
 
 import functools
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
 from pkgutil import resolve_name
 from typing import Any
-
-from bt_harness.errors import ConfigurationError, HarnessError, InputError
 
 COMMANDS = {
     "demo": ("meta_harness.cli.demo:demo", "Improve a built-in example, offline, in seconds."),
@@ -34,6 +33,9 @@ FAILED, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:
+        # Start-up makes no garbage, and searching for some takes a fifth of a short command's time.
+        gc.disable()
     import typer
 
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
@@ -68,8 +70,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _exiting(command: Callable[..., int | None]) -> Callable[..., None]:
+    from bt_harness.errors import HarnessError
+
     @functools.wraps(command)
     def run(**options: Any) -> None:
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
         try:
             code = command(**options)
             sys.stdout.flush()
@@ -86,8 +93,10 @@ def _exiting(command: Callable[..., int | None]) -> Callable[..., None]:
     return run
 
 
-def complain(error: HarnessError | OSError) -> int:
+def complain(error: Exception) -> int:
     """Print an error, and return the exit code that it calls for."""
+    from bt_harness.errors import ConfigurationError, InputError
+
     if isinstance(error, OSError) and error.filename:
         print(f"{error.filename}: {error.strerror}", file=sys.stderr)
     else:

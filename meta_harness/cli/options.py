@@ -18,21 +18,31 @@ from bt_harness import ConfigurationError, InputError, Model
 from bt_harness.files import write_file
 from bt_harness.models import DEFAULT_MODEL
 from meta_harness.loading import load_function, load_library
+from meta_harness.settings import Trials
 
 __all__ = [
     "BaseUrlOption",
+    "CasesOption",
+    "ConcurrencyOption",
+    "EvaluateOption",
     "JsonOption",
     "LibraryOption",
+    "MinimizeOption",
     "ModelOption",
     "ProposerModelOption",
     "RecordOption",
     "ReplayOption",
+    "SeedOption",
     "SpecArgument",
     "SpecsArgument",
+    "TaskOption",
+    "TimeoutOption",
     "finite",
     "load_function",
     "load_library",
     "make_model",
+    "make_proposer_model",
+    "make_trials",
     "spec_files",
     "write_file",
 ]
@@ -63,6 +73,29 @@ ReplayOption = Annotated[
     Path | None, Option("--replay", metavar="FILE", help="Answer model calls from a recording, offline.")
 ]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
+CasesOption = Annotated[
+    Path | None,
+    Option("--cases", metavar="FILE", help="CSV or JSONL, with columns named after the inputs and outputs."),
+]
+EvaluateOption = Annotated[
+    str | None,
+    Option("--evaluate", metavar="FILE.py:FUNCTION", help="Score each case with function(harness, case)."),
+]
+MinimizeOption = Annotated[
+    list[str] | None,
+    Option("--minimize", metavar="NAME", help="An objective where less is better. Repeatable."),
+]
+TimeoutOption = Annotated[
+    float | None, Option("--timeout", metavar="SECONDS", help="A case that takes longer has failed.")
+]
+ConcurrencyOption = Annotated[
+    int | None,
+    Option("--concurrency", metavar="N", help="Cases to run at once. Default: 8 with --model, or else 1."),
+]
+SeedOption = Annotated[int, Option("--seed", metavar="N", help="Seeds every random choice.")]
+TaskOption = Annotated[str | None, Option("--task", metavar="TEXT", help="What the agent is for, in words.")]
+
+_CASES_AT_ONCE_WITH_A_MODEL = 8
 
 
 def finite(number: float | None) -> float | None:
@@ -81,6 +114,17 @@ def make_model(
     if name is None and (record or replay):
         raise ConfigurationError(f"a recording is of one model; name it, as in --model {DEFAULT_MODEL}")
     return None if name is None else Model(name, base_url=base_url, record=record, replay=replay)
+
+
+def make_proposer_model(name: str | None, base_url: str | None) -> Model | None:
+    """None leaves the choice to the search, which looks for a key or OPENAI_BASE_URL."""
+    return make_model(name or (DEFAULT_MODEL if base_url else None), base_url)
+
+
+def make_trials(timeout: float | None, concurrency: int | None, *, calls_models: bool) -> Trials:
+    if concurrency is None and calls_models:
+        concurrency = _CASES_AT_ONCE_WITH_A_MODEL
+    return Trials(timeout, concurrency)
 
 
 def spec_files(paths: Sequence[Path]) -> list[Path]:

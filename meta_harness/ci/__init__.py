@@ -1,0 +1,1 @@
+"""Holding specs to a bar in continuous integration: `bth score` and the pytest plugin."""

@@ -1,0 +1,95 @@
+"""Verdicts for people, and for CI systems. What comes from specs and cases stays text in each format."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from meta_harness.ci.gate import Verdict
+
+SHOWN_CASES = 20
+_NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_DATA = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
+_PROPERTY = _DATA | str.maketrans({":": "%3A", ",": "%2C"})
+
+
+def as_lines(verdict: Verdict) -> str:
+    head = [f"{verdict.spec}: {_figures(verdict)}"] if verdict.objectives else []
+    where = f"{verdict.file}:{verdict.line}:{verdict.column}"
+    lines = [*head, *(f"{where}: {problem}" for problem in verdict.problems)]
+    # A CI runner takes a line that starts with `::`, or holds `##[`, as a command.
+    lines += (f"  - {line}" for line in _details(verdict))
+    return "\n".join(" ".join(line.splitlines()).replace("##[", "## [") for line in lines)
+
+
+def as_annotations(verdict: Verdict) -> Iterator[str]:
+    """GitHub's workflow commands, which put a message on a line of a pull request."""
+    if verdict.problems or verdict.broke:
+        level = "error" if verdict.problems else "warning"
+        where = f"file={verdict.file.translate(_PROPERTY)},line={verdict.line},col={verdict.column}"
+        message = "\n".join([*verdict.problems, *_details(verdict)])
+        yield f"::{level} {where},title=bth::{message.translate(_DATA)}"
+
+
+def as_junit(verdicts: Sequence[Verdict]) -> str:
+    from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+    failures = sum(bool(verdict.problems) for verdict in verdicts)
+    counts = {"tests": str(len(verdicts)), "failures": str(failures), "errors": "0"}
+    root = Element("testsuites", counts)
+    suite = SubElement(root, "testsuite", {"name": "bth score", **counts})
+    for verdict in verdicts:
+        test = SubElement(suite, "testcase", classname="bth.score", name=verdict.spec, file=verdict.file)
+        if verdict.problems:
+            SubElement(test, "failure", message="; ".join(verdict.problems)).text = as_lines(verdict)
+        else:
+            SubElement(test, "system-out").text = as_lines(verdict)
+    indent(root)
+    text = _NOT_XML.sub("\N{REPLACEMENT CHARACTER}", tostring(root, encoding="unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
+
+
+def as_markdown(verdicts: Sequence[Verdict]) -> str:
+    passed = sum(not verdict.problems for verdict in verdicts)
+    lines = [f"### {passed:,} of {len(verdicts):,} specs pass", ""]
+    lines += ["| Spec | Result | Score | Before | Measured on |", "|---|---|--:|--:|---|"]
+    for verdict in verdicts:
+        cells = [
+            _code(verdict.spec).replace("|", "\\|"),
+            "pass" if not verdict.problems else "**fail**" if verdict.valid else "**invalid**",
+            f"{verdict.score:.4g}" if verdict.objectives else "",
+            f"{verdict.old.score:.4g}" if verdict.old else "",
+            _basis(verdict) if verdict.objectives else "",
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    for verdict in verdicts:
+        if verdict.problems or verdict.broke:
+            lines += ["", f"#### {_code(verdict.spec)}", ""]
+            lines += (f"- {_code(line)}" for line in [*verdict.problems, *_details(verdict)])
+    return "\n".join(lines) + "\n"
+
+
+def _code(text: str) -> str:
+    """A code span shows no link, image, mention or tag."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {' '.join(text.split())} {fence}"
+
+
+def _basis(verdict: Verdict) -> str:
+    count = len(verdict.outcomes)
+    return f"{count:,} case{'s' * (count != 1)}" if verdict.executed else "structure only, not executed"
+
+
+def _figures(verdict: Verdict) -> str:
+    others = "".join(f", {name} {value:.4g}" for name, value in list(verdict.objectives.items())[1:])
+    before = f"; was {verdict.old.score:.4f}" if verdict.old else ""
+    return f"{verdict.score:.4f}{others} ({_basis(verdict)}{before})"
+
+
+def _details(verdict: Verdict) -> Iterator[str]:
+    yield from verdict.notes
+    misses = verdict.broke or (verdict.wrong if verdict.problems else [])
+    word = "broke" if verdict.broke else "wrong"
+    yield from (f"{word}: {miss}" for miss in misses[:SHOWN_CASES])
+    if len(misses) > SHOWN_CASES:
+        yield f"{word}: {len(misses) - SHOWN_CASES:,} more"

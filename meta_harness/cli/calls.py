@@ -1,0 +1,142 @@
+"""The commands that answer calls: `run` and `tool`."""
+
+import shlex
+import sys
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from bt_harness import ConfigurationError, Harness, InputError, Library, Model, Spec
+from bt_harness.protocol import ProcessTool, create_bt_harness_tool, serve_stdio
+from bt_harness.protocol.duplex import Duplex
+from bt_harness.protocol.frames import describe, pack_result
+from bt_harness.spec import load_spec
+from meta_harness.cli import FAILED
+from meta_harness.cli.options import (
+    BaseUrlOption,
+    LibraryOption,
+    ModelOption,
+    ProposerModelOption,
+    RecordOption,
+    ReplayOption,
+    SeedOption,
+    SpecArgument,
+    TaskOption,
+    load_function,
+    load_library,
+    make_model,
+    make_proposer_model,
+)
+from meta_harness.evaluators.cells import parse_cell
+
+
+def run(
+    spec: SpecArgument,
+    inputs: Annotated[
+        list[str] | None,
+        Option("--input", "-i", metavar="NAME=VALUE", help="An input. Lists and dicts are JSON. Repeatable."),
+    ] = None,
+    trace: Annotated[bool, Option("--trace", help="Show on stderr what each node did.")] = False,
+    library: LibraryOption = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    record: RecordOption = None,
+    replay: ReplayOption = None,
+) -> int:
+    with (
+        redirect_stdout(sys.stderr),
+        Harness(spec, load_library(library), make_model(model, base_url, record, replay)) as harness,
+    ):
+        result = harness.run(_typed_inputs(inputs or [], harness.spec), trace=trace)
+    if trace:
+        print(result.trace, file=sys.stderr)
+    error = result.error and describe(result.error, harness.spec.entry.name)
+    print(pack_result(None, result.outcome, result.outputs, error).line.decode())
+    return 0 if result.outcome == "success" else FAILED
+
+
+def _typed_inputs(pairs: list[str], spec: Spec) -> dict[str, Any]:
+    types = {symbol.name: symbol.type for symbol in spec.entry.inputs}
+    inputs: dict[str, Any] = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise InputError(f"--input takes NAME=VALUE, and {pair!r} has no '='")
+        if name in inputs:
+            raise InputError(f"input '{name}' is given twice")
+        inputs[name] = parse_cell(text, types[name], f"input '{name}'") if name in types else text
+    return inputs
+
+
+def tool(
+    spec: Annotated[
+        Path | None, Argument(metavar="SPEC", help="The spec to serve; with --meta, the one to start from.")
+    ] = None,
+    ticks: Annotated[
+        Literal["auto", "manual"], Option(help="With manual, a call advances only on a TICK.")
+    ] = "auto",
+    carry: Annotated[bool, Option("--carry", help="Copy a call's content into its result.")] = False,
+    events: Annotated[bool, Option("--events", help="Send progress as EVENT frames.")] = False,
+    library: LibraryOption = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    record: RecordOption = None,
+    replay: ReplayOption = None,
+    meta: Annotated[bool, Option("--meta", help="Serve the optimizer. The options below are its.")] = False,
+    evaluator: Annotated[
+        str | None,
+        Option(
+            metavar="SPEC.bt|FILE.py:FUNCTION|COMMAND", help="What scores candidates. Default: the heuristic."
+        ),
+    ] = None,
+    task: TaskOption = None,
+    proposer_model: ProposerModelOption = None,
+    proposals: Annotated[int, Option(min=1, metavar="N", help="Candidates in a round.")] = 8,
+    max_improvements: Annotated[int, Option(min=1, metavar="N", help="Rounds at most.")] = 3,
+    seed: SeedOption = 0,
+) -> int:
+    if meta and (carry or events):
+        raise ConfigurationError("--carry and --events are for serving a spec, not for --meta")
+    if not meta and (spec is None or evaluator or task or proposer_model):
+        raise ConfigurationError("name a spec to serve, or add --meta to serve the optimizer")
+
+    def make_tool() -> Duplex:
+        leaves, agent_model = load_library(library), make_model(model, base_url, record, replay)
+        if spec and not meta:
+            return create_bt_harness_tool(
+                spec, leaves, model=agent_model, ticks=ticks, carry=carry, events=events
+            )
+        from meta_harness import create_meta_bt_harness_tool
+
+        proposer = (
+            make_proposer_model(proposer_model, base_url) if proposer_model or not model else agent_model
+        )
+        return create_meta_bt_harness_tool(
+            **({"model": proposer} if proposer else {}),
+            task=task,
+            base_spec=spec and load_spec(spec),
+            evaluator=evaluator and _open_evaluator(evaluator, leaves, agent_model, opened),
+            proposals=proposals,
+            max_improvements=max_improvements,
+            library=leaves,
+            ticks=ticks,
+            seed=seed,
+        )
+
+    with ExitStack() as opened:
+        return serve_stdio(make_tool)
+
+
+def _open_evaluator(named: str, library: Library, model: Model | None, opened: ExitStack) -> Any:
+    try:
+        words = [named] if Path(named).is_file() else shlex.split(named)
+    except ValueError as error:
+        raise ConfigurationError(f"--evaluator {named}: {error}") from None
+    if len(words) == 1 and (named.endswith(".py") or ":" in named):
+        return load_function(named)
+    is_spec = len(words) == 1 and named.endswith(".bt")
+    duplex = create_bt_harness_tool(Path(named), library, model=model) if is_spec else ProcessTool(words)
+    opened.callback(duplex.abort)
+    return duplex

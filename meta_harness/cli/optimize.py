@@ -1,0 +1,180 @@
+"""`bth optimize`: the main job."""
+
+import json
+import os
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, TextIO
+
+from typer import Argument, Option
+
+import meta_harness
+from bt_harness import ConfigurationError, InputError, Library, Spec, check_spec
+from bt_harness.files import write_file
+from bt_harness.spec import load_spec
+from meta_harness.cli.holdout import Split, hold_out
+from meta_harness.cli.options import (
+    BaseUrlOption,
+    CasesOption,
+    ConcurrencyOption,
+    EvaluateOption,
+    JsonOption,
+    LibraryOption,
+    MinimizeOption,
+    ModelOption,
+    ProposerModelOption,
+    RecordOption,
+    ReplayOption,
+    SeedOption,
+    TaskOption,
+    TimeoutOption,
+    finite,
+    load_function,
+    load_library,
+    make_model,
+    make_proposer_model,
+    make_trials,
+)
+from meta_harness.cli.progress import progress_bar
+from meta_harness.evaluators.cases import Case, answered_right, cases_beside, read_cases
+from meta_harness.settings import Budget
+
+
+def optimize(
+    spec: Annotated[
+        Path | None,
+        Argument(metavar="SPEC", help="The spec to improve. Without one, a model drafts it from --task."),
+    ] = None,
+    cases: CasesOption = None,
+    validation: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Cases that choose among candidates. Default: 15% of --cases."),
+    ] = None,
+    test: Annotated[
+        Path | None, Option(metavar="FILE", help="Cases that are scored once, at the end.")
+    ] = None,
+    evaluate: EvaluateOption = None,
+    task: TaskOption = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the best spec here, not to stdout.")
+    ] = None,
+    as_json: JsonOption = False,
+    seconds: Annotated[float | None, Option(metavar="S", help="Budget of time.")] = None,
+    evaluations: Annotated[int | None, Option(metavar="N", help="Budget of cases run.")] = None,
+    tokens: Annotated[int | None, Option(metavar="N", help="Budget of tokens, for all models.")] = None,
+    usd: Annotated[float | None, Option(metavar="DOLLARS", help="Budget of money, for all models.")] = None,
+    target: Annotated[float | None, Option(metavar="X", callback=finite, help="Stop at this score.")] = None,
+    max_nodes: Annotated[int | None, Option(metavar="N", min=1, help="The largest size of a spec.")] = None,
+    minimize: MinimizeOption = None,
+    limit: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=X", help="Keep an objective within X, or LOW..HIGH. Repeatable."),
+    ] = None,
+    seed: SeedOption = 0,
+    workers: Annotated[int, Option(metavar="N", min=1, help="Processes that run cases.")] = 1,
+    run_dir: Annotated[Path | None, Option(metavar="FOLDER", help="Save the run here, or resume it.")] = None,
+    timeout: TimeoutOption = None,
+    concurrency: ConcurrencyOption = None,
+    library: LibraryOption = None,
+    model: ModelOption = None,
+    proposer_model: ProposerModelOption = None,
+    base_url: BaseUrlOption = None,
+    record: RecordOption = None,
+    replay: ReplayOption = None,
+) -> None:
+    """Search for a better spec.
+
+    The score is the share of cases answered right, or what --evaluate returns. Ctrl-C keeps the best so far.
+    """
+    budget, limits = Budget(evaluations, seconds, tokens, usd), dict(map(_limit, limit or ()))
+    leaves, base = load_library(library), spec and load_spec(spec)
+    cases = cases or (spec and cases_beside(spec))
+    if base is None and (cases or not task):
+        raise ConfigurationError(
+            "name the spec to improve; only with --task and no cases can a model draft one"
+        )
+    if cases is None and (validation or test):
+        raise ConfigurationError("--validation and --test need --cases, to train on")
+    if out is not None:
+        _check_destination(out, [cases, validation, test])
+    given = [_read(file, base, leaves, evaluate) for file in (cases, validation, test)]
+    split = Split(*given[:2], "")
+    if base and given[0] and not validation:
+        split = hold_out(given[0], base.entry, seed)
+        print(split.explanation, file=sys.stderr)
+    with redirect_stdout(sys.stderr), progress_bar() as on_progress:
+        result = meta_harness.optimize(
+            base,
+            load_function(evaluate) if evaluate else answered_right if cases else None,
+            library=leaves,
+            train=split.train,
+            validation=split.validation,
+            test=given[2],
+            task=task,
+            model=make_model(model, base_url, record, replay),
+            proposer_model=make_proposer_model(proposer_model, base_url),
+            minimize=minimize or (),
+            limits=limits,
+            target=target,
+            max_nodes=max_nodes,
+            budget=budget,
+            seed=seed,
+            workers=workers,
+            run_dir=run_dir,
+            trials=make_trials(timeout, concurrency, calls_models=bool(model and not evaluate)),
+            on_progress=on_progress,
+        )
+    _deliver(result, out, as_json)
+
+
+def _limit(written: str) -> tuple[str, float | tuple[float | None, float | None]]:
+    name, _, bound = written.partition("=")
+    low, is_range, high = bound.partition("..")
+    try:
+        ends = finite(float(low) if low or not is_range else None), finite(float(high) if high else None)
+    except ValueError:
+        raise InputError(
+            f"--limit takes NAME=X or NAME=LOW..HIGH, as in usd=0.002; not {written!r}"
+        ) from None
+    return name.strip(), ends if is_range else float(low)
+
+
+def _read(file: Path | None, spec: Spec | None, library: Library, evaluate: str | None) -> list[Case] | None:
+    if file is None or spec is None:
+        return None
+    check_spec(spec, library)
+    return read_cases(file, spec, library, complete=evaluate is None)
+
+
+def _check_destination(out: Path, case_files: list[Path | None]) -> None:
+    """Before the search, while there is nothing to lose."""
+    if out.resolve() in [file.resolve() for file in case_files if file]:
+        raise InputError(f"{out}: --out would overwrite these cases; name a .bt file")
+    nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
+    if nearest.is_dir() == (nearest == out) or not os.access(nearest, os.W_OK):
+        raise InputError(f"{out}: cannot write a file there")
+
+
+def _deliver(result: "meta_harness.Optimized", out: Path | None, as_json: bool) -> None:
+    try:
+        if out is not None:
+            write_file(out, result.best_spec)
+    except InputError:
+        print(result.best_spec, end="")
+        raise
+    report = sys.stdout if out and not as_json else sys.stderr
+    _print_diff(result.diff(), report)
+    print(result.summary() + (f"\nwrote {out}" if out else ""), file=report, flush=True)
+    if as_json:
+        print(json.dumps(result.to_json()))
+    elif out is None:
+        print(result.best_spec, end="")
+
+
+def _print_diff(diff: str, stream: TextIO) -> None:
+    from rich.console import Console
+
+    console = Console(file=stream, highlight=False)
+    for line in diff.splitlines():
+        console.out(line, style={"+": "green", "-": "red", "@": "dim"}.get(line[:1]))

@@ -1,0 +1,221 @@
+"""Cases with known answers: reading them from a file, and scoring a spec by the share that it gets right."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bt_harness import Harness, InputError, Library, Result, Spec, Status
+from bt_harness.runtime.values import converter
+from bt_harness.spec import Tree, Type, load_spec
+from bt_harness.spec.messages import shorten
+from bt_harness.spec.operations import as_text, to_json
+from bt_harness.spec.types import ANY, FLOAT, INT, STR, choice
+from meta_harness.evaluators.cells import decimal_mark, parse_cell
+from meta_harness.evaluators.scores import Score
+from meta_harness.evaluators.tables import Table, folded, read_table
+
+Case = dict[str, Any]
+
+EXPECTED = "expected_"
+"""Before an output's name, where the plain name is an input's too."""
+STATUS = "status"
+"""The answer of a tree that has no outputs."""
+
+_CASE_SUFFIXES = (".cases.csv", ".cases.tsv", ".cases.jsonl")
+_RIGHT = Score(1.0)
+_NOTHING: Any = object()
+
+
+def answered_right(harness: Harness, case: Mapping[str, Any]) -> Score:
+    """1 if the tree succeeds with every output that the case names, or else 0. A leaf's error is raised."""
+    tree = harness.spec.entry
+    inputs = {symbol.name: case[symbol.name] for symbol in tree.inputs if symbol.name in case}
+    result = harness.run(inputs)
+    if result.error is not None and result.outcome == "error":
+        raise result.error
+    if not tree.outputs and STATUS in case:
+        return _status_score(result, case[STATUS])
+    compared, wrong = False, ""
+    for name in tree.outputs:
+        wanted = case.get(EXPECTED + name, _NOTHING if name in inputs else case.get(name, _NOTHING))
+        if wanted is not _NOTHING:
+            compared, given = True, result.outputs.get(name, _NOTHING)
+            if given != wanted and not _is_close(given, wanted, tree, name):
+                wrong += f"; {name} was {_shown(given)}, wanted {_shown(wanted)}"
+    if not compared:
+        raise InputError(f"a case has no answer to compare; give it {_either(wanted_columns(tree))}")
+    if result.status is not Status.SUCCESS:
+        return Score(0.0, f"the tree failed{wrong}")
+    return Score(0.0, wrong[2:]) if wrong else _RIGHT
+
+
+def wanted_columns(tree: Tree) -> dict[str, Type]:
+    """The keys under which a case holds its answers."""
+    types, inputs = tree.types(), {symbol.name for symbol in tree.inputs}
+    columns = {EXPECTED + name if name in inputs else name: types[name] for name in tree.outputs}
+    return columns or {STATUS: choice("success", "failure")}
+
+
+def _status_score(result: Result, wanted: str) -> Score:
+    return (
+        _RIGHT
+        if result.outcome == wanted
+        else Score(0.0, f"the tree ended in {result.outcome}, wanted {wanted}")
+    )
+
+
+def _is_close(given: Any, wanted: Any, tree: Tree, name: str) -> bool:
+    if given is _NOTHING or type(given) is type(wanted) is str:
+        return False
+    # A cell cannot say whether an untyped 42 is text.
+    if isinstance(given, str):
+        return tree.types()[name] == ANY and given == as_text(wanted)
+    return _same(given if isinstance(given, int | float) else to_json(given), wanted)
+
+
+def _same(given: Any, wanted: Any) -> bool:
+    if isinstance(given, list) and isinstance(wanted, list):
+        return len(given) == len(wanted) and all(map(_same, given, wanted))
+    if isinstance(given, dict) and isinstance(wanted, dict):
+        return given.keys() == wanted.keys() and all(_same(given[key], wanted[key]) for key in given)
+    if isinstance(given, float) and isinstance(wanted, int | float):
+        return math.isclose(given, wanted, rel_tol=1e-9, abs_tol=1e-12)
+    return bool(given == wanted)
+
+
+def _shown(value: Any) -> str:
+    if value is _NOTHING:
+        return "not set"
+    return _quoted(value[:200]) if isinstance(value, str) else shorten(as_text(value), 200)
+
+
+@lru_cache(maxsize=1024)
+def _quoted(text: str) -> str:
+    return as_text([text])[1:-1]
+
+
+def _either(names: Iterable[str]) -> str:
+    return " or ".join(f"'{name}'" for name in names)
+
+
+def cases_beside(spec: Path) -> Path | None:
+    """`triage.cases.csv` belongs to `triage.bt`."""
+    files = (spec.with_name(spec.stem + suffix) for suffix in _CASE_SUFFIXES)
+    return next((file for file in files if file.is_file()), None)
+
+
+def read_cases(
+    path: str | Path,
+    spec: str | Path | Spec | Harness,
+    library: Library | None = None,
+    *,
+    complete: bool = True,
+) -> list[Case]:
+    """Cases from CSV, TSV, JSONL or a JSON list, typed as the spec's entry tree declares them.
+
+    Other columns are kept as they are. With `complete=False`, for an evaluator of your own, inputs and
+    answers may be missing.
+    """
+    if isinstance(spec, Harness):
+        tree, records = spec.spec.entry, spec.library.models
+    else:
+        tree, records = load_spec(spec).entry, library.models if library else {}
+    return _Reader(Path(path), tree, records, complete).read()
+
+
+class _Column(NamedTuple):
+    name: str
+    type: Type
+    convert: Callable[[Any], Any]
+
+
+class _Reader:
+    def __init__(self, path: Path, tree: Tree, records: Mapping[str, Any], complete: bool) -> None:
+        self._path, self._complete = path, complete
+        self._wanted = wanted_columns(tree) if tree.outputs or complete else {}
+        self._required = [symbol.name for symbol in tree.inputs if symbol.default is None]
+        types = {symbol.name: symbol.type for symbol in tree.inputs} | self._wanted
+        self._columns = {
+            name: _Column(name, kind, converter(kind, records, f"'{name}'")) for name, kind in types.items()
+        }
+        self._spellings = {folded(EXPECTED + name): name for name in self._wanted}
+        self._spellings |= {folded(name): name for name in types}
+
+    def read(self) -> list[Case]:
+        table = read_table(self._path, self._spellings)
+        if not table.rows:
+            raise InputError(f"{self._path}: the file has no cases")
+        columns = self._match(list(dict.fromkeys(key for row in table.rows for key in row.cells)))
+        mark = self._decimal_mark(table, columns)
+        cases = []
+        for line, cells in table.rows:
+            try:
+                cases.append(self._case(cells, columns, table.is_text, mark))
+            except InputError as error:
+                raise InputError(f"{self._path}:{line}: {error}") from None
+        return cases
+
+    def _match(self, headings: list[str]) -> dict[str, _Column]:
+        """A heading that is spelled exactly goes before one that is only alike."""
+        exact = {heading: self._columns[heading] for heading in headings if heading in self._columns}
+        alike = {h: self._spellings.get(folded(h), "") for h in headings if h not in exact}
+        columns = exact | {h: self._columns[name] for h, name in alike.items() if name and name not in exact}
+        if self._complete:
+            self._refuse_missing({column.name for column in columns.values()}, headings, columns)
+        return columns
+
+    def _refuse_missing(self, found: set[str], headings: list[str], used: Mapping[str, _Column]) -> None:
+        from difflib import get_close_matches
+
+        spare = {heading.casefold(): heading for heading in headings if heading not in used}
+        for name in [name for name in self._columns if name not in found]:
+            close = get_close_matches(name.casefold(), spare, n=1, cutoff=0.8)
+            is_needed = name in self._required or (name in self._wanted and found.isdisjoint(self._wanted))
+            # A misspelled column would otherwise go unscored without a word.
+            if is_needed or close:
+                advice = (
+                    f"rename '{spare[close[0]]}'" if close else f"it has {shorten(', '.join(headings), 200)}"
+                )
+                raise InputError(f"{self._path}: the file has no column '{name}'; {advice}")
+
+    def _decimal_mark(self, table: Table, columns: Mapping[str, _Column]) -> str | None:
+        numeric = [heading for heading, column in columns.items() if column.type.base in (INT, FLOAT)]
+        cells = (row.cells.get(heading) for row in table.rows for heading in numeric)
+        return decimal_mark({cell for cell in cells if isinstance(cell, str) and not cell.isdigit()})
+
+    def _case(self, cells: Case, columns: Mapping[str, _Column], is_text: bool, mark: str | None) -> Case:
+        case: Case = {}
+        for heading, cell in cells.items():
+            if heading not in columns:
+                case[heading] = cell
+                continue
+            name, kind, convert = columns[heading]
+            if name in case:
+                raise InputError(f"two columns stand for '{name}'; rename or remove one")
+            if self._is_blank(cell, name, kind, is_text):
+                continue
+            if isinstance(cell, str) and (is_text or kind != ANY):
+                cell = parse_cell(cell, kind, f"'{name}'", mark)
+            value = convert(cell)
+            case[name] = to_json(value) if kind.is_record or kind.item else value
+        if self._complete:
+            for name in self._required:
+                if name not in case:
+                    raise InputError(f"'{name}' is empty; fill it in, or remove the row")
+            if case.keys().isdisjoint(self._wanted):
+                raise InputError(
+                    f"there is no answer in {_either(self._wanted)}; fill it in, or remove the row"
+                )
+        return case
+
+    def _is_blank(self, cell: Any, name: str, kind: Type, is_text: bool) -> bool:
+        """A blank input takes its default, and a blank answer is not compared. Text may be empty."""
+        if cell is None:
+            return not kind.offers(None) and (kind != ANY or name not in self._required)
+        if not is_text or cell.strip() or kind.offers(cell):
+            return False
+        return kind != STR or name not in (*self._required, *self._wanted)

@@ -1,0 +1,29 @@
+"""`pytest --bt` collects specs. Every run of pytest imports this module, so it imports nothing itself."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("bt", "behavior-tree specs")
+    group.addoption("--bt", action="store_true", help="collect .bt specs, and the cases beside them")
+    group.addoption("--bt-library", metavar="FILE.py|MODULE[:NAME]", help="the Library that holds the leaves")
+    group.addoption("--bt-min", type=float, metavar="X", help="test each spec's score, not each case")
+    group.addoption("--bt-evaluate", metavar="FILE.py:FUNCTION", help="score with this function")
+    group.addoption("--bt-model", metavar="NAME", help="the model that the agent calls")
+    group.addoption("--bt-replay", metavar="FILE", help="answer model calls from a recording")
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    # Other tools use the suffix too, so a file that nobody asked for is left alone.
+    if file_path.suffix != ".bt" or not (parent.config.option.bt or parent.session.isinitpath(file_path)):
+        return None
+    from meta_harness.ci.collection import SpecFile
+
+    return SpecFile.from_parent(parent, path=file_path)
