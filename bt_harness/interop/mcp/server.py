@@ -6,7 +6,7 @@ import json
 import signal
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from itertools import count
 from typing import Any, BinaryIO, NamedTuple, cast
@@ -140,27 +140,32 @@ async def _reporting(context: ServerRequestContext[Any]) -> AsyncIterator[Report
         over.set()
 
 
-def serve_mcp_stdio(make_server: Callable[[], Server[Any]]) -> None:
-    """Serve until the input ends. From the start, all else that prints goes to stderr."""
+def serve_mcp_stdio(make_server: Callable[[], Server[Any]]) -> int:
+    """Serve until the input ends, and return the exit code. From the start, prints go to stderr."""
     messages_in, messages_out = claim_stdio()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    server = make_server()
+    server, exit_code = make_server(), 0
+
+    async def stop_on_signal(scope: anyio.CancelScope) -> None:
+        nonlocal exit_code
+        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            exit_code = 128 + await anext(signals)
+        scope.cancel()
 
     async def serve() -> None:
         # Never closed: a thread may still be blocked in a read.
         reader = open(messages_in, "rb", closefd=False)  # noqa: SIM115
         writer = anyio.wrap_file(open(messages_out, "w", encoding="utf-8", closefd=False))  # noqa: SIM115
-        async with stdio_server(cast(Any, _lines(reader)), writer) as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
+        async with anyio.create_task_group() as group:
+            group.start_soon(stop_on_signal, group.cancel_scope)
+            async with stdio_server(cast(Any, _lines(reader)), writer) as (incoming, outgoing):
+                await server.run(incoming, outgoing, server.create_initialization_options())
+            group.cancel_scope.cancel()
 
     try:
-        with suppress(BrokenPipeError):
-            anyio.run(serve, backend="trio")
-    except BaseExceptionGroup as group:
-        if group.subgroup(KeyboardInterrupt):
-            raise KeyboardInterrupt from None
-        if group.split(BrokenPipeError)[1]:
-            raise
+        anyio.run(serve, backend="trio")
+    except* BrokenPipeError:
+        pass  # The client has gone.
+    return exit_code
 
 
 async def _lines(reader: BinaryIO) -> AsyncIterator[str]:

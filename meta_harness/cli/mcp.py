@@ -1,0 +1,159 @@
+"""`bth mcp`: specs, and the optimizer, as MCP tools."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from typer import Argument, Option
+
+from bt_harness import Harness, InputError, Library, Model, Spec, check_spec, parse_bt_spec
+from bt_harness.interop.mcp import Offer, create_mcp_server, serve_mcp_stdio
+from bt_harness.interop.mcp.server import Report
+from bt_harness.protocol import Answer, Call
+from bt_harness.spec.messages import shorten
+from meta_harness.cli.holdout import hold_out
+from meta_harness.cli.options import (
+    BaseUrlOption,
+    EvaluateOption,
+    LibraryOption,
+    ModelOption,
+    ProposerModelOption,
+    load_function,
+    load_library,
+    make_model,
+    make_trials,
+    spec_files,
+)
+from meta_harness.evaluators.cases import answered_right
+from meta_harness.evaluators.scores import Evaluator
+from meta_harness.settings import Budget
+
+DEFAULT_SECONDS, MAX_SECONDS = 30, 3600
+MAX_HISTORY = 20
+"""The result goes into a model's context, and a search may try thousands of specs."""
+
+_DESCRIPTION = (
+    "Search for a better behavior-tree spec. Give the spec as `baseSpec`, or name a served one as `tree`, "
+    "and `cases` to score it on. Without cases it is judged by its structure alone. Returns the best spec "
+    "and its score; the served tools do not change."
+)
+
+
+def mcp(
+    specs: Annotated[
+        list[Path] | None, Argument(metavar="SPEC", help=".bt files, or folders of them.")
+    ] = None,
+    optimizer: Annotated[
+        bool, Option(help="Also serve `optimize`, which may run any leaf of the library.")
+    ] = True,
+    evaluate: EvaluateOption = None,
+    usd: Annotated[
+        float | None, Option(metavar="DOLLARS", min=0, help="The most that one search may spend.")
+    ] = None,
+    library: LibraryOption = None,
+    model: ModelOption = None,
+    proposer_model: ProposerModelOption = None,
+    base_url: BaseUrlOption = None,
+) -> int:
+    def make_server() -> Any:
+        leaves, agent_model = load_library(library), make_model(model, base_url)
+        harnesses = [
+            opened.enter_context(Harness(file, leaves, agent_model)) for file in spec_files(specs or [])
+        ]
+        tools: list[Harness | Offer] = [opened.enter_context(harness.session()) for harness in harnesses]
+        if optimizer:
+            served = {harness.spec.entry.name: harness.spec for harness in harnesses}
+            proposer = make_model(proposer_model, base_url)
+            function = load_function(evaluate) if evaluate else None
+            tools.append(Optimizer(served, leaves, function, agent_model, proposer, usd).offer())
+        return create_mcp_server(tools)
+
+    with ExitStack() as opened:
+        return serve_mcp_stdio(make_server)
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    served: dict[str, Spec]
+    library: Library
+    evaluate: Evaluator | None = None
+    model: Model | None = None
+    proposer_model: Model | None = None
+    usd: float | None = None
+
+    def offer(self) -> Offer:
+        return Offer("optimize", _DESCRIPTION, _schema(list(self.served)), None, self._call)
+
+    async def _call(self, arguments: dict[str, Any], report: Report) -> Answer:
+        # Here, so that the server starts without waiting for the search's libraries.
+        from meta_harness.problem import Problem
+        from meta_harness.search import Search
+        from meta_harness.tool import answer_with
+
+        if fault := best_match(Draft202012Validator(_schema(list(self.served))).iter_errors(arguments)):
+            raise InputError(f"optimize: {fault.json_path}: {shorten(fault.message, 200)}")
+        base, cases, seed = self._base(arguments), arguments.get("cases"), int(arguments.get("seed", 0))
+        evaluate = self.evaluate or (answered_right if cases else None)
+        train, validation = cases or [None], None
+        if base and cases and not self.evaluate:
+            train, validation, explanation = hold_out(cases, base.entry, seed)
+            report(explanation)
+        seconds = arguments.get("seconds", DEFAULT_SECONDS)
+        problem = Problem(
+            base,
+            evaluate,
+            self.library,
+            runs_specs=evaluate is not None,
+            train=train,
+            validation=validation or (),
+            task=arguments.get("task", ""),
+            model=self.model,
+            proposer_model=self.proposer_model,
+            target=arguments.get("target"),
+            budget=Budget(arguments.get("evaluations"), seconds, usd=self.usd),
+            seed=seed,
+            trials=make_trials(None, None, calls_models=bool(self.model and not self.evaluate)),
+            proposals=arguments.get("proposals", 8),
+            rounds=arguments.get("maxImprovements"),
+            on_progress=lambda now: report(
+                f"best score {now.best_score:.4g} after {now.proposals:,} proposals"
+            ),
+        )
+        with closing(Search(problem)) as search:
+            status, content, error = await answer_with(
+                search, Call("optimize", arguments, False, False, None)
+            )
+        return Answer(status, content and content | {"history": content["history"][-MAX_HISTORY:]}, error)
+
+    def _base(self, arguments: dict[str, Any]) -> Spec | None:
+        if "tree" in arguments and "baseSpec" in arguments:
+            raise InputError("optimize: give `tree` or `baseSpec`, not both")
+        if "baseSpec" not in arguments:
+            return self.served.get(arguments.get("tree", ""))
+        spec = parse_bt_spec(arguments["baseSpec"])
+        check_spec(spec, self.library)
+        return spec
+
+
+def _schema(trees: Sequence[str]) -> dict[str, Any]:
+    def field(kind: str, description: str, **rules: Any) -> dict[str, Any]:
+        return {"type": kind, "description": description, **rules}
+
+    row = "Each holds the tree's inputs and its right outputs, by name."
+    properties = {
+        "baseSpec": field("string", "The text of the spec to improve."),
+        **({"tree": field("string", "A served spec to improve.", enum=list(trees))} if trees else {}),
+        "cases": field("array", row, items={"type": "object"}, minItems=1),
+        "task": field("string", "What the spec is for, for a model that proposes."),
+        "seconds": field("number", "Time.", exclusiveMinimum=0, maximum=MAX_SECONDS, default=DEFAULT_SECONDS),
+        "evaluations": field("integer", "The most cases to run.", minimum=1),
+        "target": field("number", "Stop at this score."),
+        "proposals": field("integer", "Candidates in a round.", minimum=1, maximum=1000),
+        "maxImprovements": field("integer", "Stop after this many rounds, or one with no gain.", minimum=0),
+        "seed": field("integer", "The same seed and `evaluations` give the same offline search."),
+    }
+    return {"type": "object", "properties": properties, "additionalProperties": False}
