@@ -7,6 +7,7 @@ them all. Both sides call the same leaf functions. Needs the `bench` extra.
 import argparse
 import asyncio
 import itertools
+import os
 import subprocess
 import sys
 import tempfile
@@ -175,7 +176,9 @@ def awaiting(steps: int, seconds: float) -> None:
 
 def scoring(rules: int, seconds: float) -> None:
     def process(*command: str | Path) -> Callable[[], object]:
-        return lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        # Both sides run from cached bytecode, as installed packages do.
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        return lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=env)
 
     lines = (
         f'    sequence\n      condition mentions(ticket, "word{rule}")\n      set label = "team{rule}"\n'

@@ -8,8 +8,10 @@ from typing import Any
 
 from py_trees.common import Status
 
-from bt_harness.errors import SPOILED_REPLY_CODES, NodeError, NodeTimeout
+from bt_harness.errors import NodeError
 from bt_harness.runtime.fusion import Writer
+from bt_harness.runtime.operands import option, reader, write
+from bt_harness.runtime.recovery import attempt, retry, timeout
 from bt_harness.runtime.sites import Site
 from bt_harness.runtime.state import (
     BLOCKED,
@@ -24,47 +26,13 @@ from bt_harness.runtime.state import (
     reported,
 )
 from bt_harness.runtime.values import Header
-from bt_harness.spec import KINDS, Expr, Parameter, variable
-from bt_harness.spec.kinds import options
+from bt_harness.spec import Parameter, variable
 from bt_harness.spec.scope import scope_arguments
 from bt_harness.spec.signatures import bind
 from bt_harness.spec.types import ANY, list_of
 
 Child = Callable[[], Routine]
 """What a library's composite or decorator gets: `succeeded = yield from child()`."""
-
-
-class TimedOut:
-    """A failure that keeps its reason as it travels up through sequences and selectors."""
-
-    def __init__(self, error: NodeError) -> None:
-        self.error = error
-
-    def __bool__(self) -> bool:
-        return False
-
-
-def timed_out(site: Site, seconds: float) -> TimedOut:
-    return TimedOut(site.error(f"timed out after {seconds} seconds", NodeTimeout))
-
-
-def _reader(site: Site, expr: Expr | None, parameter: Parameter | None = None) -> Callable[[Frame], Any]:
-    if expr is None or expr.op == "const":
-        return lambda frame: expr and expr.value
-    writer = Writer()
-    return writer.function(site, writer.converted(site, expr, parameter or Parameter("value")))
-
-
-def option(site: Site, name: str) -> Callable[[Frame], Any]:
-    parameter = next(p for p in KINDS[site.node.kind].options or () if p.name == name)
-    return _reader(site, options(site.node).get(name), parameter)
-
-
-def _write(site: Site, frame: Frame, values: dict[str, Any]) -> None:
-    try:
-        frame.symbols.update({name: site.place.converter(name)(value) for name, value in values.items()})
-    except Exception as error:
-        raise site.blame(error, frame) from error
 
 
 def reactive(site: Site, children: Sequence[Step]) -> Step:
@@ -112,7 +80,7 @@ def preempting(step: Step) -> Step:
 
 
 def switch(site: Site, children: Sequence[Step]) -> Step:
-    subject = _reader(site, site.node.expr)
+    subject = reader(site, site.node.expr)
     cases = {
         case.expr.value: step for case, step in zip(site.node.children, children, strict=True) if case.expr
     }
@@ -170,10 +138,10 @@ def parallel(site: Site, children: Sequence[Step]) -> Step:
 
 def each(site: Site, children: Sequence[Step]) -> Step:
     node = site.node
-    items_of = _reader(site, node.expr, Parameter(f"the list of `each {node.name}`", list_of(ANY)))
+    items_of = reader(site, node.expr, Parameter(f"the list of `each {node.name}`", list_of(ANY)))
     concurrency = option(site, "concurrency")
     name = site.place.checker.facts(node, site.place.scope).collected
-    collect = _reader(site, variable(name) if name else None)
+    collect = reader(site, variable(name) if name else None)
 
     def run(frame: Frame) -> Routine:
         items = items_of(frame)
@@ -187,7 +155,7 @@ def each(site: Site, children: Sequence[Step]) -> Step:
 
         visits = [partial(visit, index) for index in range(len(items))]
         if outcome := (yield from _together(frame, visits, len(items), concurrency(frame))):
-            _write(site, frame, dict.fromkeys(node.targets, collected))
+            write(site, frame, dict.fromkeys(node.targets, collected))
         return outcome
 
     return run
@@ -209,75 +177,6 @@ def loop(site: Site, children: Sequence[Step]) -> Step:
     return run
 
 
-MAX_BACK_OFF_SECONDS = 30.0
-
-
-def retry(site: Site, children: Sequence[Step]) -> Step:
-    times, first_delay = option(site, "times"), option(site, "delay")
-
-    def run(frame: Frame) -> Routine:
-        delay = first_delay(frame)
-        for _ in range(times(frame) - 1):
-            try:
-                if (yield from children[0](frame)):
-                    return True
-            except NodeError as error:
-                if not error.retryable and error.code not in SPOILED_REPLY_CODES:
-                    raise
-            yield from frame.state.sleep(delay)
-            yield from frame.state.breathe()
-            delay = max(delay, min(2 * delay, MAX_BACK_OFF_SECONDS))
-        return (yield from children[0](frame))
-
-    return run
-
-
-def timeout(site: Site, children: Sequence[Step]) -> Step:
-    allowed = option(site, "seconds")
-
-    def run(frame: Frame) -> Routine:
-        state, seconds = frame.state, allowed(frame)
-        deadline, routine = state.now() + seconds, children[0](frame)
-        try:
-            while True:
-                signal = next(routine)
-                state.wake_at(deadline, signal)
-                yield signal
-                if state.has_passed(deadline):
-                    state.halt(routine, "it timed out")
-                    return timed_out(site, seconds)
-        except StopIteration as stop:
-            return stop.value
-        finally:
-            routine.close()
-
-    return run
-
-
-def attempt(site: Site, children: Sequence[Step]) -> Step:
-    def run(frame: Frame) -> Routine:
-        try:
-            outcome = yield from children[0](frame)
-            if not isinstance(outcome, TimedOut):
-                return outcome
-            error = outcome.error
-        except NodeError as caught:
-            error = caught
-        seen = {"code": error.code, "message": error.message, "node": error.context["node"]}
-        handler = children[1](frame)
-        try:
-            while True:
-                # Written before every step, since a handler in another branch may have run meanwhile.
-                frame.symbols["error"] = seen
-                yield next(handler)
-        except StopIteration as stop:
-            return stop.value
-        finally:
-            handler.close()
-
-    return run
-
-
 def _with_own_symbols(
     site: Site, child: Step, arrive: Callable[[Frame], dict[str, Any]], outputs: Sequence[str]
 ) -> Step:
@@ -286,7 +185,7 @@ def _with_own_symbols(
         inner = frame.fork(symbols=frame.share(own), share=None) if frame.share else frame.fork(symbols=own)
         outcome = yield from child(inner)
         pairs = zip(site.node.targets, outputs, strict=False)
-        _write(site, frame, {target: own[name] for target, name in pairs if own.get(name) is not None})
+        write(site, frame, {target: own[name] for target, name in pairs if own.get(name) is not None})
         return outcome
 
     return run
@@ -295,7 +194,7 @@ def _with_own_symbols(
 def call(site: Site, children: Sequence[Step]) -> Step:
     _, tree = site.place.checker.callee(site.node)
     given = bind(site.node, [Parameter.of(symbol) for symbol in tree.inputs], tree.name)
-    readers = {parameter.name: _reader(site, value, parameter) for parameter, value in given.items()}
+    readers = {parameter.name: reader(site, value, parameter) for parameter, value in given.items()}
     return _with_own_symbols(
         site, children[0], _arrival(Header(tree, site.place.library.models), readers), tree.outputs
     )
@@ -304,7 +203,7 @@ def call(site: Site, children: Sequence[Step]) -> Step:
 def scope(site: Site, children: Sequence[Step]) -> Step:
     place = site.place
     readers = {
-        name: _reader(site, value, Parameter(name, place.scope.types.get(name, ANY)))
+        name: reader(site, value, Parameter(name, place.scope.types.get(name, ANY)))
         for name, value in scope_arguments(site.node).items()
     }
     header = Header(place.checker.trees[place.tree], place.library.models)

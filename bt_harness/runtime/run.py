@@ -15,11 +15,11 @@ from py_trees.common import Status
 from bt_harness.errors import HarnessError, InputError, NodeTimeout, ResourceError, is_outage
 from bt_harness.runtime.behaviours import RootBehaviour
 from bt_harness.runtime.compiler import Mode
-from bt_harness.runtime.controls import TimedOut
 from bt_harness.runtime.drivers import Driver, Pace
 from bt_harness.runtime.jobs import in_thread
 from bt_harness.runtime.loops import finished, running_loop
 from bt_harness.runtime.program import Program, Recording, Settings
+from bt_harness.runtime.recovery import TimedOut
 from bt_harness.runtime.resources import Resources
 from bt_harness.runtime.state import BLOCKED, FAILURE, RUNNING, SUCCESS, Frame, Routine, RunState, reported
 from bt_harness.runtime.trace import Follower, Observer, Trace

@@ -17,7 +17,8 @@ from typing import Any
 
 from bt_harness.errors import InputError, NodeError, NodeTimeout
 from bt_harness.runtime import NodeContext, Registry, Res, Span, Template
-from bt_harness.runtime.controls import TimedOut, option, timed_out
+from bt_harness.runtime.operands import option
+from bt_harness.runtime.recovery import TimedOut, timed_out
 from bt_harness.runtime.sites import Site
 from bt_harness.runtime.state import RUNNING, Frame, Routine, Step
 from bt_harness.sessions.records import Json, Question, as_json

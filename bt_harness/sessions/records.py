@@ -11,7 +11,6 @@ from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json
 
 from bt_harness.errors import SessionError
-from bt_harness.spec.messages import shorten
 
 VERSION = 1
 MAX_BYTES = 64_000_000
@@ -104,7 +103,7 @@ class Record(BaseModel):
             version = document.get("version") if isinstance(document, dict) else None
             if version == VERSION:
                 return cls.model_validate(document)
-            problem = f"its format is version {shorten(version)}, and this program reads version {VERSION}"
+            problem = f"its format is version {version!r:.20}, and this program reads version {VERSION}"
         except ValidationError as error:
             first = error.errors()[0]
             problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"

@@ -1,0 +1,33 @@
+"""How a control node reads its expressions and options, and writes its results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from bt_harness.runtime.fusion import Writer
+from bt_harness.runtime.sites import Site
+from bt_harness.runtime.state import (
+    Frame,
+)
+from bt_harness.spec import KINDS, Expr, Parameter
+from bt_harness.spec.kinds import options
+
+
+def reader(site: Site, expr: Expr | None, parameter: Parameter | None = None) -> Callable[[Frame], Any]:
+    if expr is None or expr.op == "const":
+        return lambda frame: expr and expr.value
+    writer = Writer()
+    return writer.function(site, writer.converted(site, expr, parameter or Parameter("value")))
+
+
+def option(site: Site, name: str) -> Callable[[Frame], Any]:
+    parameter = next(p for p in KINDS[site.node.kind].options or () if p.name == name)
+    return reader(site, options(site.node).get(name), parameter)
+
+
+def write(site: Site, frame: Frame, values: dict[str, Any]) -> None:
+    try:
+        frame.symbols.update({name: site.place.converter(name)(value) for name, value in values.items()})
+    except Exception as error:
+        raise site.blame(error, frame) from error
