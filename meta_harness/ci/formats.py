@@ -82,8 +82,8 @@ def _basis(verdict: Verdict) -> str:
 
 def _figures(verdict: Verdict) -> str:
     others = "".join(f", {name} {value:.4g}" for name, value in list(verdict.objectives.items())[1:])
-    before = f"; was {verdict.old.score:.4f}" if verdict.old else ""
-    return f"{verdict.score:.4f}{others} ({_basis(verdict)}{before})"
+    before = f"; was {verdict.old.score:.4g}" if verdict.old else ""
+    return f"{verdict.score:.4g}{others} ({_basis(verdict)}{before})"
 
 
 def _details(verdict: Verdict) -> Iterator[str]:

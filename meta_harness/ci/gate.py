@@ -111,7 +111,7 @@ class Gate:
         except SpecError as error:
             return Verdict(str(path), str(path), valid=False).refuse(error)
         file = self.cases or cases_beside(path)
-        cases = file and read_cases(file, spec, self.library, complete=self.evaluate is None)
+        cases = read_cases(file, spec, self.library, complete=self.evaluate is None) if file else None
         verdict = self._score(spec, cases)
         if verdict.problems:
             return verdict
@@ -177,7 +177,8 @@ class Gate:
             )
             return dominates_objectives(*oriented)
 
-        runs = zip(cases or [None], new.outcomes, old.outcomes, strict=False)
+        given: Sequence[Case | None] = cases or [None]
+        runs = zip(given, new.outcomes, old.outcomes, strict=False)
         for number, (case, now, before) in enumerate(runs, 1):
             if is_worse(now.objectives, before.objectives):
                 why = (

@@ -100,5 +100,5 @@ def complain(error: Exception) -> int:
     if isinstance(error, OSError) and error.filename:
         print(f"{error.filename}: {error.strerror}", file=sys.stderr)
     else:
-        print(error, file=sys.stderr)
+        print(str(error).replace("pass model=…", "pass --model NAME"), file=sys.stderr)
     return BAD_INPUT if isinstance(error, ConfigurationError | InputError | OSError) else FAILED

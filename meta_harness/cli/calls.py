@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from bt_harness import ConfigurationError, Harness, InputError, Library, Model, Spec
+from bt_harness.models import DEFAULT_MODEL
 from bt_harness.protocol import ProcessTool, create_bt_harness_tool, serve_stdio
 from bt_harness.protocol.duplex import Duplex
 from bt_harness.protocol.frames import describe, pack_result
@@ -27,7 +28,6 @@ from meta_harness.cli.options import (
     load_function,
     load_library,
     make_model,
-    make_proposer_model,
 )
 from meta_harness.evaluators.cells import parse_cell
 
@@ -52,7 +52,7 @@ def run(
         result = harness.run(_typed_inputs(inputs or [], harness.spec), trace=trace)
     if trace:
         print(result.trace, file=sys.stderr)
-    error = result.error and describe(result.error, harness.spec.entry.name)
+    error = describe(result.error, harness.spec.entry.name) if result.error else None
     print(pack_result(None, result.outcome, result.outputs, error).line.decode())
     return 0 if result.outcome == "success" else FAILED
 
@@ -97,8 +97,8 @@ def tool(
     max_improvements: Annotated[int, Option(min=1, metavar="N", help="Rounds at most.")] = 3,
     seed: SeedOption = 0,
 ) -> int:
-    if meta and (carry or events):
-        raise ConfigurationError("--carry and --events are for serving a spec, not for --meta")
+    if meta and carry:
+        raise ConfigurationError("--carry is for serving a spec, not for --meta")
     if not meta and (spec is None or evaluator or task or proposer_model):
         raise ConfigurationError("name a spec to serve, or add --meta to serve the optimizer")
 
@@ -110,19 +110,20 @@ def tool(
             )
         from meta_harness import create_meta_bt_harness_tool
 
-        proposer = (
-            make_proposer_model(proposer_model, base_url) if proposer_model or not model else agent_model
-        )
+        named = make_model(proposer_model, base_url) or agent_model
+        # A name, unlike a Model, falls back on the offline proposers when it has no key and no server.
+        proposer = named or (Model(base_url=base_url) if base_url else DEFAULT_MODEL)
         return create_meta_bt_harness_tool(
-            **({"model": proposer} if proposer else {}),
+            model=proposer,
             task=task,
-            base_spec=spec and load_spec(spec),
+            base_spec=load_spec(spec) if spec else None,
             evaluator=evaluator and _open_evaluator(evaluator, leaves, agent_model, opened),
             proposals=proposals,
             max_improvements=max_improvements,
             library=leaves,
             ticks=ticks,
             seed=seed,
+            events=events,
         )
 
     with ExitStack() as opened:

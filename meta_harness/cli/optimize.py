@@ -13,7 +13,8 @@ import meta_harness
 from bt_harness import ConfigurationError, InputError, Library, Spec, check_spec
 from bt_harness.files import write_file
 from bt_harness.spec import load_spec
-from meta_harness.cli.holdout import Split, hold_out
+from meta_harness.cli import FAILED, INTERRUPTED
+from meta_harness.cli.holdout import hold_out
 from meta_harness.cli.options import (
     BaseUrlOption,
     CasesOption,
@@ -33,7 +34,6 @@ from meta_harness.cli.options import (
     load_function,
     load_library,
     make_model,
-    make_proposer_model,
     make_trials,
 )
 from meta_harness.cli.progress import progress_bar
@@ -82,13 +82,13 @@ def optimize(
     base_url: BaseUrlOption = None,
     record: RecordOption = None,
     replay: ReplayOption = None,
-) -> None:
+) -> int:
     """Search for a better spec.
 
     The score is the share of cases answered right, or what --evaluate returns. Ctrl-C keeps the best so far.
     """
     budget, limits = Budget(evaluations, seconds, tokens, usd), dict(map(_limit, limit or ()))
-    leaves, base = load_library(library), spec and load_spec(spec)
+    leaves, base = load_library(library), load_spec(spec) if spec else None
     cases = cases or (spec and cases_beside(spec))
     if base is None and (cases or not task):
         raise ConfigurationError(
@@ -98,22 +98,23 @@ def optimize(
         raise ConfigurationError("--validation and --test need --cases, to train on")
     if out is not None:
         _check_destination(out, [cases, validation, test])
-    given = [_read(file, base, leaves, evaluate) for file in (cases, validation, test)]
-    split = Split(*given[:2], "")
-    if base and given[0] and not validation:
-        split = hold_out(given[0], base.entry, seed)
-        print(split.explanation, file=sys.stderr)
+    if base_url and not (model or proposer_model):
+        raise ConfigurationError("name the model to use at --base-url, with --proposer-model or --model")
+    train, held, unseen = (_read(file, base, leaves, evaluate) for file in (cases, validation, test))
+    if base and train and not held:
+        train, held, explanation = hold_out(train, base.entry, seed)
+        print(explanation, file=sys.stderr)
     with redirect_stdout(sys.stderr), progress_bar() as on_progress:
         result = meta_harness.optimize(
             base,
             load_function(evaluate) if evaluate else answered_right if cases else None,
             library=leaves,
-            train=split.train,
-            validation=split.validation,
-            test=given[2],
+            train=train,
+            validation=held,
+            test=unseen,
             task=task,
             model=make_model(model, base_url, record, replay),
-            proposer_model=make_proposer_model(proposer_model, base_url),
+            proposer_model=make_model(proposer_model, base_url),
             minimize=minimize or (),
             limits=limits,
             target=target,
@@ -126,6 +127,7 @@ def optimize(
             on_progress=on_progress,
         )
     _deliver(result, out, as_json)
+    return FAILED if result.error else INTERRUPTED if result.stop_reason == "cancelled" else 0
 
 
 def _limit(written: str) -> tuple[str, float | tuple[float | None, float | None]]:

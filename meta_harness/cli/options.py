@@ -41,7 +41,6 @@ __all__ = [
     "load_function",
     "load_library",
     "make_model",
-    "make_proposer_model",
     "make_trials",
     "spec_files",
     "write_file",
@@ -114,11 +113,6 @@ def make_model(
     if name is None and (record or replay):
         raise ConfigurationError(f"a recording is of one model; name it, as in --model {DEFAULT_MODEL}")
     return None if name is None else Model(name, base_url=base_url, record=record, replay=replay)
-
-
-def make_proposer_model(name: str | None, base_url: str | None) -> Model | None:
-    """None leaves the choice to the search, which looks for a key or OPENAI_BASE_URL."""
-    return make_model(name or (DEFAULT_MODEL if base_url else None), base_url)
 
 
 def make_trials(timeout: float | None, concurrency: int | None, *, calls_models: bool) -> Trials:

@@ -11,7 +11,7 @@ from rich import progress as bars
 from rich.console import Console
 
 if TYPE_CHECKING:
-    from meta_harness import Progress
+    from meta_harness.result import Progress
 
 _SECONDS_BETWEEN_LINES = 5
 

@@ -22,7 +22,11 @@ from meta_harness.cli.options import (
 
 def check(specs: SpecsArgument, library: LibraryOption = None) -> int:
     catalog, files = load_library(library), spec_files(specs)
-    code = _for_each(files, lambda file: check_spec(load_spec(file), catalog) and None)
+
+    def check_file(file: Path) -> None:
+        check_spec(load_spec(file), catalog)
+
+    code = _for_each(files, check_file)
     if not code:
         print(
             f"{len(files):,} specs are valid" if len(files) > 1 else f"{files[0]} is valid", file=sys.stderr

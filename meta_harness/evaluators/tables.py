@@ -18,6 +18,7 @@ MAX_BYTES = 200_000_000
 MAX_ROWS = 1_000_000
 _HEADER_WITHIN_ROWS = 50
 _SEPARATORS = ",\t;|"
+_IS_JSON = {".csv": False, ".tsv": False, ".jsonl": True, ".json": True}
 _BETWEEN_OBJECTS = re.compile(r"[\s,\ufeff]*")
 
 
@@ -40,7 +41,7 @@ def folded(name: str) -> str:
 def read_table(path: Path, names: Collection[str]) -> Table:
     """The header of a CSV file is the row that holds the most of `names`."""
     text = _decode(path)
-    is_json = path.suffix.lower() not in (".csv", ".tsv") and text.lstrip()[:1] in ("{", "[")
+    is_json = _IS_JSON.get(path.suffix.lower(), text.lstrip()[:1] in ("{", "["))
     found = _json_rows(path, text) if is_json else _csv_rows(path, text, {folded(name) for name in names})
     rows = list(islice(found, MAX_ROWS + 1))
     if len(rows) > MAX_ROWS:

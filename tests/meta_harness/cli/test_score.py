@@ -12,7 +12,7 @@ def evaluate(harness, case):
 
 
 def test_the_score_is_the_share_answered_right(bth):
-    assert bth("score", "router.bt", "--cases", "tickets.csv") == (0, "router.bt: 0.7500 (4 cases)\n", "")
+    assert bth("score", "router.bt", "--cases", "tickets.csv") == (0, "router.bt: 0.75 (4 cases)\n", "")
     assert bth("score", "router.bt", "--cases", "tickets.csv", "--min", 0.75).code == 0
     done = bth("score", "router.bt", "--cases", "tickets.csv", "--min", 0.8)
     assert done.code == 1
@@ -75,7 +75,7 @@ def test_an_error_counts_as_wrong_and_errors_alone_fail(bth):
     bth.write("div.bt", "tree t(n: int) -> m\n  set m = 6 / n\n")
     bth.write("div.cases.csv", "n,m\n2,3\n0,1\n")
     done = bth("score", "div.bt")
-    assert (done.code, done.out.split()[1]) == (0, "0.5000")
+    assert (done.code, done.out.split()[1]) == (0, "0.5")
     assert "1 of 2 cases ended in an error" in done.out
     bth.write("div.cases.csv", "n,m\n0,1\n")
     done = bth("score", "div.bt")
@@ -114,7 +114,7 @@ def test_a_recording_scores_a_model_with_no_server(bth, warm):
         if warm:
             bth(*words, "--base-url", server.url)
         recorded = bth(*words, "--base-url", server.url, "--record", "calls.sqlite")
-    assert recorded == (0, "ask.bt: 0.5000 (4 cases)\n", "")
+    assert recorded == (0, "ask.bt: 0.5 (4 cases)\n", "")
     assert bth(*words, "--replay", "calls.sqlite") == recorded
     bth.edit("ask.bt", "{text}", "Say: {text}", "ask.bt")
     assert bth(*words, "--replay", "calls.sqlite").code == 1
