@@ -13,7 +13,7 @@ from bt_harness.interop.btcpp import export_xml, import_xml
 from meta_harness import Budget, optimize
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--evaluations", type=int, default=100_000)
+parser.add_argument("--evaluations", type=int, default=20_000)
 parser.add_argument("--seed", type=int, default=0)
 options = parser.parse_args()
 

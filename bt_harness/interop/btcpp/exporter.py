@@ -151,6 +151,10 @@ class _TreeWriter:
             return self._leaf(node, hints)
         if node.kind not in CONTROLS:
             raise NotCarried(f"BehaviorTree.CPP has no node like `{node.kind}`")
+        read = {part.value for expr in node.expressions() for part in expr.walk() if part.op == "name"}
+        for symbol in self.tree.inputs + self.tree.symbols:
+            if symbol.name in read and symbol.default is not None and not _starts_set(symbol):
+                self.note(node.source, f"this throws there if '{symbol.name}' is still null")
         element = CONTROLS[node.kind](node, self)
         element.attributes = ({"name": node.name} if node.name else {}) | element.attributes | _labels(hints)
         if "ID" in hints:

@@ -187,3 +187,10 @@ tree t(words: list[str], n: int)
         export_xml(spec)
     for named in ("4:5: BehaviorTree.CPP has no node like `each`", "`n % 2`", "`words[0]`", '"{n}"'):
         assert named in str(refused.value)
+
+
+def test_export_names_what_will_act_otherwise():
+    spec = 'tree t(n: int = 1, word: str = null)\n  check word == "a" (frozen=true)'
+    notes = "\n".join(export_xml(spec).notes)
+    for named in ("the host must set 'n'", "if 'word' is still null", "not carried: frozen"):
+        assert named in notes
