@@ -1,0 +1,45 @@
+"""Searches for better behavior-tree specs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from meta_harness.evaluators.cases import answered_right as answered_right
+    from meta_harness.evaluators.cases import read_cases as read_cases
+    from meta_harness.evaluators.measuring import measure as measure
+    from meta_harness.evaluators.scores import Score as Score
+    from meta_harness.loop import META_BT_SPEC as META_BT_SPEC
+    from meta_harness.optimizing import optimize as optimize
+    from meta_harness.proposers import Proposal as Proposal
+    from meta_harness.proposers import offline_proposers as offline_proposers
+    from meta_harness.result import Optimized as Optimized
+    from meta_harness.selection.merit import dominates_objectives as dominates_objectives
+    from meta_harness.settings import Budget as Budget
+    from meta_harness.settings import Edits as Edits
+    from meta_harness.settings import Trials as Trials
+    from meta_harness.tool import create_meta_bt_harness_tool as create_meta_bt_harness_tool
+
+# Each is imported on first use, so that `bth check` and `bth score` do not wait for the search.
+_HOMES = {
+    "Budget": "settings",
+    "Edits": "settings",
+    "META_BT_SPEC": "loop",
+    "Optimized": "result",
+    "Proposal": "proposers",
+    "Score": "evaluators.scores",
+    "Trials": "settings",
+    "answered_right": "evaluators.cases",
+    "create_meta_bt_harness_tool": "tool",
+    "dominates_objectives": "selection.merit",
+    "measure": "evaluators.measuring",
+    "offline_proposers": "proposers",
+    "optimize": "optimizing",
+    "read_cases": "evaluators.cases",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'meta_harness' has no attribute {name!r}")
+    return getattr(import_module(f"meta_harness.{_HOMES[name]}"), name)

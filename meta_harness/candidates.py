@@ -21,7 +21,7 @@ class Candidate:
     """`train` sums up `outcomes`, one for each training case. `checked` is what promotion compares: a fresh
     and complete evaluation of the validation cases, or of the training cases if there are none."""
 
-    id: int
+    entry: Entry
     spec: Spec
     outcomes: Sequence[Outcome]
     train: Merit
@@ -35,6 +35,14 @@ class Candidate:
 
     def __post_init__(self) -> None:
         self.size = self.spec.size
+
+    @property
+    def id(self) -> int:
+        return self.entry.id
+
+    @property
+    def standing(self) -> Merit:
+        return self.checked or self.train
 
     @cached_property
     def spots(self) -> list[Spot]:
@@ -81,6 +89,7 @@ class Entry:
         return self.status == "promoted"
 
     def to_json(self) -> dict[str, Any]:
-        names = "id round spec proposer reason status valid promoted score evaluations error".split()
+        names = ["id", "round", "spec", "proposer", "reason", "score", "evaluations"]
+        names += ["status", "valid", "promoted", "error"]
         lists = {"parents": list(self.parents), "objectiveScores": list(self.objective_scores)}
         return {name: getattr(self, name) for name in names} | lists

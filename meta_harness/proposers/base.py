@@ -45,6 +45,14 @@ class SearchView(Protocol):
     rng: random.Random
     base: Candidate
     best: Candidate
+    notes: dict[Any, Any]
+    """A place for what a proposer remembers of this search."""
+
+    @property
+    def evaluations(self) -> int:
+        """How many have been spent."""
+
+    def can_afford(self, evaluations: int) -> bool: ...
 
     @property
     def front(self) -> Sequence[Candidate]:
@@ -67,6 +75,8 @@ class SearchView(Protocol):
     def admit(self, spec: Spec | str) -> Spec:
         """Raises `SpecError`, saying why, if the spec is invalid or breaks one of the search's rules."""
 
+    def is_admissible(self, spec: Spec) -> bool: ...
+
     def is_new(self, spec: Spec) -> bool:
         """False if it, or a spec that must behave the same and is no larger, has been tried."""
 
@@ -82,8 +92,11 @@ class SearchView(Protocol):
 
 
 class Proposer(Protocol):
-    """`propose` may be async. It is called again and again, more often while its proposals pay."""
+    """`propose` may be async. It is called again and again, more often while its proposals pay.
+
+    A generator is asked for one proposal at a time, and may yield None to pass.
+    """
 
     name: str
 
-    def propose(self, search: SearchView) -> Iterable[Proposal] | Awaitable[Iterable[Proposal]]: ...
+    def propose(self, search: SearchView) -> Iterable[Proposal | None] | Awaitable[Iterable[Proposal]]: ...

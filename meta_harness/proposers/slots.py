@@ -36,17 +36,21 @@ class Slot(NamedTuple):
 
     def written(self, node: Node, value: Any) -> Node:
         """`node`, which calls this slot's leaf, with a new value here. None leaves the argument out."""
-        arguments, index = list(node.arguments), _index(node, self.parameter.name, self.position)
-        if index is None:
-            arguments += [] if value is None else [Argument(self.parameter.name, literal(value))]
-        elif value is None and arguments[index].name:
-            del arguments[index]
-        else:
-            arguments[index] = Argument(arguments[index].name, literal(value))
-        return replace(node, arguments=tuple(arguments))
+        return with_argument(node, self.parameter.name, self.position, None if value is None else literal(value))
 
     def put(self, spec: Spec, value: Any) -> Spec:
         return self.spot.put(spec, self.written(self.spot.node, value))
+
+
+def with_argument(node: Node, name: str, position: int, value: Expr | None) -> Node:
+    arguments, index = list(node.arguments), _index(node, name, position)
+    if index is None:
+        arguments += [] if value is None else [Argument(name, value)]
+    elif value is None and arguments[index].name:
+        del arguments[index]
+    else:
+        arguments[index] = Argument(arguments[index].name, value or literal(None))
+    return replace(node, arguments=tuple(arguments))
 
 
 def slots_of(spec: Spec, spots: Sequence[Spot], catalog: Catalog) -> list[Slot]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from operator import mul
+from operator import mul, sub
 from typing import Any
 
 from bt_harness.errors import ConfigurationError
@@ -117,11 +117,12 @@ class Scale:
         """The objectives that a case would have under a spec of another size that runs the same way."""
         return (*values[:-1], float(size)) if "size" in self._measured else values
 
-    def oriented(self, outcome: Outcome) -> Sequence[float]:
-        """Every objective, with higher being better."""
-        return (
-            self._failure() if outcome.objectives is None else tuple(map(mul, outcome.objectives, self.signs))
-        )
+    def oriented(self, objectives: Sequence[float] | None, margin: float = _A_HAIR) -> Sequence[float]:
+        """A case's objectives, with higher being better."""
+        return self._failure(margin) if objectives is None else tuple(map(mul, objectives, self.signs))
+
+    def gain(self, new: Sequence[float] | None, old: Sequence[float] | None) -> list[float]:
+        return list(map(sub, self.oriented(new), self.oriented(old)))
 
     def merit(self, outcomes: Sequence[Outcome]) -> Merit:
         real = [outcome.objectives for outcome in outcomes if outcome.objectives]

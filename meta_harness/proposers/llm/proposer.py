@@ -7,6 +7,7 @@ from typing import Any
 
 from bt_harness.errors import ModelError, SpecError
 from bt_harness.models import Model
+from bt_harness.models.callbacks import call_back
 from bt_harness.spec import Spec
 from bt_harness.spec.messages import shorten
 from meta_harness.proposers.base import Proposal, SearchView
@@ -33,6 +34,7 @@ class ModelProposer:
     """
 
     name = "model"
+    weight = 12
 
     def __init__(self, model: Model, *, max_prompt_tokens: int = 8000) -> None:
         require_positive("max_prompt_tokens", max_prompt_tokens, whole=True)
@@ -41,10 +43,8 @@ class ModelProposer:
         self._rest, self._next_rest = 0, _FIRST_REST
 
     async def propose(self, search: SearchView) -> list[Proposal]:
-        import trio
-
         editor = Editor(search, search.parent(elite=True))
-        evidence = await trio.to_thread.run_sync(gather, search, editor.parent, _CASES)
+        evidence = await call_back(gather, search, editor.parent, _CASES)
         proposals: list[Proposal] = []
         if self._rest:
             self._rest -= 1

@@ -1,0 +1,208 @@
+"""Calling the user's evaluator: one at a time or concurrently, under deadlines, through outages."""
+
+from __future__ import annotations
+
+import inspect
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
+from typing import Any, NamedTuple
+
+from bt_harness import Harness, Usage
+from bt_harness.errors import BudgetError, ConfigurationError, HarnessError, SearchError, is_outage
+from bt_harness.runtime import Recording
+from bt_harness.runtime.affinity import loop_of
+from bt_harness.runtime.loops import Task, shared_loop
+from bt_harness.spec.messages import shorten
+from meta_harness.coverage import visit_reader
+from meta_harness.evaluators.scores import Evaluator, Outcome, outcome_of
+from meta_harness.evaluators.watchdog import POLL_SECONDS, Overdue, ThreadCall, Watchdog
+from meta_harness.meter import Meter
+from meta_harness.settings import Trials
+
+ASYNC_CONCURRENCY = 16
+OUTAGE_PAUSES = (0.1, 0.5, 2.0)
+FATAL_CODES = ("unauthorized", "replay_miss", "budget")
+"""These say nothing about the spec, and trying again will not help."""
+
+LONG_DEADLINE = 600.0
+"""Seconds for a case while nothing is known of how long cases take, and for any that may call a model."""
+SHORT_DEADLINE = 30.0
+TIMES_THE_SLOWEST = 50
+
+
+class Sitting(NamedTuple):
+    """One spec, ready to meet cases. Sittings with the same `seed` get the same samples from models."""
+
+    harness: Harness
+    seed: str
+    read_visits: Callable[[set[int]], int]
+    observe: bool = False
+    trace: bool = False
+
+    @classmethod
+    def of(cls, harness: Harness, seed: str = "0", *, observe: bool = False, trace: bool = False) -> Sitting:
+        return cls(harness, seed, visit_reader(harness.spec), observe or trace, trace)
+
+
+class _Call:
+    """One evaluation."""
+
+    __slots__ = ("case", "harness", "recording", "sitting", "usage")
+
+    def __init__(self, sitting: Sitting, case: Any) -> None:
+        self.sitting, self.case = sitting, case
+        self.recording = Recording(sitting.trace)
+        model, self.usage = sitting.harness.model, None
+        if model is not None:
+            self.usage = Usage()
+            model = model.metered(self.usage).cached(sitting.seed)
+        self.harness = sitting.harness.recorded(self.recording, model)
+
+    def outcome(self, returned: object, raised: BaseException | None = None) -> Outcome | BaseException:
+        """Gives the exception itself for an outage."""
+        recording = self.recording
+        for error in (raised, *recording.errors) if raised or recording.errors else ():
+            if isinstance(error, HarnessError) and error.code in FATAL_CODES:
+                raise BudgetError(str(error.__cause__ or error)) if error.code == "budget" else error
+            if error is not None and is_outage(error):
+                return error
+        if raised is None:
+            outcome = outcome_of(returned)
+        else:
+            outcome = Outcome(
+                None, error=shorten(f"{type(raised).__name__}: {raised}".removesuffix(": "), 1000)
+            )
+        if recording.errors:
+            outcome.error = outcome.error or shorten(str(recording.errors[0]), 1000)
+        if self.usage:
+            outcome.tokens, outcome.usd = self.usage.tokens, self.usage.usd
+        if recording.count:
+            outcome.visits = self.sitting.read_visits(recording.visits)
+            if self.sitting.observe:
+                outcome.inputs, outcome.symbols = recording.runs[0][1], recording.runs[0][0].symbols
+                outcome.traces = [run.trace for run, _ in recording.runs if run.trace]
+        return outcome
+
+
+class Hung(Exception):
+    """A case passed its deadline."""
+
+
+class Runner:
+    def __init__(self, evaluate: Evaluator, trials: Trials, meter: Meter) -> None:
+        if not callable(evaluate):
+            raise ConfigurationError(f"evaluate must be a function (harness, case), not {evaluate!r:.60}")
+        self.evaluate, self.trials, self.meter = evaluate, trials, meter
+        self.watchdog = Watchdog(meter.is_over)
+        self.seconds_each = 0.0
+        """How long a case has lately taken, with concurrency counted in."""
+        self._is_async = any(map(inspect.iscoroutinefunction, (evaluate, evaluate.__call__)))  # type: ignore[operator]
+        self.concurrency = trials.concurrency or (ASYNC_CONCURRENCY if self._is_async else 1)
+        self._slowest = 0.0
+
+    def run(self, sitting: Sitting, cases: Sequence[Any]) -> list[Outcome]:
+        """An outage is tried again, and then raises `SearchError`: it is never a score."""
+        started = time.monotonic()
+        outcomes = self._attempt(sitting, cases)
+        self.seconds_each += ((time.monotonic() - started) / (len(cases) or 1) - self.seconds_each) / 2
+        for pause in (*OUTAGE_PAUSES, None):
+            out = [index for index, outcome in enumerate(outcomes) if type(outcome) is not Outcome]
+            if not out:
+                break
+            if pause is None:
+                cause = outcomes[out[0]]
+                raise SearchError(
+                    f"an outage did not pass: {cause}", code="outage", retryable=True
+                ) from cause
+            self.meter.pause(pause)
+            for index, outcome in zip(out, self._attempt(sitting, [cases[i] for i in out]), strict=True):
+                outcomes[index] = outcome
+        return outcomes
+
+    def _attempt(self, sitting: Sitting, cases: Sequence[Any]) -> list[Any]:
+        """Starts no more cases after an outage; those that are left share it."""
+        if len(cases) > self.meter.evaluations_left:
+            self.meter.take(len(cases))
+        if self._is_async or self.concurrency > 1 or not self.watchdog.is_watching:
+            return self._concurrently(sitting, cases)
+        outcomes: list[Any] = []
+        for case in cases:
+            outcomes.append(outcome := self._here(_Call(sitting, case)))
+            if type(outcome) is not Outcome:
+                return outcomes + [outcome] * (len(cases) - len(outcomes))
+        return outcomes
+
+    def _here(self, call: _Call) -> Outcome | BaseException:
+        self.meter.take(1)
+        seconds, started = self._deadline(call.harness), time.monotonic()
+        try:
+            returned = self.watchdog.call(seconds, self._call, call)
+        except Overdue:
+            return self._hung(call, seconds)
+        except (Exception, SystemExit) as error:
+            return call.outcome(None, error)
+        self._slowest = max(self._slowest, time.monotonic() - started)
+        return call.outcome(returned)
+
+    def _concurrently(self, sitting: Sitting, cases: Sequence[Any]) -> list[Any]:
+        outcomes: dict[int, Outcome | BaseException] = {}
+        running: dict[Future[Any], tuple[int, _Call, Task[Any] | ThreadCall, float]] = {}
+        waiting, outage = list(enumerate(cases))[::-1], None
+        try:
+            while running or (waiting and outage is None):
+                while waiting and outage is None and len(running) < self.concurrency:
+                    self.meter.take(1)
+                    index, case = waiting.pop()
+                    task = self._start(call := _Call(sitting, case))
+                    running[task.outcome] = index, call, task, time.monotonic()
+                wait(running, POLL_SECONDS, FIRST_COMPLETED)
+                seconds = self._deadline(sitting.harness)
+                for future, (index, call, task, started) in list(running.items()):
+                    took = time.monotonic() - started
+                    if future.done():
+                        self._slowest, error = max(self._slowest, took), future.exception()
+                        if isinstance(error, KeyboardInterrupt):
+                            raise error
+                        outcome = call.outcome(None if error else future.result(), error)
+                    elif took > seconds or self.meter.is_over():
+                        task.cancel()
+                        outcome = self._hung(call, seconds)
+                    else:
+                        continue
+                    del running[future]
+                    outcomes[index] = outcome
+                    outage = outcome if isinstance(outcome, BaseException) else outage
+        finally:
+            for _, _, task, _ in running.values():
+                task.cancel()
+        return [outcomes.get(index, outage) for index in range(len(cases))]
+
+    def _start(self, call: _Call) -> Task[Any] | ThreadCall:
+        if self._is_async:
+            return Task(shared_loop(loop_of(self.evaluate)), partial(self.evaluate, call.harness, call.case))
+        return ThreadCall(partial(self._call, call))
+
+    def _call(self, call: _Call) -> object:
+        returned = self.evaluate(call.harness, call.case)
+        if hasattr(returned, "__await__"):
+            return Task(shared_loop(loop_of(self.evaluate)), lambda: returned).result()
+        return returned
+
+    def _hung(self, call: _Call, seconds: float) -> Outcome | BaseException:
+        self.meter.check()
+        call.recording.visits = call.recording.visits.copy()  # An abandoned thread may still add to them.
+        return call.outcome(None, Hung(f"no answer in {seconds:.3g} s; Trials(timeout=…) sets the deadline"))
+
+    def _deadline(self, harness: Harness) -> float:
+        if self.trials.timeout:
+            return self.trials.timeout
+        if harness.model is not None:
+            return max(LONG_DEADLINE, TIMES_THE_SLOWEST * self._slowest)
+        whole = self.meter.budget.seconds
+        if not self._slowest:
+            return min(LONG_DEADLINE, whole / 2) if whole else LONG_DEADLINE
+        return max(
+            min(SHORT_DEADLINE, whole / 10) if whole else SHORT_DEADLINE, TIMES_THE_SLOWEST * self._slowest
+        )

@@ -1,0 +1,98 @@
+"""`optimize`: the search as one Python call."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from bt_harness import Harness, Library, Model, Spec
+from bt_harness.errors import ConfigurationError
+from meta_harness.evaluators.scores import Evaluator
+from meta_harness.loop import cause_of_failure, meta_harness
+from meta_harness.problem import Problem, cases_from
+from meta_harness.proposers.base import Proposer
+from meta_harness.result import Optimized, Progress
+from meta_harness.search import Search
+from meta_harness.selection.merit import Limits
+from meta_harness.settings import Budget, Edits, Trials
+
+
+def optimize(
+    base_spec: str | Path | Spec | Harness | None,
+    evaluate: Evaluator | None = None,
+    *,
+    library: Library | None = None,
+    train: Iterable[Any] | None = None,
+    validation: Iterable[Any] | None = None,
+    test: Iterable[Any] | None = None,
+    task: str | None = None,
+    model: str | Model | None = None,
+    proposer_model: str | Model | None = None,
+    minimize: str | Sequence[str] = (),
+    limits: Limits | None = None,
+    target: float | None = None,
+    max_nodes: int | None = None,
+    budget: Budget | None = None,
+    seed: int = 0,
+    workers: int = 1,
+    run_dir: str | Path | None = None,
+    edits: Edits | None = None,
+    trials: Trials | None = None,
+    proposers: Sequence[Proposer] | None = None,
+    on_progress: Callable[[Progress], object] | None = None,
+) -> Optimized:
+    """Searches for a spec that `evaluate(harness, case)` scores higher. Ctrl-C returns the best so far.
+
+    `model` is the agent's, and `proposer_model` proposes. `proposers` replaces the offline proposers. A
+    `Harness` as the base lends its library, model, resources and hooks to every candidate.
+    """
+    if isinstance(base_spec, Harness) and library not in (None, base_spec.library):
+        raise ConfigurationError("a Harness already has its library; give it to the Harness instead")
+    if train is None and (validation is not None or test is not None):
+        raise ConfigurationError("validation and test cases need training cases too: pass train=")
+    lender = base_spec if isinstance(base_spec, Harness) else None
+    edits = edits or Edits()
+    problem = Problem(
+        base_spec,
+        evaluate,
+        lender.library if lender else Library() if library is None else library,
+        runs_specs=evaluate is not None,
+        train=cases_from("train", train) or (None,),
+        validation=cases_from("validation", validation),
+        test=cases_from("test", test),
+        task=task or "",
+        model=_model(model, getattr(edits, "models", ())) or (lender.model if lender else None),
+        proposer_model=_model(proposer_model),
+        minimize=(minimize,) if isinstance(minimize, str) else tuple(minimize or ()),
+        limits=limits or {},
+        target=target,
+        max_nodes=max_nodes,
+        budget=budget or Budget(),
+        seed=seed,
+        edits=edits,
+        trials=trials or Trials(),
+        proposers=proposers,
+        on_progress=on_progress,
+    )
+    with closing(Search(problem)) as search, search.runner.watchdog:
+        try:
+            if error := cause_of_failure(meta_harness().run(resources=[search])):
+                raise error
+        except KeyboardInterrupt:
+            if not search.has_begun:
+                raise
+            search.stop_reason = "cancelled"
+    if search.error:
+        logging.getLogger("meta_harness").warning("the search stopped early: %s", search.error)
+    return search.result()
+
+
+def _model(model: str | Model | None, alternatives: Sequence[str] = ()) -> Model | None:
+    if isinstance(model, str):
+        return Model(model, alternatives=alternatives)
+    if model is not None and not isinstance(model, Model):
+        raise ConfigurationError(f"a model is a name or a Model, not {model!r:.60}")
+    return model

@@ -1,0 +1,186 @@
+"""What a search knows from its training cases. This is all that proposers see of it."""
+
+from __future__ import annotations
+
+import random
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from bt_harness import Harness, Model
+from bt_harness.errors import SpecError
+from bt_harness.library import completed_for
+from bt_harness.runtime.state import reported
+from bt_harness.spec import Catalog, Checker, Node, Signature, Spec, check_spec, load_spec
+from bt_harness.spec.messages import in_file
+from meta_harness.admission import Admission
+from meta_harness.candidates import Candidate, Entry
+from meta_harness.coverage import spots_of
+from meta_harness.evaluators.measuring import first_real
+from meta_harness.evaluators.runner import Runner, Sitting
+from meta_harness.evaluators.scores import Outcome
+from meta_harness.problem import Problem
+from meta_harness.selection.archive import Archive
+from meta_harness.selection.behavior import fingerprint
+from meta_harness.selection.merit import Scale
+
+RECENT_ENTRIES = 5000
+REMEMBERED_SPECS = 50_000
+
+
+class Pool:
+    """Making one evaluates the base spec. See `SearchView` for what its members mean."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        harness: Harness,
+        runner: Runner,
+        on_pause: Callable[[], None],
+        on_entry: Callable[[Entry], object] | None,
+    ) -> None:
+        self.task, self.edits, self.max_nodes = problem.task, problem.edits, problem.max_nodes
+        self.cases, self.rng = problem.train, random.Random(problem.seed)
+        self.library: Catalog = harness.library
+        self.leaves: Sequence[Signature] = callable_leaves(problem, harness.spec)
+        self.runner, self.seed = runner, problem.seed
+        self.history: deque[Entry] = deque(maxlen=RECENT_ENTRIES)
+        self._harness, self._on_pause, self._last_admitted = harness, on_pause, harness
+        names = frozenset(leaf.name for leaf in self.leaves)
+        self._admission = Admission(
+            harness.spec, harness.library, names, self.edits, self.max_nodes, self.edits.models
+        )
+        self._tried: list[dict[int, float]] = [{}, {}]
+        self._on_entry, self.recorded = on_entry, -1
+        self.notes: dict[Any, Any] = {}
+        self._weak: WeakKeyDictionary[Candidate, tuple[int, list[int]]] = WeakKeyDictionary()
+
+        outcomes = runner.run(self.sitting(harness, observe=True), self.cases)
+        first = first_real(outcomes, "the base spec")
+        self.scale = Scale(
+            first, problem.labels, problem.minimize, problem.limits, problem.trials.failed_score
+        )
+        for outcome in outcomes:
+            self.scale.conform(outcome, harness.spec.size)
+        entry = Entry(0, 0, harness.spec, "base", "", (), "base", evaluations=len(outcomes))
+        self.base = self.best = Candidate(entry, harness.spec, outcomes, self.scale.merit(outcomes))
+        entry.score, entry.objective_scores = self.base.train.score, self.base.train.objectives
+        self.trusts_runs = self.base.visits is not None
+        """Scores have so far followed from what a spec did when it ran, and from nothing else."""
+        self.archive = Archive(self.scale, len(self.cases), self.rng)
+        self.archive.add(self.base)
+        self.record(entry)
+        self.note_tried(harness.spec)
+
+    @property
+    def front(self) -> Sequence[Candidate]:
+        return self.archive.front.members
+
+    @property
+    def goal(self) -> str:
+        return str(self.scale)
+
+    @property
+    def evaluations(self) -> int:
+        return self.runner.meter.evaluations
+
+    def parent(self, *, elite: bool = False) -> Candidate:
+        # The front may hold a lucky or overfitted spec, so the proven one gets turns of its own.
+        if self.best not in self.front and self.rng.random() < 0.3:
+            return self.best
+        return self.archive.parent(elite)
+
+    def weak_cases(self, candidate: Candidate) -> Sequence[int]:
+        top = hash(tuple(self.scale.highest))
+        if self._weak.get(candidate, (None,))[0] != top:
+            sign, highest = self.scale.signs[0], self.scale.highest[0]
+            scores = [outcome.objectives and outcome.objectives[0] * sign for outcome in candidate.outcomes]
+            weak = [
+                case for case, score in enumerate(scores) if not isinstance(score, float) or score < highest
+            ]
+            self._weak[candidate] = top, weak or list(range(len(scores)))
+        return self._weak[candidate][1]
+
+    def record(self, entry: Entry) -> None:
+        self.history.append(entry)
+        self.recorded += 1
+        if self._on_entry:
+            with reported("announcing a candidate"):
+                self._on_entry(entry)
+
+    def admit(self, spec: Spec | str) -> Spec:
+        return self.harness_for(load_spec(spec)).spec
+
+    def is_admissible(self, spec: Spec) -> bool:
+        try:
+            self.harness_for(spec)
+        except SpecError:
+            return False
+        return True
+
+    def harness_for(self, spec: Spec) -> Harness:
+        if spec is not self._last_admitted.spec:
+            with in_file(spec.file):
+                self._admission.check_size(spec)
+                harness = self._harness.edited(spec)
+                self._admission.check(spec, spots_of(spec))
+            self._last_admitted = harness
+        return self._last_admitted
+
+    def runnable(self, candidate: Candidate) -> Harness:
+        return self._harness if candidate is self.base else self._harness.edited(candidate.spec)
+
+    def is_new(self, spec: Spec) -> bool:
+        key = self._key(spec)
+        return all(spec.size < tried.get(key, spec.size + 1) for tried in self._tried)
+
+    def note_tried(self, spec: Spec, *, in_vain: bool = False) -> None:
+        """A spec that was tried `in_vain` is not worth a smaller one that behaves the same."""
+        if len(self._tried[0]) >= REMEMBERED_SPECS:
+            self._tried = [{}, self._tried[0]]
+        self._tried[0][self._key(spec)] = 0 if in_vain else spec.size
+
+    def _key(self, spec: Spec) -> int:
+        return fingerprint(spec, self.library.signatures) if self.trusts_runs else hash(spec.trees)
+
+    def observe(self, spec: Spec, cases: Sequence[int], *, trace: bool = False) -> list[Outcome]:
+        sitting = self.sitting(self.harness_for(spec), observe=True, trace=trace)
+        return self.run(sitting, [self.cases[case] for case in cases])
+
+    def sitting(
+        self, harness: Harness, sample: int = 0, *, observe: bool = False, trace: bool = False
+    ) -> Sitting:
+        return Sitting.of(harness, f"{self.seed}/{sample}", observe=observe, trace=trace)
+
+    def run(self, sitting: Sitting, cases: Sequence[Any]) -> list[Outcome]:
+        outcomes, size = self.runner.run(sitting, cases), sitting.harness.spec.size
+        for outcome in outcomes:
+            self.scale.conform(outcome, size)
+        return outcomes
+
+    def can_afford(self, evaluations: int) -> bool:
+        return evaluations <= self.runner.meter.evaluations_left
+
+    def checkpoint(self) -> None:
+        self._on_pause()
+        self.runner.meter.check()
+
+
+def callable_leaves(problem: Problem, base: Spec | None) -> list[Signature]:
+    """A leaf that calls a model needs the agent to have one, unless the specs are run elsewhere."""
+    library = completed_for(base, problem.library) if base and problem.runs_specs else problem.library
+    in_use = check_spec(base, library).leaves if base else frozenset()
+    any_model = problem.model is not None or (not problem.runs_specs and problem.base is None)
+    leaves = [
+        leaf
+        for leaf in library.signatures.values()
+        if any_model or leaf.name in in_use or Model not in leaf.needs
+    ]
+    if base and not problem.runs_specs:
+        checker, declared = (
+            Checker(base, library),
+            [e for e in base.externs if e.name not in library.signatures],
+        )
+        leaves += [checker.signature(Node(extern.kind, extern.name)) for extern in declared]
+    return leaves

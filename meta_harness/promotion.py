@@ -1,0 +1,125 @@
+"""Deciding which spec is the best, on evaluations that are fresh and complete."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from meta_harness.candidates import Candidate, Entry
+from meta_harness.evaluators.measuring import first_real
+from meta_harness.evaluators.scores import Outcome
+from meta_harness.pool import Pool
+from meta_harness.selection.archive import best_first
+from meta_harness.selection.front import Front
+from meta_harness.selection.noise import AGREEING_REPEATS, MOST_REPEATS, Referee
+
+
+class Standings:
+    def __init__(self, pool: Pool, validation: Sequence[Any]) -> None:
+        self.front = Front(lambda candidate: candidate.standing)
+        self.improvements = 0
+        self.gains = 0
+        """How often the best spec or the front has changed."""
+        self.notable: dict[int, Entry] = {0: pool.base.entry}
+        self._pool, self._validation = pool, validation
+        self._cases = validation or pool.cases
+        self.referee = Referee(pool.scale, self._repeat)
+        self._excused: set[int] = set()
+        self._check(base := pool.base)
+        first_real(base.checked_outcomes, "the base spec's validation")
+        self._excused = {case for case, outcome in enumerate(base.checked_outcomes) if outcome.malformed}
+        self.front.add(base)
+
+    @property
+    def cost_of_a_check(self) -> int:
+        """In evaluations, for a steady evaluator."""
+        repeats = AGREEING_REPEATS if not self.referee.is_proven_steady else 0
+        return len(self._validation) + repeats + min(MOST_REPEATS, len(self._cases)) - bool(repeats)
+
+    def contenders(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Best first: those that lead on the training cases, and a child of the best spec that beats it."""
+        pool = self._pool
+        children = [
+            c for c in candidates if pool.best.id in c.entry.parents and c.train.covers(pool.best.train)
+        ]
+        rivals = {*pool.front, *sorted(children, key=best_first)[:1]}
+        return sorted((rival for rival in rivals if rival.checked is None), key=best_first)
+
+    def compare(self, contender: Candidate, leader: Candidate) -> Candidate:
+        """The better of the two. A contender that is neither better nor worse joins the front."""
+        if not any(
+            m.train.covers(contender.train) and not _is_trimmer(contender, m) for m in self.front.members
+        ):
+            if not self._check(contender):
+                return leader
+            standing = contender.standing
+            if standing.dominates(leader.standing) or (
+                standing.rank == leader.standing.rank and contender.size < leader.size
+            ):
+                is_confirmed = self.referee.confirms(contender, leader)
+                if self.referee.is_noisy:
+                    self._forget_luck(contender, leader)
+                if is_confirmed:
+                    self.front.remove(leader)
+                    self._join_front(contender)
+                    return contender
+            elif not leader.standing.covers(standing):
+                self._join_front(contender)
+        return leader
+
+    def promote(self, winner: Candidate) -> None:
+        is_better = winner.standing.rank != self._pool.best.standing.rank
+        winner.entry.status = "promoted" if is_better else "smaller"
+        self.improvements += is_better
+        self.notable[winner.id] = winner.entry
+        self._pool.best = winner
+
+    def _join_front(self, candidate: Candidate) -> None:
+        if self.front.add(candidate):
+            candidate.entry.status = "front"
+            self.gains += 1
+
+    def _check(self, candidate: Candidate) -> bool:
+        """Whether it is still valid after meeting every case that it is compared on."""
+        pool = self._pool
+        if self._validation:
+            outcomes = self._repeat(candidate, range(len(self._cases)), 0)
+        else:
+            outcomes = list(candidate.outcomes)
+            for case, fresh in zip(
+                candidate.assumed, self._repeat(candidate, candidate.assumed, 0), strict=True
+            ):
+                pool.trusts_runs &= fresh.objectives == outcomes[case].objectives
+                outcomes[case] = fresh
+        candidate.checked_outcomes, candidate.checked = outcomes, pool.scale.merit(outcomes)
+        if candidate.assumed and not self._validation:
+            candidate.outcomes, candidate.assumed = outcomes, ()
+            self._refile(candidate)
+        bad = [o for case, o in enumerate(outcomes) if o.malformed and case not in self._excused]
+        if (bad or candidate.checked.failed == 1) and candidate is not pool.base:
+            entry = candidate.entry
+            entry.status, entry.error, entry.score = "invalid", (bad or outcomes)[0].error, 0
+            pool.archive.remove(candidate)
+            return False
+        return True
+
+    def _repeat(self, candidate: Candidate, cases: Sequence[int], sample: int) -> list[Outcome]:
+        if not cases:
+            return []
+        pool = self._pool
+        return pool.run(pool.sitting(pool.runnable(candidate), sample), [self._cases[case] for case in cases])
+
+    def _forget_luck(self, *candidates: Candidate) -> None:
+        self._pool.trusts_runs = False
+        for candidate in () if self._validation else candidates:
+            self._refile(candidate)
+
+    def _refile(self, candidate: Candidate) -> None:
+        if candidate.train.rank != candidate.standing.rank:
+            self._pool.archive.remove(candidate)
+            candidate.train = candidate.standing
+            self._pool.archive.add(candidate)
+
+
+def _is_trimmer(contender: Candidate, member: Candidate) -> bool:
+    return contender.size < member.size and contender.train.rank == member.train.rank

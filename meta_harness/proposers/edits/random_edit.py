@@ -1,0 +1,66 @@
+"""Proposers that make one kind of edit, where a failing case went."""
+
+from __future__ import annotations
+
+from bt_harness.spec import Spec
+from meta_harness.candidates import Candidate
+from meta_harness.coverage import Spot
+from meta_harness.proposers.base import Proposal, SearchView
+from meta_harness.proposers.edits.operators import PARAMETRIC, STRUCTURAL, Operator, Site
+from meta_harness.proposers.edits.palette import Palette
+
+ATTEMPTS = 6
+GOING_ON = 0.5
+
+
+def palette_for(search: SearchView, spec: Spec, tree: int) -> Palette:
+    palettes, header = search.notes.setdefault(Palette, {}), spec.trees[tree]
+    key = tree, id(header.symbols), id(header.inputs)
+    if key not in palettes:
+        palettes[key] = Palette(search, spec, tree)
+    palette: Palette = palettes[key]
+    return palette
+
+
+class RandomEdit:
+    def __init__(self, operator: Operator) -> None:
+        self.name = operator.__name__.replace("_", " ")
+        self._operator = operator
+
+    def propose(self, search: SearchView) -> list[Proposal]:
+        edits, rng = search.edits, search.rng
+        allowed = STRUCTURAL * edits.structure + PARAMETRIC * edits.parameters
+        if self._operator not in allowed:
+            return []
+        parent = search.parent()
+        case = rng.choice(search.weak_cases(parent))
+        spots = (
+            _blamed(parent, case)
+            if self._operator in STRUCTURAL
+            else [s for s in _blamed(parent, case) if s.node.arguments or s.node.expr]
+        )
+        for _ in range(ATTEMPTS if spots else 0):
+            spot = rng.choice(spots)
+            palette = palette_for(search, parent.spec, spot.tree)
+            palette.case = case
+            root = self._operator(Site(search, palette, parent.spec.trees[spot.tree].root, spot.address))
+            names = [self.name]
+            # Where single edits have been tried, a second one reaches further.
+            while root:
+                spec = parent.spec.with_root(root, spot.tree)
+                if search.is_new(spec):
+                    if search.is_admissible(spec):
+                        return [Proposal(spec, ", ".join(names), [parent])]
+                    break
+                if rng.random() > GOING_ON:
+                    break
+                operator = rng.choice(allowed)
+                names.append(operator.__name__.replace("_", " "))
+                root = operator(Site(search, palette, root, rng.choice(list(root.walk()))[0]))
+        return []
+
+
+def _blamed(parent: Candidate, case: int) -> list[Spot]:
+    visits = parent.outcomes[case].visits
+    spots = [spot for spot in parent.spots if not spot.frozen and spot.node.kind not in ("case", "default")]
+    return [spot for spot in spots if visits is None or visits & spot.bits] or spots

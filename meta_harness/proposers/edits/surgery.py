@@ -1,0 +1,57 @@
+"""Putting nodes into a tree and taking them out, leaving no needless nesting."""
+
+from __future__ import annotations
+
+from bt_harness.spec import KINDS, Address, Node
+
+
+def group(kind: str, *nodes: Node | None) -> Node | None:
+    """A sequence or selector of the nodes; None if one is missing."""
+    children: list[Node] = []
+    for node in nodes:
+        if node is None:
+            return None
+        children += node.children if node.kind == kind and _dissolves(node) else [node]
+    return Node(kind, children=tuple(children))
+
+
+def put(root: Node, address: Address, new: Node | None) -> Node | None:
+    """The tree with `new` at `address`. None removes that node, and a parent that cannot do without it."""
+    if not address:
+        return new
+    index, children = address[0], root.children
+    child = put(children[index], address[1:], new)
+    if child is None:
+        middle: tuple[Node, ...] = ()
+        if root.kind == "branch" and index < 2:
+            return children[1] if index == 0 else None
+        if root.kind == "try":
+            return children[0] if index else None
+    else:
+        middle = (
+            child.children
+            if child.kind == root.kind and _dissolves(child) and not root.arguments
+            else (child,)
+        )
+    children = (*children[:index], *middle, *children[index + 1 :])
+    if len(children) < KINDS[root.kind].children[0]:
+        return None
+    return children[0] if len(children) == 1 and _dissolves(root) else root.with_children(children)
+
+
+def _dissolves(node: Node) -> bool:
+    """It is a plain group, and nobody has named it, remarked on it or frozen anything in it."""
+    if node.kind not in ("sequence", "selector") or node.name or node.arguments:
+        return False
+    return not (node.source.above or node.source.beside or holds_frozen(node))
+
+
+def holds_frozen(node: Node) -> bool:
+    return node.frozen or any(map(holds_frozen, node.children))
+
+
+def copy_of(node: Node) -> Node:
+    """Runs tell nodes apart by identity, so one object must not stand in two places."""
+    return Node(
+        node.kind, node.name, node.arguments, node.expr, node.targets, tuple(map(copy_of, node.children))
+    )

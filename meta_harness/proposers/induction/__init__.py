@@ -1,0 +1,5 @@
+"""Learning whole subtrees from what is right on each case, where random edits would need many tries."""
+
+from meta_harness.proposers.induction.lessons import Induction
+
+__all__ = ["Induction"]

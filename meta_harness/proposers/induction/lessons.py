@@ -1,0 +1,181 @@
+"""The proposer that gathers tests and answers, and hands them to the rule learner."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from bt_harness.spec import Node
+from bt_harness.spec.types import ANY, BOOL, FLOAT, INT
+from meta_harness.proposers.base import Proposal, SearchView
+from meta_harness.proposers.edits.surgery import group
+from meta_harness.proposers.induction.answers import (
+    NO,
+    YES,
+    constant_answers,
+    possible_answers,
+    stated_answers,
+    tried_answers,
+)
+from meta_harness.proposers.induction.questions import surveyed, worked_out, worth_asking
+from meta_harness.proposers.induction.slot import Slot
+from meta_harness.proposers.rules import Answer, Test, formulas, learn
+from meta_harness.proposers.rules.terms import inverted
+from meta_harness.proposers.subjects import subjects_of
+
+FEWEST_CASES = 4
+MOST_LESSONS = 4
+PASSES_BETWEEN_LESSONS = 10
+"""Between lessons, other proposers get this many times the cases in evaluations, doubling each time."""
+
+
+class Induction:
+    name = "rules"
+    eager = True
+
+    def propose(self, search: SearchView) -> Iterator[Proposal | None]:
+        slot = Slot.of(search.base) if search.edits.structure and search.base.visits else None
+        if slot and len(cases := slot.cases()) >= FEWEST_CASES:
+            yield from _Course(search, slot, cases).proposals()
+        while True:
+            yield None
+
+
+class _Course:
+    def __init__(self, search: SearchView, slot: Slot, cases: list[int]) -> None:
+        self.search, self.slot, self.cases, self.tree = search, slot, cases, slot.owner.spec.entry
+        self.rng = random.Random(search.rng.random())
+        decided = {target for _, node in slot.content.walk() for target in node.targets} | set(
+            self.tree.outputs
+        )
+        outcomes = [search.base.outcomes[case] for case in cases]
+        rows = [
+            {k: v for k, v in (o.symbols or {}).items() if k not in decided} | (o.inputs or {})
+            for o in outcomes
+        ]
+        self.subjects = [s for s in subjects_of(rows) if any(value != s.values[0] for value in s.values)]
+        self.stated = stated_answers(search, self.tree, cases)
+        self.room = search.max_nodes and search.max_nodes - slot.filled(YES).size + 1
+        self._tests: list[Test] | None = None
+
+    def proposals(self) -> Iterator[Proposal | None]:
+        search, tried = self.search, None
+        for lesson in range(MOST_LESSONS):
+            effort, before = 2**lesson, search.front[0].train
+            if self.stated and tried is None:
+                yield from self._offered(
+                    self._from_stated(effort), "rules that give the answers in the cases"
+                )
+                yield None  # The last of them is evaluated in the meantime.
+            # Reading the answers was a guess, and it knows nothing of what the library's actions can do.
+            has_actions = any(
+                leaf.kind == "action" and not any(p.template for p in leaf.parameters)
+                for leaf in search.leaves
+            )
+            if lesson == 0 and (has_actions or before.covers(search.front[0].train)):
+                nodes = possible_answers(search, self.slot, self.stated)
+                if len(nodes) > 1 and search.can_afford(2 * (len(nodes) + 2) * len(self.cases)):
+                    tried = tried_answers(search, self.slot, nodes, self.cases)
+            if tried:
+                yield from self._offered(self._from_tried(tried, effort), "rules that pick the best step")
+            due = search.evaluations + PASSES_BETWEEN_LESSONS * effort * len(search.cases)
+            while search.evaluations < due:
+                yield None
+
+    def _offered(self, nodes: Iterator[Node], reason: str) -> Iterator[Proposal]:
+        for node in nodes:
+            if self.search.is_admissible(spec := self.slot.filled(node)):
+                yield Proposal(spec, reason, [self.slot.owner])
+
+    def _from_stated(self, effort: int) -> Iterator[Node]:
+        """With several outputs, each is learned by itself."""
+        *others, (last, values) = self.stated.items()
+        room = self.room and (self.room - bool(others)) // len(self.stated)
+        done = [
+            nodes[-1]
+            for name, wanted in others
+            if (nodes := list(self._one_output(name, wanted, room, effort)))
+        ]
+        room = self.room and self.room - bool(done) - sum(node.size for node in done)
+        for node in self._one_output(last, values, room, effort):
+            yield Node("sequence", children=(*done, node)) if done else node
+
+    def _one_output(
+        self, output: str, values: Sequence[Any], room: int | None, effort: int
+    ) -> Iterator[Node]:
+        wanted, is_solved = self.tree.types()[output], False
+        if effort == 1 and wanted.base in (ANY, BOOL, INT, FLOAT):
+            columns = [s for s in self.subjects if all(isinstance(value, int | float) for value in s.values)]
+            for formula in formulas(columns, values):
+                self.search.checkpoint()
+                if formula and formula.size < (room or 100):
+                    is_solved = True
+                    yield Node("set", expr=formula, targets=(output,))
+        if not is_solved:
+            yield from self._learned(constant_answers(output, wanted, values), room, effort)
+
+    def _from_tried(self, answers: list[Answer], effort: int) -> Iterator[Node]:
+        if [answer.node for answer in answers] != [YES, NO]:
+            yield from self._learned(answers, self.room, effort)
+            return
+        # The tree's own status is the answer. The learner wants steps, so two stand in until it is done.
+        steps = [Answer(_STAND_INS[index], answer.right) for index, answer in enumerate(answers)]
+        for node in self._learned(steps, self.room and self.room + 3, effort):
+            yield _succeeds_with(node, _STAND_INS[:1])
+
+    def _learned(self, answers: list[Answer], room: int | None, effort: int) -> Iterator[Node]:
+        search = self.search
+        if len(answers) < 2:
+            yield from (answer.node for answer in answers)
+            return
+        if self._tests is None:
+            questions = worth_asking(search, self.tree, self.subjects, answers, self.cases)
+            self._tests = worked_out(search, self.subjects) + surveyed(
+                search, self.slot, questions, self.cases
+            )
+        everything = (1 << len(self.cases)) - 1
+        for node in learn(
+            self._tests, answers, everything, max_size=room, rng=self.rng, effort=effort, parallel=True
+        ):
+            search.checkpoint()
+            if node:
+                yield node
+
+
+_STAND_INS = (Node("action", "yes"), Node("action", "no"))
+
+
+def _succeeds_with(node: Node, wanted: Sequence[Node]) -> Node:
+    """A tree of tests that succeeds when the learned tree would reach one of the `wanted` stand-ins."""
+    if node in _STAND_INS:
+        return YES if node in wanted else NO
+    if node.kind == "sequence":
+        return _if(node.children[:-1], _succeeds_with(node.children[-1], wanted), NO)
+    if node.kind == "branch":
+        test, then, otherwise = node.children
+        return _if([test], _succeeds_with(then, wanted), _succeeds_with(otherwise, wanted))
+    if node.kind != "selector":
+        return node.with_children(tuple(_succeeds_with(child, wanted) for child in node.children))
+    result = _succeeds_with(node.children[-1], wanted)
+    for rule in reversed(node.children[:-1]):
+        reached = [part in wanted for _, part in rule.walk() if part in _STAND_INS]
+        then = YES if all(reached) else _succeeds_with(rule, wanted) if any(reached) else NO
+        result = _if([_succeeds_with(rule, _STAND_INS)], then, result)
+    return result
+
+
+def _if(tests: Sequence[Node], then: Node, otherwise: Node) -> Node:
+    def joined(kind: str, *nodes: Node) -> Node:
+        return nodes[0] if len(nodes) == 1 else group(kind, *nodes) or nodes[0]
+
+    test = joined("sequence", *tests)
+    if then == otherwise or test == YES:
+        return then
+    if otherwise == NO:
+        return test if then == YES else joined("sequence", test, then)
+    if then == YES:
+        return joined("selector", test, otherwise)
+    if then == NO:
+        return _if([inverted(test)], otherwise, NO)
+    return Node("branch", children=(test, then, otherwise))

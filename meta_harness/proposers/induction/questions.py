@@ -1,0 +1,145 @@
+"""Which tests hold on each case: worked out where that is safe, and otherwise asked in real runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from bt_harness.leaves.text import mentions
+from bt_harness.runtime import Registry
+from bt_harness.runtime.fusion import SUCCEEDED
+from bt_harness.spec import Argument, Expr, Node, Parameter, Range, Signature, Tree, literal
+from bt_harness.spec.types import FLOAT, INT, STR
+from meta_harness.coverage import spots_of
+from meta_harness.proposers.base import SearchView
+from meta_harness.proposers.edits.numbers import rounded
+from meta_harness.proposers.induction.answers import YES, every_call
+from meta_harness.proposers.induction.slot import Slot
+from meta_harness.proposers.rules import Answer, Test, mask_of, pair_tests, value_tests, word_tests
+from meta_harness.proposers.rules.candidates import is_number
+from meta_harness.proposers.subjects import Subject, scalars_in, words_in
+
+MOST_ASKED = 400
+MOST_SURVEYS = 6
+STEPS_IN_A_RANGE = 32
+
+
+def worked_out(search: SearchView, subjects: Sequence[Subject]) -> list[Test]:
+    leaves = search.library.leaves if isinstance(search.library, Registry) else {}
+    has_mentions = "mentions" in leaves and leaves["mentions"].function is mentions
+    tests = pair_tests(subjects)
+    for expr, values in subjects:
+        search.checkpoint()
+        if isinstance(values[0], list | tuple):
+            items = dict.fromkeys(item for value in values for item in value if isinstance(item, str | int))
+            for item in islice(items, MOST_ASKED):
+                tests.append(
+                    Test(
+                        Node("check", expr=Expr("in", (literal(item), expr))),
+                        mask_of([item in v for v in values]),
+                    )
+                )
+        elif not _is_prose(values):
+            tests += value_tests(expr, values)
+        elif has_mentions:
+            tests += word_tests(values, partial(_mentions, expr))
+    return tests
+
+
+def _mentions(text: Expr, word: str) -> Node:
+    return Node("condition", "mentions", (Argument(None, text), Argument("word", literal(word))))
+
+
+def _is_prose(values: Sequence[Any]) -> bool:
+    if not all(isinstance(value, str) for value in values):
+        return False
+    is_category = len(set(values)) <= max(2, len(values) // 10) and len(set(values)) <= 50
+    return not is_category and any(len(words_in(value)) > 1 for value in values[:100])
+
+
+def worth_asking(
+    search: SearchView,
+    tree: Tree,
+    subjects: Sequence[Subject],
+    answers: Sequence[Answer],
+    cases: Sequence[int],
+) -> list[Node]:
+    """Calls of the library's own conditions, as many from each as from the others."""
+    rows = [[value for _, value in scalars_in(search.cases[case])] for case in cases]
+    leaves = [leaf for leaf in search.leaves if leaf.kind == "condition" and not leaf.can_run]
+    own = [leaf for leaf in leaves if leaf.name not in getattr(search.library, "replaceable", ())]
+    prose = [subject for subject in subjects if _is_prose(subject.values)]
+    texts = [
+        " . ".join(value for value in row if isinstance(value, str) and (" " in value or not prose))
+        for row in rows
+    ]
+    numbers = sorted({value for row in rows for value in row if is_number(value)})
+    needs_words = len(own) == len(leaves) or any(p.type == STR for leaf in own for p in leaf.parameters)
+    words = _telling_words(texts, answers) if needs_words else []
+    calls = [list(_calls(leaf, tree, words, numbers)) for leaf in own]
+    if len(own) == len(leaves) and not any(p.type == STR for leaf in own for p in leaf.parameters):
+        lowered = [Expr("call", (subject.expr,), "lower") for subject in prose]
+        calls += [
+            [Node("check", expr=Expr("in", (literal(word), text))) for word in words] for text in lowered
+        ]
+    ranked = sorted(((place, index) for index, nodes in enumerate(calls) for place in range(len(nodes))))
+    return [calls[index][place] for place, index in ranked[:MOST_ASKED]]
+
+
+def _calls(leaf: Signature, tree: Tree, words: Sequence[str], numbers: Sequence[float]) -> Iterator[Node]:
+    free: dict[str, Sequence[Any]] = {}
+    for position, parameter in enumerate(leaf.parameters):
+        takes_symbol = any(parameter.type.accepts(symbol.type) for symbol in tree.inputs)
+        is_last = position == len(leaf.parameters) - 1
+        is_subject = parameter.name in tree.types() or (
+            takes_symbol and position == 0 and not parameter.range and not (is_last and leaf.needs)
+        )
+        if is_subject or not (parameter.required or parameter.range):
+            continue
+        if parameter.type == STR:
+            free[parameter.name] = words
+        elif parameter.type in (INT, FLOAT):
+            free[parameter.name] = _steps(parameter, numbers)
+    return (Node("condition", leaf.name, arguments) for arguments in every_call(leaf, tree, free))
+
+
+def _steps(parameter: Parameter, seen: Sequence[float]) -> list[float]:
+    """Spread over the range, or over the numbers in the cases; the coarse steps come first."""
+    bounds, count = parameter.range or Range(), STEPS_IN_A_RANGE
+    low = bounds.low if bounds.low is not None else min([0, *seen])
+    high = bounds.high if bounds.high is not None else max([low + 10, *seen])
+    order = sorted(range(count + 1), key=lambda step: -(step & -step or count))
+    points = [low + (high - low) * step / count for step in order]
+    steps = list(
+        dict.fromkeys(rounded(point, (high - low) / 4, parameter.type == INT, bounds) for point in points)
+    )
+    return sorted(steps) if len(steps) < count / 2 else steps
+
+
+def _telling_words(texts: Sequence[str], answers: Sequence[Answer]) -> list[str]:
+    def lift(holds: int) -> float:
+        count, total = holds.bit_count(), len(texts)
+        return max(
+            abs((holds & a.right).bit_count() - count * a.right.bit_count() / total) for a in answers
+        ) / math.sqrt(count + 3)
+
+    tests = word_tests(texts, lambda word: Node("", word))
+    return [str(test.node.name) for test in sorted(tests, key=lambda test: -lift(test.holds))[:MOST_ASKED]]
+
+
+def surveyed(search: SearchView, slot: Slot, questions: Sequence[Node], cases: Sequence[int]) -> list[Test]:
+    """A spec that only asks the questions is run on each case, and its visits give the answers."""
+    room = (search.max_nodes or 10_000) - slot.filled(YES).size
+    share, tests = max(1, room // 2), []
+    for start in range(0, min(len(questions), share * MOST_SURVEYS), share):
+        asked = questions[start : start + share]
+        spec = slot.filled(Node("sequence", children=tuple(Node("optional", children=(q,)) for q in asked)))
+        if not search.can_afford(2 * len(cases)) or not search.is_admissible(spec):
+            break
+        outcomes = search.observe(spec, cases)
+        bits = {id(spot.node): spot.bit(SUCCEEDED) for spot in spots_of(spec)}
+        tests += [Test(q, mask_of([(o.visits or 0) & bits[id(q)] for o in outcomes])) for q in asked]
+    return tests

@@ -1,0 +1,122 @@
+"""Evaluating proposals on the training cases, on as few of them as will do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import add
+
+from bt_harness import Harness
+from meta_harness.candidates import Candidate, Entry
+from meta_harness.coverage import Change, change_between, spots_of
+from meta_harness.evaluators.scores import Outcome
+from meta_harness.pool import Pool
+from meta_harness.proposers.base import Proposal
+from meta_harness.selection.merit import Merit
+from meta_harness.selection.racing import FEWEST_TO_RACE, Finish, Heat, race, taken_over
+
+MOST_TELLING = 12
+
+
+@dataclass
+class Trial:
+    """An admitted proposal. Its race depends on nothing else in its round, so races can run side by side."""
+
+    proposal: Proposal
+    entry: Entry
+    harness: Harness
+    parent: Candidate
+    heat: Heat
+    change: Change | None
+    control: int | None
+    """A case that the edit cannot have reached. It is evaluated all the same, to test that reasoning."""
+
+
+def plan(pool: Pool, proposal: Proposal, entry: Entry, harness: Harness) -> Trial:
+    spec, rng, count = harness.spec, pool.rng, len(pool.cases)
+    parent = proposal.parents[0] if proposal.parents else pool.best
+    if count < FEWEST_TO_RACE:
+        return Trial(proposal, entry, harness, parent, Heat(range(count), (), (), False, 0), None, None)
+    change = change_between(parent.spec, parent.spots, spec) if pool.trusts_runs else None
+    order, control = list(range(count)), None
+    if change:
+        reach, outcomes = change.reach, parent.outcomes
+        is_reached = [not o.objectives or o.visits is None or o.visits & reach for o in outcomes]
+        order = [case for case in order if is_reached[case]]
+        control = rng.choice([c for c in range(count) if not is_reached[c]]) if len(order) < count else None
+    rng.shuffle(order)
+    weak = set(pool.weak_cases(parent))
+    # With several objectives any case can show a gain.
+    telling = [case for case in order if case in weak or len(pool.scale.labels) > 1] or order
+    heat = Heat(
+        order,
+        telling[: min(MOST_TELLING, 2 + count // 4)],
+        [outcome.objectives for outcome in parent.outcomes],
+        spec.size < parent.size,
+        pool.archive.news_in(spots_of(spec)),
+        pool.runner.concurrency,
+    )
+    return Trial(proposal, entry, harness, parent, heat, change, control)
+
+
+def run_trial(pool: Pool, trial: Trial) -> Finish:
+    sitting = pool.sitting(trial.harness)
+
+    def run(cases: Sequence[int]) -> list[Outcome]:
+        return pool.run(sitting, [pool.cases[case] for case in cases])
+
+    finish = race(trial.heat, pool.scale, run)
+    if finish.gain is None and trial.control is not None:
+        (outcome,) = run([trial.control])
+        finish.outcomes[trial.control] = outcome
+        if outcome.objectives != _assumed(pool, trial, trial.control).objectives:
+            finish.surprised = True
+            rest = [case for case in range(len(pool.cases)) if case not in finish.outcomes]
+            finish.outcomes |= zip(rest, run(rest), strict=True)
+    return finish
+
+
+def conclude(pool: Pool, trial: Trial, finish: Finish) -> Candidate | None:
+    """Records how the race went. Gives the candidate if it is worth keeping."""
+    entry, spec, candidate = trial.entry, trial.harness.spec, None
+    entry.evaluations = len(finish.outcomes)
+    pool.trusts_runs &= not finish.surprised
+    # The base spec's own bad answers are not held against its descendants.
+    malformed = [
+        o for case, o in finish.outcomes.items() if o.malformed and not pool.base.outcomes[case].malformed
+    ]
+    merit: Merit | None = None
+    if malformed or (finish.gain is None and not _any_real(pool, trial, finish)):
+        entry.error = (malformed or list(finish.outcomes.values()))[0].error
+    elif finish.gain is not None:
+        entry.status, merit = (
+            "dropped",
+            Merit(pool.scale, list(map(add, trial.parent.train.means(), finish.gain))),
+        )
+    else:
+        cases = range(len(pool.cases))
+        outcomes = [finish.outcomes.get(case) or _assumed(pool, trial, case) for case in cases]
+        merit = pool.scale.merit(outcomes)
+        candidate = Candidate(
+            entry, spec, outcomes, merit, assumed=[c for c in cases if c not in finish.outcomes]
+        )
+        entry.status = "kept" if pool.archive.add(candidate) else "rejected"
+    if merit:
+        entry.score, entry.objective_scores = merit.score, merit.objectives
+    if entry.status in ("dropped", "invalid") or (merit and not pool.archive.holds(merit)):
+        pool.note_tried(spec, in_vain=True)
+    if trial.proposal.on_result:
+        trial.proposal.on_result(merit)
+    return candidate
+
+
+def _any_real(pool: Pool, trial: Trial, finish: Finish) -> bool:
+    return len(finish.outcomes) < len(pool.cases) or any(o.objectives for o in finish.outcomes.values())
+
+
+def _assumed(pool: Pool, trial: Trial, case: int) -> Outcome:
+    outcome = trial.parent.outcomes[case]
+    if trial.change is None or outcome.visits is None or outcome.objectives is None:
+        return outcome
+    objectives = pool.scale.resized(outcome.objectives, trial.harness.spec.size)
+    return taken_over(outcome, trial.change.carried_over(outcome.visits), objectives)

@@ -1,0 +1,284 @@
+"""One search: its parts, and the steps that `specs/meta.bt` puts in order."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from bt_harness import Harness, Spec
+from bt_harness.errors import BudgetError, HarnessError
+from bt_harness.runtime import Recording
+from bt_harness.runtime.state import reported
+from meta_harness.candidates import Candidate, Entry
+from meta_harness.evaluators.runner import Runner
+from meta_harness.evaluators.scores import Score
+from meta_harness.meter import Meter, Reserve
+from meta_harness.pool import Pool, callable_leaves
+from meta_harness.problem import Problem, SpecOnly
+from meta_harness.promotion import Standings
+from meta_harness.proposers import offline_proposers
+from meta_harness.proposing import Intake, wait_for
+from meta_harness.result import HeldOut, Optimized, Point, Progress
+from meta_harness.screening import Trial, conclude, run_trial
+
+PATIENCE = 3000
+"""Proposals without a gain that end a search whose budget would not."""
+PATIENCE_WITH_A_TARGET = 50_000
+PATIENCE_WITH_MODELS = 100
+EMPTY_ROUNDS = 80
+PROGRESS_SECONDS = 0.1
+
+
+class Search:
+    pool: Pool
+    standings: Standings
+    intake: Intake
+
+    def __init__(self, problem: Problem, on_entry: Callable[[Entry], object] | None = None) -> None:
+        self.meter = Meter(problem.budget)
+        agent, proposer = (
+            m and m.limited(self.meter.ceiling) for m in (problem.model, problem.proposer_model)
+        )
+        self.problem = replace(
+            problem, model=agent, proposer_model=proposer and proposer.cached(problem.seed)
+        )
+        self.runner = Runner(problem.evaluate or _structure, problem.trials, self.meter)
+        self.round = 0
+        self.stop_reason = ""
+        self.error: HarnessError | None = None
+        self.has_begun = False
+        self._on_entry = on_entry
+        self._own_harness: Harness | None = None
+        self._test: HeldOut | None = None
+        self._last_gain = self._gains_seen = self._empty_rounds = 0
+        self._reported_at = -math.inf
+        needed = len(problem.train) + len(problem.validation) + len(problem.test)
+        if (problem.budget.evaluations or math.inf) <= needed:
+            raise BudgetError(
+                f"the budget is {problem.budget.evaluations:,} evaluations, and scoring the base spec "
+                f"alone takes {needed:,}; raise it, or give fewer cases"
+            )
+
+    def begin(self) -> None:
+        problem = self.problem
+        try:
+            self.pool = Pool(problem, self._base_harness(), self.runner, self._report, self._on_entry)
+            self.standings = Standings(self.pool, problem.validation)
+        except BudgetError as error:
+            raise BudgetError(
+                f"the base spec has not been scored yet, and {error}", context=error.context
+            ) from None
+        proposers, model = list(offline_proposers() if problem.proposers is None else problem.proposers), None
+        if problem.proposer_model:
+            from meta_harness.proposers.llm import ModelProposer
+
+            proposers.append(model := ModelProposer(problem.proposer_model))
+        self.intake = Intake(self.pool, proposers, lead=model if problem.rounds is not None else None)
+        self.has_begun = True
+        self.stop_reason = "target" if self._is_on_target() else "rounds" if problem.rounds == 0 else ""
+        self._report()
+
+    def propose(self) -> list[Trial]:
+        self.round += 1
+        self._hold_back(self.standings.cost_of_a_check)
+        with self._until_stopped():
+            self.intake.fill(self.round, self.problem.proposals)
+        return self.intake.trials
+
+    def evaluate(self, trials: Sequence[Trial]) -> list[Candidate]:
+        candidates = []
+        with self._until_stopped():
+            for trial in trials:
+                arm, before = self.intake.arms[trial.entry.id], self.intake.spent()
+                candidate = conclude(self.pool, trial, run_trial(self.pool, trial))
+                self.pool.record(trial.entry)
+                arm.cost += self.intake.spent() - before
+                if candidate:
+                    candidates.append(candidate)
+                    arm.gained += _gain(candidate, trial.parent, self.pool)
+        return candidates
+
+    def compare(self, candidates: Sequence[Candidate]) -> Candidate | None:
+        """The spec that should replace the best one, if there is one."""
+        self._hold_back(0)
+        leader = self.pool.best
+        with self._until_stopped():
+            for contender in () if self.error else self.standings.contenders(candidates):
+                leader = self.standings.compare(contender, leader)
+        return None if leader is self.pool.best else leader
+
+    def end_round(self) -> bool:
+        """Whether the search is over."""
+        problem, count = self.problem, self.intake.count
+        has_gained = self.standings.gains > self._gains_seen
+        if has_gained:
+            self._gains_seen, self._last_gain = self.standings.gains, count
+        self._empty_rounds = 0 if self.intake.trials else self._empty_rounds + 1
+        reasons = {
+            "target": self._is_on_target(),
+            self.stop_reason: bool(self.stop_reason),
+            "rounds": self.round == problem.rounds,
+            "stalled": not has_gained if problem.rounds else count - self._last_gain >= self._patience(),
+            "exhausted": self._empty_rounds >= EMPTY_ROUNDS,
+        }
+        self.stop_reason = next((reason for reason, holds in reasons.items() if holds), "")
+        self._report()
+        return bool(self.stop_reason)
+
+    def score_on_test(self) -> None:
+        if self.problem.test and self.stop_reason not in ("cancelled", "outage"):
+            # A test score that is nearly done is worth more than the last second of the budget.
+            self.meter.hold(Reserve(seconds=-math.inf))
+            pool = self.pool
+            with self._until_stopped():
+                outcomes = pool.run(pool.sitting(pool.runnable(pool.best)), self.problem.test)
+                merit = pool.scale.merit(outcomes)
+                scores = [pool.scale.oriented(o.objectives, 0)[0] * pool.scale.signs[0] for o in outcomes]
+                self._test = HeldOut.of(scores, merit.objectives)
+
+    def close(self) -> None:
+        if self._own_harness:
+            self._own_harness.close()
+
+    def result(self) -> Optimized:
+        pool, standings, spent = self.pool, self.standings, self.meter.ceiling.spent
+        best, members = pool.best, standings.front.members
+        front = members if best in members else [best, *members]
+        entries = standings.notable | {c.id: c.entry for c in front} | {e.id: e for e in list(pool.history)}
+        return Optimized(
+            _point(best),
+            _point(pool.base),
+            [_point(member) for member in front],
+            [entries[id] for id in sorted(entries)],
+            standings.improvements,
+            pool.recorded,
+            self.meter.evaluations,
+            self.meter.seconds,
+            spent.tokens,
+            spent.usd,
+            self.stop_reason or "cancelled",
+            executed=self.problem.evaluate is not None,
+            minimized=tuple(
+                label for label, sign in zip(pool.scale.labels, pool.scale.signs, strict=True) if sign < 0
+            ),
+            notes=list(self._notes()),
+            test=self._test,
+            error=self.error,
+        )
+
+    def _notes(self) -> Iterator[str]:
+        problem, best = self.problem, self.pool.best
+        if self.error:
+            yield f"The outage: {self.error}"
+        if problem.evaluate is None:
+            yield "No spec was executed: with no evaluator, the structural heuristic gave the scores."
+        if problem.proposer_model is None:
+            yield "The offline proposers ran alone: there is no proposer model, key or server address."
+        if problem.limits:
+            yield f"The goal was to {self.pool.goal}." + (
+                " No spec met the limits." * (best.standing.rank[0] < 0)
+            )
+        if best.size > (problem.max_nodes or math.inf):
+            yield f"No spec within {problem.max_nodes} nodes was as good as the base spec."
+        if self.standings.referee.is_noisy:
+            yield "Scores varied between repeats, so each promotion was confirmed on fresh evaluations."
+        if failures := [outcome.error for outcome in best.checked_outcomes if outcome.objectives is None]:
+            yield f"{len(failures)} case(s) failed with the best spec. The first: {failures[0]}"
+        if problem.test and not self._test:
+            yield "The test cases were not scored."
+
+    def _base_harness(self) -> Harness:
+        problem, base = self.problem, self.problem.base
+        if isinstance(base, Harness):
+            return base.recorded(Recording(), problem.model)
+        if base is None:
+            base = self._first_spec()
+        if not problem.runs_specs:
+            return SpecOnly(base, problem.library)
+        self._own_harness = Harness(base, problem.library, problem.model)
+        return self._own_harness
+
+    def _first_spec(self) -> Spec:
+        from meta_harness.proposers.llm import first_spec
+
+        problem = self.problem
+        assert problem.proposer_model
+        leaves = callable_leaves(problem, None)
+        return wait_for(
+            first_spec(problem.proposer_model, problem.task, problem.library, leaves=leaves),
+            "trio",
+            self.meter,
+        )
+
+    def _hold_back(self, evaluations: int) -> None:
+        """Keeps enough of each budget for that many evaluations, and for the test cases."""
+        count, budget = evaluations + len(self.problem.test), self.problem.budget
+        tokens = usd = 0.0
+        if self.problem.model:
+            outcomes = self.pool.best.outcomes
+            tokens = sum(outcome.tokens or 0 for outcome in outcomes) / len(outcomes) * count * 1.25
+            usd = sum(outcome.usd or 0 for outcome in outcomes) / len(outcomes) * count * 1.25
+        seconds = min(self.runner.seconds_each * count * 2, (budget.seconds or 0) / 3)
+        self.meter.hold(Reserve(count, seconds, tokens, usd))
+
+    @contextmanager
+    def _until_stopped(self) -> Iterator[None]:
+        """The end of a budget, or an outage, ends a step early. What it has paid for is kept."""
+        try:
+            yield
+        except BudgetError as error:
+            is_money = self.problem.budget.tokens is None or "$" in str(error)
+            self.stop_reason = self.stop_reason or error.context.get(
+                "reason", "usd" if is_money else "tokens"
+            )
+        except HarnessError as error:
+            if not error.retryable:
+                raise
+            self.stop_reason, self.error = "outage", error
+
+    def _is_on_target(self) -> bool:
+        standing, target = self.pool.best.standing, self.problem.target
+        if target is None or standing.rank[0] < 0:
+            return False
+        return standing.means(0)[0] - self.pool.scale.signs[0] * target >= -1e-12 * abs(target)
+
+    def _patience(self) -> float:
+        problem, budget = self.problem, self.problem.budget
+        if budget.evaluations or budget.seconds:
+            return math.inf
+        if (problem.model or problem.proposer_model) and budget.tokens is None and budget.usd is None:
+            return PATIENCE_WITH_MODELS
+        return PATIENCE if problem.target is None else PATIENCE_WITH_A_TARGET
+
+    def _report(self) -> None:
+        listener, now = self.problem.on_progress, time.monotonic()
+        if listener and self.has_begun and (self.stop_reason or now > self._reported_at + PROGRESS_SECONDS):
+            self._reported_at, meter, best, spent = now, self.meter, self.pool.best, self.meter.ceiling.spent
+            share = max(meter.share_spent, (self.intake.count - self._last_gain) / self._patience())
+            counts = meter.evaluations, self.pool.recorded, meter.seconds
+            with reported("reporting progress"):
+                listener(
+                    Progress(min(1, share), *counts, best.standing.score, best.size, spent.tokens, spent.usd)
+                )
+
+
+def _gain(candidate: Candidate, parent: Candidate, pool: Pool) -> float:
+    if candidate in pool.front:
+        return 1 if not parent.train.covers(candidate.train) else 0.2
+    if candidate.entry.status != "kept":
+        return 0
+    return 0.3 if candidate.train.dominates(parent.train) else 0.05
+
+
+def _point(candidate: Candidate) -> Point:
+    standing = candidate.standing
+    return Point(candidate.id, str(candidate.spec), standing.score, standing.objectives, candidate.size)
+
+
+def _structure(harness: Harness, case: object) -> Score:
+    from meta_harness.evaluators.heuristic import structural_score
+
+    return structural_score(harness.spec, harness.library)

@@ -1,0 +1,100 @@
+"""Finding out in few evaluations that a candidate is no better than its parent."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from meta_harness.evaluators.scores import Outcome
+from meta_harness.selection.merit import Scale
+
+FEWEST_TO_RACE = 3
+"""With fewer cases than this, every candidate meets them all."""
+
+
+@dataclass
+class Heat:
+    """One candidate's race. `order` lists the cases that the edit can have reached, in a random order.
+
+    `telling` are some of them on which the parent is weak. `parent` has the parent's objectives for
+    every case. A run with any of the `news` bits did something that no spec has done before.
+    """
+
+    order: Sequence[int]
+    telling: Sequence[int]
+    parent: Sequence[Sequence[float] | None]
+    is_smaller: bool
+    news: int
+    stride: int = 1
+    """How many cases can run at once."""
+
+
+@dataclass
+class Finish:
+    outcomes: dict[int, Outcome]
+    gain: Sequence[float] | None = None
+    """For a dropped candidate, an estimate of how its mean objectives differ from its parent's."""
+    surprised: bool = False
+    """A case that the edit cannot have reached scored differently."""
+
+
+def race(heat: Heat, scale: Scale, run: Callable[[Sequence[int]], list[Outcome]]) -> Finish:
+    outcomes: dict[int, Outcome] = {}
+    gains: dict[int, list[float]] = {}
+
+    def meet(cases: Sequence[int]) -> bool:
+        """Whether racing is over, because the candidate is worth keeping whatever it scores."""
+        fresh = [case for case in cases if case not in outcomes]
+        for case, outcome in zip(fresh, run(fresh), strict=True):
+            outcomes[case] = outcome
+            gains[case] = scale.gain(outcome.objectives, heat.parent[case])
+        return any((outcomes[case].visits or 0) & heat.news for case in fresh)
+
+    def dropped(sample: Sequence[int]) -> Finish:
+        share = len(heat.order) / len(heat.parent) / len(sample)
+        return Finish(
+            outcomes, [sum(column) * share for column in zip(*map(gains.__getitem__, sample), strict=True)]
+        )
+
+    if not heat.parent:
+        return Finish(dict(zip(heat.order, run(heat.order), strict=True)))
+    if heat.order:
+        settled = False
+        for count in () if heat.is_smaller else _stages(len(heat.telling), heat.stride):
+            if (settled := meet(heat.telling[:count])) or any(max(gain) > 0 for gain in gains.values()):
+                break
+            if count == len(heat.telling) or any(not outcome.objectives for outcome in outcomes.values()):
+                return dropped(list(gains))
+        for count in () if settled else _stages(len(heat.order), heat.stride)[:-1]:
+            if meet(sample := heat.order[:count]):
+                break
+            if not _may_pay(gains, sample, len(heat.order) - len(gains)):
+                return dropped(sample)
+    meet(heat.order)
+    return Finish(outcomes)
+
+
+def _stages(total: int, stride: int) -> list[int]:
+    counts, count = [], max(2, stride)
+    while count < total:
+        counts.append(count)
+        count *= 2
+    return [*counts, total] if total else []
+
+
+def _may_pay(gains: dict[int, list[float]], sample: Sequence[int], unseen: int) -> bool:
+    """Whether some objective may still end higher than the parent's, or all of them level."""
+    hopes = []
+    for index, known in enumerate(map(sum, zip(*gains.values(), strict=True))):
+        drawn = [gains[case][index] for case in sample]
+        mean = sum(drawn) / len(drawn)
+        error = math.sqrt(sum((gain - mean) ** 2 for gain in drawn) / max(1, len(drawn) - 1) / len(drawn))
+        hopes.append(known + unseen * (mean + error / 2))
+    return max(hopes) > 0 or min(hopes) == 0
+
+
+def taken_over(outcome: Outcome, visits: int, objectives: tuple[float, ...] | None) -> Outcome:
+    if visits == outcome.visits and objectives == outcome.objectives:
+        return outcome
+    return replace(outcome, visits=visits, objectives=objectives)
