@@ -45,6 +45,7 @@ class Pool:
         self.library: Catalog = harness.library
         self.leaves: Sequence[Signature] = callable_leaves(problem, harness.spec)
         self.runner, self.seed = runner, problem.seed
+        self.proposer_model = problem.proposer_model
         self.history: deque[Entry] = deque(maxlen=RECENT_ENTRIES)
         self._harness, self._on_pause, self._last_admitted = harness, on_pause, harness
         names = frozenset(leaf.name for leaf in self.leaves)

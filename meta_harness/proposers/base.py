@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from bt_harness.spec import Catalog, Signature, Spec
 
 if TYPE_CHECKING:
+    from bt_harness import Model
     from meta_harness.candidates import Candidate, Entry
     from meta_harness.evaluators.scores import Outcome
     from meta_harness.selection.merit import Merit
@@ -42,6 +43,8 @@ class SearchView(Protocol):
     max_nodes: int | None
     cases: Sequence[Any]
     """The training cases; `[None]` if there are none."""
+    proposer_model: Model | None
+    """Under the search's budget and cache."""
     rng: random.Random
     base: Candidate
     best: Candidate
