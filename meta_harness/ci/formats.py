@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from meta_harness.ci.gate import Verdict
 
 SHOWN_CASES = 20
-_NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_UNWRITABLE = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_UNKNOWN = "\N{REPLACEMENT CHARACTER}"
 _DATA = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _PROPERTY = _DATA | str.maketrans({":": "%3A", ",": "%2C"})
 
@@ -45,7 +46,7 @@ def as_junit(verdicts: Sequence[Verdict]) -> str:
         else:
             SubElement(test, "system-out").text = as_lines(verdict)
     indent(root)
-    text = _NOT_XML.sub("\N{REPLACEMENT CHARACTER}", tostring(root, encoding="unicode"))
+    text = _UNWRITABLE.sub(_UNKNOWN, tostring(root, encoding="unicode"))
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
 
 
@@ -66,7 +67,7 @@ def as_markdown(verdicts: Sequence[Verdict]) -> str:
         if verdict.problems or verdict.broke:
             lines += ["", f"#### {_code(verdict.spec)}", ""]
             lines += (f"- {_code(line)}" for line in [*verdict.problems, *_details(verdict)])
-    return "\n".join(lines) + "\n"
+    return _UNWRITABLE.sub(_UNKNOWN, "\n".join(lines) + "\n")
 
 
 def _code(text: str) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from bt_harness import ConfigurationError, Harness, InputError, Library, Model, Spec
+from bt_harness import ConfigurationError, Harness, InputError, Library, Model, Spec, ToolError
 from bt_harness.models import DEFAULT_MODEL
 from bt_harness.protocol import ProcessTool, create_bt_harness_tool, serve_stdio
 from bt_harness.protocol.duplex import Duplex
@@ -52,9 +52,16 @@ def run(
         result = harness.run(_typed_inputs(inputs or [], harness.spec), trace=trace)
     if trace:
         print(result.trace, file=sys.stderr)
-    error = describe(result.error, harness.spec.entry.name) if result.error else None
-    print(pack_result(None, result.outcome, result.outputs, error).line.decode())
-    return 0 if result.outcome == "success" else FAILED
+    status, name = result.outcome, harness.spec.entry.name
+    try:
+        frame = pack_result(
+            None, status, result.outputs, describe(result.error, name) if result.error else None
+        )
+    except InputError as error:
+        reason = result.error or ToolError(f"the result cannot be sent: {error}", code="invalid_output")
+        status, frame = "error", pack_result(None, "error", {}, describe(reason, name))
+    print(frame.line.decode())
+    return 0 if status == "success" else FAILED
 
 
 def _typed_inputs(pairs: list[str], spec: Spec) -> dict[str, Any]:

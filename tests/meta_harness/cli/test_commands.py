@@ -106,6 +106,12 @@ def test_bad_input_is_explained(bth, words, message):
     assert message in done.err
 
 
+def test_an_output_with_no_json_form_is_an_error_result(bth):
+    bth.write("nan.bt", 'tree t -> x\n  set x = float("nan")\n')
+    done = bth("run", "nan.bt")
+    assert (done.code, json.loads(done.out)["error"]["code"]) == (1, "invalid_output")
+
+
 def test_a_library_may_have_the_name_of_another_module(bth):
     bth.write("random.py", LEAVES + "import random\nrandom.seed\n")
     bth.write("sum.bt", SUM)

@@ -83,7 +83,7 @@ def test_an_error_counts_as_wrong_and_errors_alone_fail(bth):
 
 
 def test_reports_keep_awkward_text_as_text(bth, monkeypatch):
-    awkward = "100% <b>`x`|\x01\n::warning::hi ##[group]"
+    awkward = "100% <b>`x`|\x01\ud800\n::warning::hi ##[group]"
     bth.write("cases.jsonl", json.dumps({"text": awkward, "label": "billing"}))
     bth.edit("a,b|c.bt", "", "")
     bth.write("page.md", "earlier\n")

@@ -1,0 +1,118 @@
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from bt_harness import parse_bt_spec
+
+JUDGE = "tree judge(spec: str) -> score\n  set score = 0 - len(spec)\n"
+SHORTER = "def evaluate(payload):\n    return {'score': -len(payload['spec'])}\n"
+IMPATIENT = """
+def evaluate(harness, case, calls=[]):
+    calls.append(1)
+    if len(calls) == 6:
+        raise KeyboardInterrupt
+    return 1
+"""
+
+
+def test_the_demo_improves_its_example_and_saves_it(bth):
+    done = bth("demo", "--save", "try")
+    before, after = map(float, re.search(r"score: (\S+) → (\S+)", done.out).groups())
+    assert (done.code, before < 0.5, after > 0.85) == (0, True, True)
+    assert float(re.search(r"test: (\S+)", done.out)[1]) > 0.85
+    assert bth("score", "try/triage.bt").out.endswith("(600 cases)\n")
+    bth.write("try/triage.bt", "mine")
+    assert bth("demo", "--save", "try").code == 2
+
+
+def test_the_test_figure_is_what_score_gives(bth):
+    bth.write("test.csv", "text,label\nan invoice,billing\nmy bill,billing\nhello,other\n")
+    done = bth(
+        "optimize",
+        "router.bt",
+        "--cases",
+        "tickets.csv",
+        "--test",
+        "test.csv",
+        "--evaluations",
+        2000,
+        "--out",
+        "new/best.bt",
+    )
+    assert done.code == 0
+    assert "training on all 4 cases" in done.err
+    assert "score: 0.75 → 1" in done.out
+    assert "\n+" in done.out
+    figure = re.search(r"test: (\S+)", done.out)[1]
+    assert bth("score", "new/best.bt", "--cases", "test.csv").out == f"new/best.bt: {figure} (3 cases)\n"
+
+
+def test_stdout_holds_the_spec_or_json_and_nothing_else(bth):
+    bth.write("noisy.py", "def score(harness, case):\n    print('noise')\n    return -harness.spec.size\n")
+    words = ["optimize", "router.bt", "--evaluate", "noisy.py:score", "--evaluations", 50]
+    text = bth(*words).out
+    assert parse_bt_spec(text).size < 5
+    assert json.loads(bth(*words, "--json").out)["bestSpec"] == text
+
+
+def test_limits_and_costs_reach_the_search(bth):
+    words = ["optimize", "router.bt", "--cases", "tickets.csv", "--evaluations", 300, "--json"]
+    result = json.loads(bth(*words, "--limit", "size=..5").out)
+    assert result["objectiveLabels"] == ["score", "size"]
+    assert result["objectiveScores"][1] <= 5
+    assert result["evaluations"] <= 300
+    assert json.loads(bth(*words, "--target", 0.7).out)["stopReason"] == "target"
+
+
+def test_ctrl_c_keeps_the_best_so_far(bth):
+    bth.write("stop.py", IMPATIENT)
+    assert bth("optimize", "router.bt", "--evaluate", "stop.py", "--out", "best.bt").code == 130
+    assert bth("check", "best.bt").code == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--out", "tickets.csv"], "would overwrite these cases"),
+        (["--out", "."], "cannot write"),
+        (["--out", "router.bt/best.bt"], "cannot write"),
+        (["--seconds", "-1"], "above zero"),
+        (["--limit", "usd"], "NAME=X"),
+        (["--minimize", "tokenz"], "no objective named"),
+        (["--test", "gone.csv"], "gone.csv"),
+    ],
+)
+def test_mistakes_are_caught_before_the_search(bth, words, message):
+    done = bth("optimize", "router.bt", "--cases", "tickets.csv", *words)
+    assert (done.code, done.out) == (2, "")
+    assert message in done.err
+
+
+def test_a_terminal_gets_a_bar(bth, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    done = bth("optimize", "router.bt", "--cases", "tickets.csv", "--evaluations", 200)
+    assert "━" in done.err
+    assert "best " in done.err
+    assert done.out.startswith("tree route")
+
+
+@pytest.mark.parametrize(
+    "evaluator",
+    ["judge.bt", "shorter.py", f"{sys.executable} -m meta_harness.cli tool judge.bt"],
+    ids=["spec", "function", "command"],
+)
+def test_the_meta_tool_takes_each_kind_of_evaluator(bth, evaluator):
+    bth.write("judge.bt", JUDGE)
+    bth.write("shorter.py", SHORTER)
+    done = bth.shell(f"bth tool --meta router.bt --evaluator '{evaluator}'", '{"type": "TOOL_CALL"}')
+    result = json.loads(done.out)
+    assert (done.code, result["status"]) == (0, "success")
+    assert (
+        result["content"]["bestScore"]
+        == -len(result["content"]["bestSpec"])
+        > -len(Path("router.bt").read_text())
+    )
