@@ -7,8 +7,15 @@ __all__ = ["Proposal", "Proposer", "SearchView", "offline_proposers"]
 
 def offline_proposers() -> list[Proposer]:
     """The default proposers, which call no model."""
-    from meta_harness.proposers.edits import PARAMETRIC, STRUCTURAL, Pruning, RandomEdit, Tuning
+    from meta_harness.proposers.edits import PARAMETRIC, STRUCTURAL, Ablation, Pruning, RandomEdit, Tuning
     from meta_harness.proposers.induction import Induction
     from meta_harness.proposers.prompts import PromptEdits
 
-    return [Induction(), Pruning(), Tuning(), PromptEdits(), *map(RandomEdit, STRUCTURAL + PARAMETRIC)]
+    return [
+        Induction(),
+        Pruning(),
+        Ablation(),
+        Tuning(),
+        PromptEdits(),
+        *map(RandomEdit, STRUCTURAL + PARAMETRIC),
+    ]
