@@ -7,7 +7,9 @@ from tests.model_server import ModelServer
 
 
 def speaker(call):
-    return re.match(r"You are the (.+?)\.", call.messages[0]["content"])[1]
+    """A call from outside any debate is by `nobody`."""
+    found = re.match(r"You are the (.+?)\.", call.messages[0]["content"])
+    return found[1] if found else "nobody"
 
 
 def sources(call):
