@@ -9,11 +9,13 @@ from typing import Protocol
 from bt_harness.interop.btcpp.document import Element
 from bt_harness.interop.btcpp.expressions import NotCarried, ScriptWriter
 from bt_harness.interop.btcpp.standard import NATIVE
-from bt_harness.spec import Expr, Node, variable
+from bt_harness.spec import Expr, Node, literal, variable
 from bt_harness.spec.kinds import is_reactive, options
 from bt_harness.spec.model import Source
 
 _TAGS = {shape: tag for tag, shape in NATIVE.items()}
+_LOGIC = {"and": "Sequence", "or": "Fallback", "not": "Inverter"}
+_NULL = literal(None)
 
 
 class Writer(Protocol):
@@ -39,11 +41,26 @@ def _subject(node: Node) -> Expr:
 
 
 def _check(node: Node, writer: Writer) -> Element:
-    return _over("ScriptCondition", code=writer.scripts.test(_subject(node)))
+    return _test(_subject(node), writer)
+
+
+def _test(expr: Expr, writer: Writer) -> Element:
+    """Scripts have no null, but SetBlackboard fails to copy an entry that has not been set."""
+    if _NULL in expr.walk():
+        if expr.op in _LOGIC:
+            return _over(_LOGIC[expr.op], *(_test(operand, writer) for operand in expr.operands))
+        if expr.op in ("==", "!=") and expr.operands[0].op == "name" and expr.operands[1] == _NULL:
+            entry = f"{{{writer.key_of(expr.operands[0].value)}}}"
+            is_set = _over("SetBlackboard", value=entry, output_key=f"_copy{next(writer.serial)}")
+            return is_set if expr.op == "!=" else _over("Inverter", is_set)
+    return _over("ScriptCondition", code=writer.scripts.test(expr))
 
 
 def _set(node: Node, writer: Writer) -> Element:
     scripts = writer.scripts
+    if node.expr == _NULL:
+        writer.note(node.source, "UnsetBlackboard removes the entry, so a later test of it throws")
+        return _over("UnsetBlackboard", key=writer.key_of(node.targets[0]))
     return _over(
         "Script", code=f"{scripts.value(variable(node.targets[0]))} := {scripts.value(_subject(node))}"
     )
@@ -55,7 +72,7 @@ def _switch(node: Node, writer: Writer) -> Element:
     for case in reversed(node.children):
         then = writer.element(case.children[0])
         if case.expr is not None:
-            test = _over("ScriptCondition", code=writer.scripts.test(Expr("==", (_subject(node), case.expr))))
+            test = _test(Expr("==", (_subject(node), case.expr)), writer)
             then = _over("IfThenElse", test, then, chain)
         chain = then
     return chain

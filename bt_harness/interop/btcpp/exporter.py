@@ -31,8 +31,10 @@ from bt_harness.spec import (
     Spec,
     Symbol,
     Tree,
+    literal,
     load_spec,
     print_expr,
+    variable,
 )
 from bt_harness.spec.model import Source
 from bt_harness.spec.signatures import bind
@@ -151,9 +153,9 @@ class _TreeWriter:
             return self._leaf(node, hints)
         if node.kind not in CONTROLS:
             raise NotCarried(f"BehaviorTree.CPP has no node like `{node.kind}`")
-        read = {part.value for expr in node.expressions() for part in expr.walk() if part.op == "name"}
-        for symbol in self.tree.inputs + self.tree.symbols:
-            if symbol.name in read and symbol.default is not None and not _starts_set(symbol):
+        parts = {part for expr in node.expressions() for part in expr.walk()}
+        for symbol in () if literal(None) in parts else self.tree.inputs + self.tree.symbols:
+            if variable(symbol.name) in parts and symbol.default is not None and not _starts_set(symbol):
                 self.note(node.source, f"this throws there if '{symbol.name}' is still null")
         element = CONTROLS[node.kind](node, self)
         element.attributes = ({"name": node.name} if node.name else {}) | element.attributes | _labels(hints)
@@ -222,7 +224,7 @@ class _TreeWriter:
         given = {s.name: s.default for s in tree.inputs if s.default and _starts_set(s)}
         given |= {p.name: value for p, value in bind(node, list(map(Parameter.of, tree.inputs)), "").items()}
         for output, target in zip(tree.outputs, node.targets, strict=False):
-            if given.setdefault(output, Expr("name", value=target)).value != target:
+            if given.setdefault(output, variable(target)).value != target:
                 raise NotCarried(f"'{output}' of {tree.name} comes from one symbol and goes to another")
         if given and id(node) not in self.sharing:
             self.note(node.source, "a SubTree shares the entries that it is given, where `call` copies them")

@@ -39,10 +39,8 @@ class ScriptWriter:
             return key
         if op == "const" and isinstance(expr.value, int | float):
             return to_text(expr.value)
-        if op == "const" and isinstance(expr.value, str):
-            for quote in "'\"":
-                if quote not in expr.value:
-                    return f"{quote}{expr.value}{quote}"
+        if op == "const" and isinstance(expr.value, str) and "'" not in expr.value:
+            return f"'{expr.value}'"
         if op in _SAME_SIGN:
             return f" {op} ".join(map(self._operand, operands))
         if op in _JOINS and self.scope.infer(expr).name == "bool":

@@ -6,8 +6,8 @@ from collections.abc import Generator
 from typing import Annotated, Any
 
 from annotated_types import Ge
+from py_trees.common import Status
 
-from bt_harness.errors import InputError
 from bt_harness.leaves.btcpp import entries
 from bt_harness.leaves.btcpp.script import parse_script
 from bt_harness.runtime import NodeContext, Port, Res
@@ -35,11 +35,12 @@ def ScriptCondition(context: Res[NodeContext], code: str) -> bool:
     return parse_script(code).holds(context)
 
 
-def SetBlackboard(context: Res[NodeContext], output_key: Port[Any], value: Any) -> None:
-    """Writes an entry."""
+def SetBlackboard(context: Res[NodeContext], output_key: Port[Any], value: Any) -> Status:
+    """Writes an entry. Fails if the value is an entry that has not been set."""
     if value is None:
-        raise InputError("the entry to copy has not been set")
+        return Status.FAILURE
     entries.store(context, output_key, value)
+    return Status.SUCCESS
 
 
 def UnsetBlackboard(context: Res[NodeContext], key: Port[Any]) -> None:

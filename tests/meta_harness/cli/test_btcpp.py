@@ -38,3 +38,14 @@ def test_the_recovery_example_exports_a_better_tree(bth):
 
     assert score(better) > 1.2 * score(EXAMPLE / "tree.xml")
     assert 'name="DriveOrRecover"' in better
+
+
+def test_a_tree_of_standard_nodes_is_optimized_with_no_library(bth):
+    test, then = '<ScriptCondition code="n < 5"/>', '<SetBlackboard output_key="low" value="{}"/>'
+    body = f"<IfThenElse>{test}{then.format('true')}{then.format('false')}</IfThenElse>"
+    bth.write("tree.xml", f'<root><BehaviorTree ID="T">{body}</BehaviorTree></root>')
+    bth.write("tree.bt", bth("import", "tree.xml").out)
+    bth.write("cases.csv", "n,low\n" + "".join(f"{n},{str(n < 3).lower()}\n" for n in range(10)))
+    assert bth("optimize", "tree.bt", "--cases", "cases.csv", "--target", 1, "--out", "best.bt").code == 0
+    best = Harness(import_xml(bth("export", "best.bt").out).spec)
+    assert [bool(best.run({"n": n}).outputs["low"]) for n in (2, 3)] == [True, False]
