@@ -42,7 +42,9 @@ def load(kind: type[Saved], path: str | Path) -> Saved:
         problems = {".".join(map(str, problem["loc"])): problem["msg"] for problem in error.errors()}
         place, why = next(iter(problems.items()))
         cause = (
-            "a newer release wrote it; upgrade" if "format" in problems else f"{place or 'the text'}: {why}"
+            "if a newer release wrote it, upgrade"
+            if "format" in problems
+            else f"{place or 'the text'}: {why}"
         )
         raise InputError(f"{path} is not a saved {kind.__name__.lower()} in format 1 ({cause})") from None
 
