@@ -55,6 +55,10 @@ class Expr:
         object.__setattr__(self, "size", size)
         object.__setattr__(self, "_value_type", type(self.value))
 
+    def __hash__(self) -> int:
+        # Python hashes -1 as it does -2, and a search tells specs apart by their hashes.
+        return hash((self.op, self.operands, self.value, self.value == -1, self._value_type))
+
     def walk(self) -> Iterator[Expr]:
         yield self
         for operand in self.operands:
@@ -225,3 +229,8 @@ class Spec:
         from bt_harness.spec.printer import print_spec
 
         return print_spec(self)
+
+    def _repr_html_(self) -> str:
+        from bt_harness.spec.drawing import draw, styled
+
+        return styled(draw(self))
