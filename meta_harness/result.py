@@ -187,6 +187,17 @@ class Optimized:
     def __repr__(self) -> str:
         return f"<Optimized: {self.objective_scores}; {self.best.size} nodes; {self.stop_reason}>"
 
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        from bt_harness.spec import load_spec
+        from bt_harness.spec.diffing import draw_diff
+        from bt_harness.spec.drawing import draw, styled
+
+        changes = draw_diff(self.base_spec, self.best_spec)
+        folded = f"<details><summary>What changed</summary>{changes}</details>"
+        return styled(f"<p>{escape(self.summary())}</p>{draw(load_spec(self.best_spec))}{folded}")
+
     def to_json(self) -> dict[str, Any]:
         test = self.test and {**asdict(self.test), "objectiveScores": list(self.test.objective_scores)}
         if test:

@@ -45,6 +45,12 @@ class Result:
             return "error"
         return "success" if self.status is SUCCESS else "failure"
 
+    def _repr_html_(self) -> str:
+        from bt_harness.runtime.drawing import draw_result
+        from bt_harness.spec.drawing import styled
+
+        return styled(draw_result(self))
+
 
 @cache
 def _mode(fuse: bool, shown: bool, observe: bool, visits: bool, blocking: bool) -> Mode:

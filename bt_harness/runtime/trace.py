@@ -92,6 +92,12 @@ class Trace:
         saved = {"version": 1, "spans": self.to_json(), "dropped": self.dropped}
         Path(path).write_text(json.dumps(saved, indent=1), encoding="utf-8")
 
+    def _repr_html_(self) -> str:
+        from bt_harness.runtime.drawing import draw_trace
+        from bt_harness.spec.drawing import styled
+
+        return styled(draw_trace(self.spans) if self.spans else "")
+
     def __str__(self) -> str:
         lines, pending = [], self._children.get(None, [])[::-1]
         while pending:

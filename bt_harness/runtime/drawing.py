@@ -1,0 +1,57 @@
+"""A run as HTML: its outputs, and the tree lit up by its trace."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+from bt_harness.spec import Address
+from bt_harness.spec.drawing import Mark, draw_roots, draw_table
+from bt_harness.spec.messages import shorten
+from bt_harness.spec.operations import to_json
+
+if TYPE_CHECKING:
+    from bt_harness.runtime.run import Result
+    from bt_harness.runtime.trace import Span
+
+
+def draw_trace(spans: Sequence[Span]) -> str:
+    """A node that ran more than once shows its last run, and counts of them all."""
+    tree, root = spans[0].tree, spans[0].node
+    marks: dict[tuple[str, Address], Mark] = {}
+    for span in spans:
+        if (tree, span.address) not in marks and span.parent and span.parent.node.kind == "call":
+            root = root.replaced(span.parent.address, span.parent.node.with_children((span.node,)))
+        mark = marks.setdefault((tree, span.address), Mark())
+        notes = [f"{name} = {_shown(value, 300)}" for name, value in list(span.writes.items())]
+        notes += [shorten(note, 300) for note in (*span.notes, span.reason) if note]
+        mark.status, mark.note = span.status, "\n".join(notes)
+        mark.visits = (mark.visits or 0) + 1
+        mark.failures = (mark.failures or 0) + (span.status in ("failure", "error"))
+        if span.usage.tokens:
+            mark.tokens = (mark.tokens or 0) + span.usage.tokens
+    if len(marks) == len(spans):
+        for mark in marks.values():
+            mark.visits = mark.failures = None
+    idle = {(tree, address): Mark("idle") for address, _ in root.walk()}
+    return draw_roots([(tree, f"tree {tree}", root)], idle | marks)
+
+
+def draw_result(result: Result) -> str:
+    usage = result.usage
+    facts = [result.outcome, *[f"{usage.calls:,} model call(s)"] * bool(usage.calls)]
+    facts += [f"{usage.tokens:,} tokens"] if usage.tokens else []
+    facts += [f"${usage.usd:.4g}"] if usage.usd else []
+    parts = [f"<p><strong>{' · '.join(facts)}</strong></p>"]
+    if result.error:
+        parts.append(f"<p>{escape(str(result.error))}</p>")
+    if result.outputs:
+        rows = [(name, _shown(value, 2000)) for name, value in result.outputs.items()]
+        parts.append(draw_table(["output", "value"], rows))
+    return "".join(parts) + (draw_trace(result.trace.spans) if result.trace else "")
+
+
+def _shown(value: Any, width: int) -> str:
+    return shorten(json.dumps(to_json(value), ensure_ascii=False), width)

@@ -1,0 +1,124 @@
+"""A spec as HTML, for notebooks, reports and pages. It needs no script, and takes on its host's colors."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from html import escape
+from pathlib import Path
+
+from bt_harness.spec.kinds import KINDS
+from bt_harness.spec.messages import shorten
+from bt_harness.spec.model import Address, Node, Spec
+from bt_harness.spec.printer import node_line, tree_line
+
+MAX_DRAWN_NODES = 2000
+MAX_DRAWN_LINE = 4000
+
+_GLYPHS = {"sequence": "→", "selector": "?", "parallel": "⇉", "each": "⇉", "loop": "↻", "retry": "↻"}
+_GLYPHS |= {"condition": "○", "check": "○", "action": "▸", "call": "▸", "set": "="}
+_SIGNS = {"success": "✓", "failure": "✗", "error": "!", "halted": "■", "running": "…"}
+_LITERAL = re.compile(r'("""(?s:.*?)(?:"""(?!")|$)|"(?:[^"\\]|\\.)*"?|\b(?:\d[\d.]*|true|false|null)\b)')
+
+
+@dataclass(slots=True)
+class Mark:
+    """What to show beside a node. `status` is a span's, or `idle` for a node that never ran."""
+
+    status: str = ""
+    note: str = ""
+    visits: int | None = None
+    failures: int | None = None
+    tokens: int | None = None
+
+
+Marks = Mapping[tuple[str, Address], Mark]
+"""By the tree's name and the node's address."""
+
+
+@cache
+def stylesheet() -> str:
+    return Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
+
+
+def styled(html: str) -> str:
+    """A drawing that stands alone, as in a notebook's cell."""
+    return f'<style>{stylesheet()}</style><div class="bt-cell">{html}</div>'
+
+
+def draw(spec: Spec, marks: Marks | None = None) -> str:
+    return draw_roots([(tree.name, tree_line(tree), tree.root) for tree in spec.trees], marks)
+
+
+def draw_roots(roots: Iterable[tuple[str, str, Node]], marks: Marks | None = None) -> str:
+    """Each root comes after its tree's name and heading."""
+    pen = _Pen(marks or {})
+    trees = [
+        f'<div class="bt-row bt-heading"><code>{highlight(heading)}</code>{pen.column_names()}</div>'
+        f"<ul>{pen.branch(name, (), root)}</ul>"
+        for name, heading, root in roots
+    ]
+    left_out = f'<p class="bt-note">… and {pen.left_out:,} more nodes</p>' if pen.left_out else ""
+    return f'<div class="bt-tree">{"".join(trees)}{left_out}</div>'
+
+
+def highlight(line: str) -> str:
+    """A line of a spec, with its first word and its literals set off."""
+    first = re.match(r"\s*(?:[a-z]+\b)?", line)
+    word = first[0] if first and first[0].strip() in (*KINDS, "tree", "symbol", "extern") else ""
+    parts = _LITERAL.split(shorten(line[len(word) :], MAX_DRAWN_LINE))
+    rest = [f"<i>{escape(part)}</i>" if index % 2 else escape(part) for index, part in enumerate(parts)]
+    return (f"<b>{word}</b>" if word else "") + "".join(rest)
+
+
+def draw_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    def row(tag: str, cells: Iterable[object]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{escape(str(cell))}</{tag}>' for cell in cells)}</tr>"
+
+    return f'<table class="bt-table">{row("th", header)}{"".join(row("td", cells) for cells in rows)}</table>'
+
+
+class _Pen:
+    def __init__(self, marks: Marks) -> None:
+        self.marks, self.drawn, self.left_out = marks, 0, 0
+        self.most_visits = max((mark.visits or 0 for mark in marks.values()), default=0)
+        counts = ("visits", "failures", "tokens")
+        self.columns = [name for name in counts if any(getattr(m, name) is not None for m in marks.values())]
+
+    def column_names(self) -> str:
+        bar = '<span class="bt-bar"></span>' if self.most_visits else ""
+        return bar + "".join(f'<span class="bt-count">{name}</span>' for name in self.columns)
+
+    def branch(self, tree: str, address: Address, node: Node) -> str:
+        if self.drawn == MAX_DRAWN_NODES:
+            self.left_out += sum(1 for _ in node.walk())
+            return ""
+        self.drawn += 1
+        mark = self.marks.get((tree, address)) or Mark()
+        family = "test" if node.kind in ("condition", "check") else "flow" if node.children else "act"
+        key = escape("/".join(map(str, (tree, *address))))
+        note = f'<span class="bt-note">{escape(mark.note)}</span>' if mark.note else ""
+        sign = (
+            f'<span class="bt-sign" title="{mark.status}">{_SIGNS[mark.status]}</span>'
+            if mark.status in _SIGNS
+            else ""
+        )
+        below = "".join(self.branch(tree, (*address, i), child) for i, child in enumerate(node.children))
+        return (
+            f'<li><div class="bt-row bt-{family}" data-node="{key}" data-status="{escape(mark.status)}">'
+            f'<span class="bt-glyph" aria-hidden="true">{_GLYPHS.get(node.kind, "◇")}</span>'
+            f"<code>{highlight(node_line(node))}{sign}{note}</code>{self._counts(mark)}</div>"
+            f"{f'<ul>{below}</ul>' if below else ''}</li>"
+        )
+
+    def _counts(self, mark: Mark) -> str:
+        counts = [getattr(mark, name) for name in self.columns]
+        cells = "".join(f'<span class="bt-count">{"" if n is None else f"{n:,}"}</span>' for n in counts)
+        if not self.most_visits:
+            return cells
+        failed = mark.failures or 0
+        shares = [100 * count / self.most_visits for count in ((mark.visits or 0) - failed, failed)]
+        bar = "".join(f'<span style="width:{share:.1f}%"></span>' for share in shares)
+        return f'<span class="bt-bar">{bar}</span>{cells}'
