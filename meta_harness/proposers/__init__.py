@@ -10,8 +10,10 @@ def offline_proposers() -> list[Proposer]:
     from meta_harness.proposers.edits import PARAMETRIC, STRUCTURAL, Ablation, Pruning, RandomEdit, Tuning
     from meta_harness.proposers.induction import Induction
     from meta_harness.proposers.prompts import PromptEdits
+    from meta_harness.proposers.shortcuts import Shortcuts
 
     return [
+        Shortcuts(),
         Induction(),
         Pruning(),
         Ablation(),

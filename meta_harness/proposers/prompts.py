@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
-from bt_harness.errors import SpecError
 from bt_harness.spec import Spec
 from bt_harness.spec.messages import shorten
 from meta_harness.candidates import Candidate
 from meta_harness.proposers.base import Proposal, SearchView
+from meta_harness.proposers.odds import Odds
 from meta_harness.proposers.slots import Slot, answer_in, as_json, escaped, holes, instruction_slots, slots_of
 
 if TYPE_CHECKING:
-    from meta_harness.selection.merit import Merit
+    from meta_harness.evaluators.scores import Outcome
 
 Change = tuple[Spec, str]
 
@@ -32,7 +32,7 @@ class PromptEdits:
     name = "prompts"
 
     def __init__(self) -> None:
-        self._tries, self._wins = Counter[str](), Counter[str]()
+        self._odds = Odds()
 
     def propose(self, search: SearchView) -> Iterator[Proposal]:
         if not search.edits.prompts:
@@ -47,21 +47,12 @@ class PromptEdits:
             "borrow": (prompts.borrow, 2),
             "switch": (prompts.switch_model, 2),
         }
-        weights = [prior * (1 + self._wins[k]) / (2 + self._tries[k]) for k, (_, prior) in kinds.items()]
-        for kind in search.rng.choices(list(kinds), weights, k=_ATTEMPTS) if prompts.slots else ():
-            if (change := kinds[kind][0]()) is None:
-                continue
-            try:
-                spec = search.admit(change[0])
-            except SpecError:
-                continue
-            if search.is_new(spec):
-                yield Proposal(spec, change[1], [parent], on_result=partial(self._learn, kind, parent))
+        priors = {kind: prior for kind, (_, prior) in kinds.items() if prompts.slots}
+        for kind in self._odds.draw(search.rng, priors, _ATTEMPTS):
+            change = kinds[kind][0]()
+            if change and search.is_new(change[0]) and search.is_admissible(change[0]):
+                yield Proposal(*change, [parent], on_result=self._odds.learner(kind, parent))
                 return
-
-    def _learn(self, kind: str, parent: Candidate, merit: Merit | None) -> None:
-        self._tries[kind] += 1
-        self._wins[kind] += merit is not None and not parent.train.covers(merit)
 
 
 class _Prompts:
@@ -100,8 +91,10 @@ class _Prompts:
         read = list(dict.fromkeys(name for other in siblings for name in holes(other.text)))
         target, cases = slot.spot.node.targets[0], cases[: 2 * count]
         found: dict[str, list[str]] = {}
-        outcomes = self._search.observe(self._spec, cases) if cases and read else []
-        for index, outcome in zip(cases, outcomes, strict=False):
+        # The base spec's outcomes hold every case's inputs. Only other symbols are worth an evaluation.
+        is_known = stated and set(read) <= {symbol.name for symbol in self._spec.entry.inputs}
+        for index in cases if read else ():
+            outcome = self._search.base.outcomes[index] if is_known else self._observed(index)
             inputs, symbols = outcome.inputs or {}, outcome.symbols or {}
             answer = self._stated(index, target, inputs) if stated else symbols.get(target)
             shown = {name: (symbols | inputs).get(name) for name in read}
@@ -111,6 +104,15 @@ class _Prompts:
             if answer is not None and len(line) <= _LONGEST_EXAMPLE and line not in slot.text:
                 found.setdefault(as_json(answer), []).append(line)
         return [lines[turn] for turn in range(count) for lines in found.values() if turn < len(lines)][:count]
+
+    def _observed(self, case: int) -> Outcome:
+        outcome = self._parent.outcomes[case]
+        seen: dict[int, Outcome] = self._search.notes.setdefault(_Prompts, WeakKeyDictionary()).setdefault(
+            self._parent, {}
+        )
+        if outcome.symbols is None and case not in seen:
+            (seen[case],) = self._search.observe(self._spec, [case])
+        return seen.get(case, outcome)
 
     def _stated(self, index: int, output: str, inputs: dict[str, Any]) -> Any:
         return answer_in(self._search.cases[index], output, inputs, alone=len(self._spec.entry.outputs) == 1)

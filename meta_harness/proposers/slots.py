@@ -36,7 +36,9 @@ class Slot(NamedTuple):
 
     def written(self, node: Node, value: Any) -> Node:
         """`node`, which calls this slot's leaf, with a new value here. None leaves the argument out."""
-        return with_argument(node, self.parameter.name, self.position, None if value is None else literal(value))
+        return with_argument(
+            node, self.parameter.name, self.position, None if value is None else literal(value)
+        )
 
     def put(self, spec: Spec, value: Any) -> Spec:
         return self.spot.put(spec, self.written(self.spot.node, value))

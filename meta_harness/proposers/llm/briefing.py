@@ -47,7 +47,7 @@ class Evidence:
 
 def gather(search: SearchView, parent: Candidate, count: int) -> list[Evidence]:
     """A sample of the cases that `parent` does worst on, traced. It blocks."""
-    pool = search.weak_cases(parent) or range(len(search.cases))
+    pool = search.weak_cases(parent)
     chosen = search.rng.sample(pool, min(count, len(pool)))
     # An evaluator that runs the spec elsewhere would be paid again, and show nothing new.
     unseen = parent.visits is None
@@ -66,9 +66,8 @@ def briefing(search: SearchView, parent: Candidate, evidence: Sequence[Evidence]
     ]
     left = room - sum(map(len, parts)) - 100
     shown = evidence[: max(1, left // _SMALLEST_CASE)]
-    heading = "Where it falls short:" if search.weak_cases(parent) else "How it runs:"
     cases = [item.text(left // len(shown) - 2) for item in shown]
-    return "\n\n".join([*filter(None, parts), heading, *cases])
+    return "\n\n".join([*filter(None, parts), "Where it does worst:", *cases])
 
 
 def listing(candidate: Candidate) -> str:

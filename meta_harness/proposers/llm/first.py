@@ -86,7 +86,9 @@ async def _one_prompt(model: Model, task: str) -> Tree | None:
     system = literal(escaped(reply["instruction"].strip() or task))
     arguments = Argument(None, literal("{request}")), Argument("system", system)
     root = Node("action", "llm", arguments, targets=("answer",))
-    return Tree(_word(reply["name"]), (Symbol("request", STR),), ("answer",), (Symbol("answer", STR),), root)
+    return Tree(
+        _tree_name(reply["name"]), (Symbol("request", STR),), ("answer",), (Symbol("answer", STR),), root
+    )
 
 
 async def _chain(model: Model, task: str, leaves: dict[str, Signature]) -> Tree | None:
@@ -124,9 +126,14 @@ async def _chain(model: Model, task: str, leaves: dict[str, Signature]) -> Tree 
         )
     root = nodes[0] if len(nodes) == 1 else Node("sequence", children=tuple(nodes))
     outputs = tuple(symbol.name for symbol in results[-1:])
-    return Tree(_word(reply["name"]), tuple(inputs.values()), outputs, (*results, *ports), root)
+    return Tree(_tree_name(reply["name"]), tuple(inputs.values()), outputs, (*results, *ports), root)
 
 
 def _word(text: str) -> str:
-    word = "_".join(re.findall(r"[a-z][a-z0-9]*", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()))
-    return word if len(word) > 5 else f"do_{word or 'task'}"
+    return "_".join(re.findall(r"[a-z][a-z0-9]*", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()))
+
+
+def _tree_name(text: str) -> str:
+    """A short word may be one that the language reserves."""
+    word = _word(text)
+    return word if len(word) > len("false") else f"do_{word or 'task'}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from bt_harness.errors import ModelError, SpecError
@@ -16,6 +17,7 @@ from meta_harness.proposers.llm.edits import MOST_EDITS, Edit, Editor, describe
 from meta_harness.proposers.llm.language import language
 from meta_harness.proposers.llm.questions import questions
 from meta_harness.proposers.llm.replies import Conversation, Form, Specs
+from meta_harness.proposers.odds import Odds
 from meta_harness.settings import require_positive
 
 _CASES, _BRIEF_CASES, _QUESTIONS = 5, 2, 3
@@ -39,7 +41,7 @@ class ModelProposer:
     def __init__(self, model: Model, *, max_prompt_tokens: int = 8000) -> None:
         require_positive("max_prompt_tokens", max_prompt_tokens, whole=True)
         self._model, self._room = model, max_prompt_tokens * CHARACTERS_PER_TOKEN
-        self._is_fluent = False
+        self._is_fluent, self._odds = False, Odds()
         self._rest, self._next_rest = 0, _FIRST_REST
 
     async def propose(self, search: SearchView) -> list[Proposal]:
@@ -52,9 +54,10 @@ class ModelProposer:
             proposals = await self._edit_freely(editor, evidence)
             self._judge(proposals, editor.parent.spec)
         if self._rest:
-            for question in questions(editor, evidence, _QUESTIONS):
+            for kind, question in questions(editor, evidence, self._odds, _QUESTIONS):
                 conversation = Conversation(self._model, "", question.form)
-                proposals += await _exchange(conversation, question.prompt, editor, question.edits)
+                answers = await _exchange(conversation, question.prompt, editor, question.edits)
+                proposals += [replace(p, on_result=self._odds.learner(kind, editor.parent)) for p in answers]
         return _unseen(search, proposals)
 
     async def _edit_freely(self, editor: Editor, evidence: Sequence[Evidence]) -> list[Proposal]:

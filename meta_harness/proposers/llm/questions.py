@@ -6,13 +6,15 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from bt_harness.models import Model
 from bt_harness.models.answers import object_schema
-from bt_harness.spec import Checker, Node, Signature, Type, node_line
+from bt_harness.spec import Signature, Type, node_line
 from bt_harness.spec.messages import shorten
 from bt_harness.spec.operations import as_text
 from meta_harness.proposers.llm.briefing import Evidence, clipped, listing
 from meta_harness.proposers.llm.edits import Edit, Editor
 from meta_harness.proposers.llm.replies import Form, Schema, one_of, string
+from meta_harness.proposers.odds import Odds
 from meta_harness.proposers.slots import Slot, answer_in, as_json, escaped, instruction_slots
 
 _MOST_CHOICES = 24
@@ -28,17 +30,20 @@ class Question(NamedTuple):
         return [self.edit(reply)]
 
 
-def questions(editor: Editor, evidence: Sequence[Evidence], count: int) -> list[Question]:
-    """Up to `count`, of as many kinds as there are."""
+def questions(
+    editor: Editor, evidence: Sequence[Evidence], odds: Odds, count: int
+) -> list[tuple[str, Question]]:
+    """Up to `count`, each with its kind."""
     rng = editor.search.rng
-    kinds = [list(kind(editor, evidence)) for kind in (_keywords, _instructions, _arguments)]
-    # A new node is a long shot, so it is asked for only where nothing else can be, or now and then.
-    if sum(map(bool, kinds)) < 2 or rng.random() < 0.2:
-        kinds.append(list(_lines(editor, evidence)))
-    for kind in kinds:
-        rng.shuffle(kind)
-    rng.shuffle(kinds)
-    return [kind[turn] for turn in range(count) for kind in kinds if turn < len(kind)][:count]
+    # A keyword is quick to ask for and free to try. A new node is a long shot.
+    priors = {_keywords: 4.0, _instructions: 1.0, _arguments: 1.0, _lines: 0.5}
+    stock = {kind.__name__: list(kind(editor, evidence)) for kind in priors}
+    asked = []
+    for _ in range(count):
+        left = {kind.__name__: prior for kind, prior in priors.items() if stock[kind.__name__]}
+        for name in odds.draw(rng, left, 1):
+            asked.append((name, stock[name].pop(rng.randrange(len(stock[name])))))
+    return asked
 
 
 def _form(wording: str, **fields: Schema) -> Form:
@@ -163,13 +168,12 @@ def _lines(editor: Editor, evidence: Sequence[Evidence]) -> Iterator[Question]:
 
 def _menu(editor: Editor) -> Iterator[str]:
     """Lines that read only what always has a value, and so are valid anywhere."""
-    spec, tree = editor.parent.spec, editor.tree
+    tree = editor.tree
     known = {s.name: s.type for s in (*tree.inputs, *(s for s in tree.symbols if s.default is not None))}
     written = {name: kind for name, kind in tree.types().items() if name not in {s.name for s in tree.inputs}}
-    checker = Checker(spec, editor.search.library)
-    externs = [checker.signature(Node(extern.kind, extern.name)) for extern in spec.externs]
-    for leaf in [*editor.search.leaves, *externs]:
-        if leaf.kind in ("action", "condition") and (call := _call(leaf, known)):
+    for leaf in editor.search.leaves:
+        is_free = leaf.kind in ("action", "condition") and Model not in leaf.needs
+        if is_free and (call := _call(leaf, known)):
             fitting = [name for name, kind in written.items() if leaf.returns and kind.accepts(leaf.returns)]
             yield from [f"{call} -> {name}" for name in fitting if leaf.kind == "action"] or [call]
     for name, kind in known.items():

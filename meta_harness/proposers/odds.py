@@ -1,0 +1,30 @@
+"""Choosing among one proposer's kinds of edit, by how often each has helped."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from meta_harness.candidates import Candidate
+    from meta_harness.selection.merit import Merit
+
+
+class Odds:
+    def __init__(self) -> None:
+        self._tries, self._wins = Counter[str](), Counter[str]()
+
+    def draw(self, rng: random.Random, priors: Mapping[str, float], count: int) -> list[str]:
+        weights = [prior * (1 + self._wins[kind]) / (2 + self._tries[kind]) for kind, prior in priors.items()]
+        return rng.choices(list(priors), weights, k=count) if priors else []
+
+    def learner(self, kind: str, parent: Candidate) -> Callable[[Merit | None], None]:
+        """For a proposal's `on_result`."""
+
+        def learn(merit: Merit | None) -> None:
+            self._tries[kind] += 1
+            self._wins[kind] += merit is not None and not parent.train.covers(merit)
+
+        return learn
