@@ -19,6 +19,9 @@ from meta_harness.search import Search
 from meta_harness.selection.merit import Limits
 from meta_harness.settings import Budget, Edits, Trials
 
+PAID_PROPOSALS = 3
+"""In a round, when the agent calls a model: a gain is then checked and built on before much more is spent."""
+
 
 def optimize(
     base_spec: str | Path | Spec | Harness | None,
@@ -77,6 +80,8 @@ def optimize(
         proposers=proposers,
         on_progress=on_progress,
     )
+    if problem.model:
+        problem.proposals = PAID_PROPOSALS
     with closing(Search(problem)) as search, search.runner.watchdog:
         try:
             if error := cause_of_failure(meta_harness().run(resources=[search])):

@@ -53,7 +53,8 @@ def plan(pool: Pool, proposal: Proposal, entry: Entry, harness: Harness) -> Tria
         telling[: min(MOST_TELLING, 2 + count // 4)],
         [outcome.objectives for outcome in parent.outcomes],
         spec.size < parent.size,
-        pool.archive.news_in(spots_of(spec)),
+        # Where each case is paid for, being new is no reason to meet them all.
+        0 if harness.model else pool.archive.news_in(spots_of(spec)),
         pool.runner.concurrency,
     )
     return Trial(proposal, entry, harness, parent, heat, change, control)
