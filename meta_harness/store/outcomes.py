@@ -1,0 +1,145 @@
+"""One evaluation as plain data: for the store, and for the way back from a worker."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from bt_harness.spec.messages import shorten
+from meta_harness.evaluators.scores import Outcome
+
+MOST_SPANS, LONGEST_TRACE, DEEPEST_VALUE = 2000, 200_000, 40
+_COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
+
+
+def digest_of(text: str) -> int:
+    """Names a spec by its canonical text."""
+    return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest(), signed=True)
+
+
+def storable(text: str) -> str:
+    """Half of a surrogate pair fits neither SQLite nor JSON in UTF-8."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+@dataclass(frozen=True)
+class SavedTrace:
+    """Prints as the `Trace` did."""
+
+    text: str
+    spans: list[dict[str, Any]]
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return self.spans
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Likeness:
+    """Stands for an object that cannot be rebuilt without running code: it has its text and attributes."""
+
+    def __init__(self, text: str, attributes: Mapping[str, Any]) -> None:
+        vars(self).update(attributes, _text=text)
+
+    def __repr__(self) -> str:
+        return str(vars(self)["_text"])
+
+
+def packed(outcome: Outcome, *, observed: bool = True) -> list[Any]:
+    o, visits = outcome, outcome.visits
+    row = [o.objectives, o.labels, None if visits is None else f"{visits:x}"]
+    if (
+        o.feedback
+        or o.error
+        or o.tokens != 0
+        or o.usd != 0
+        or o.reported is not None
+        or o.symbols is not None
+    ):
+        row += [storable(o.feedback), storable(o.error), o.malformed, o.reported, o.tokens, o.usd]
+        if observed and o.symbols is not None:
+            traces = [[storable(str(t)[:LONGEST_TRACE]), _plain(_spans(t))] for t in o.traces]
+            row += [_plain(o.inputs), _plain(o.symbols), traces]
+    return row
+
+
+def unpacked(row: list[Any], records: Mapping[str, Any]) -> Outcome:
+    """`records` are the library's pydantic models, by name."""
+    objectives, labels, visits = row[:3]
+    outcome = Outcome(objectives and tuple(objectives), tuple(labels), *row[3:9])
+    outcome.visits = visits and int(visits, 16)
+    if len(row) > 9:
+        outcome.inputs, outcome.symbols = _rebuilt(row[9], records), _rebuilt(row[10], records)
+        traces: Any = [SavedTrace(text, _rebuilt(spans, {})) for text, spans in row[11]]
+        outcome.traces = traces
+    return outcome
+
+
+def _spans(trace: Any) -> list[dict[str, Any]]:
+    return [span if isinstance(span, dict) else span.to_json() for span in trace.spans[:MOST_SPANS]]
+
+
+def _plain(value: Any, within: tuple[int, ...] = (), objects: int = 0) -> Any:
+    """JSON, in which `{"$": [kind, …]}` holds what JSON has no word for."""
+    kind = type(value)
+    if value is None or kind is bool:
+        return value
+    if kind is str:
+        return storable(value)
+    if kind is int:
+        return value if abs(value) < 2**63 else {"$": ["int", hex(value)]}
+    if kind is float:
+        return value if math.isfinite(value) else {"$": ["float", str(value)]}
+    if id(value) in within or len(within) > DEEPEST_VALUE:
+        return {"$": ["object", "…", {}]}
+
+    def inner(part: Any, more: int = 0) -> Any:
+        return _plain(part, (*within, id(value)), objects + more)
+
+    if isinstance(value, list):
+        return list(map(inner, value))
+    if isinstance(value, dict):
+        if all(type(key) is str and key.isascii() and key != "$" for key in value):
+            return {key: inner(part) for key, part in value.items()}
+        return {"$": ["dict", [[inner(key), inner(part)] for key, part in value.items()]]}
+    if kind in _COLLECTIONS.values():
+        return {"$": [kind.__name__, list(map(inner, value))]}
+    for scalar, exact in ((str, str.__str__), (int, int), (float, float)):
+        if isinstance(value, scalar):
+            return _plain(exact(value))
+    if hasattr(kind, "model_construct"):
+        return {"$": ["record", kind.__name__, inner(dict(value))]}
+    # A simulator's objects can reach everything, so only the nearest are described.
+    names = (
+        getattr(kind, "__dataclass_fields__", None) or getattr(value, "__dict__", ()) if objects < 2 else ()
+    )
+    attributes = {name: getattr(value, name, None) for name in names if not name.startswith("_")}
+    return {"$": ["object", storable(shorten(text_of(value), 1000)), inner(attributes, 1)]}
+
+
+def text_of(value: object) -> str:
+    try:
+        return str(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def _rebuilt(data: Any, records: Mapping[str, Any]) -> Any:
+    if type(data) is list:
+        return [_rebuilt(part, records) for part in data]
+    if type(data) is not dict:
+        return data
+    if "$" not in data:
+        return {key: _rebuilt(part, records) for key, part in data.items()}
+    kind, *parts = _rebuilt(data["$"], records)
+    if kind == "record":
+        return records[parts[0]].model_construct(**parts[1]) if parts[0] in records else parts[1]
+    if kind == "object":
+        return Likeness(*parts)
+    if kind == "int":
+        return int(parts[0], 16)
+    return {"float": float, "dict": dict, **_COLLECTIONS}[kind](parts[0])
