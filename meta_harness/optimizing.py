@@ -19,8 +19,8 @@ from meta_harness.search import Search
 from meta_harness.selection.merit import Limits
 from meta_harness.settings import Budget, Edits, Trials
 
-PAID_PROPOSALS = 3
-"""In a round, when the agent calls a model: a gain is then checked and built on before much more is spent."""
+PAID_PROPOSALS = 1
+"""In a round, when the agent calls a model: a gain is then checked and built on before more is spent."""
 
 
 def optimize(

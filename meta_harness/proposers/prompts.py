@@ -30,15 +30,22 @@ class PromptEdits:
     """One proposal a turn, since each is paid for in model calls. Kinds that helped come up more often."""
 
     name = "prompts"
+    weight = 8
 
     def __init__(self) -> None:
         self._odds = Odds()
 
     def propose(self, search: SearchView) -> Iterator[Proposal]:
-        if not search.edits.prompts:
+        if not (search.edits.prompts and any(p.template for leaf in search.leaves for p in leaf.parameters)):
             return
-        parent = search.parent(elite=True)
-        prompts = _Prompts(search, parent)
+        # A spec of rules alone may lead on the training cases, while the prompts of another still matter.
+        for parent in (
+            search.best if search.rng.random() < 0.5 else search.parent(elite=True),
+            search.best,
+            search.base,
+        ):
+            if (prompts := _Prompts(search, parent)).slots:
+                break
         kinds: dict[str, tuple[Callable[[], Change | None], float]] = {
             "add examples": (prompts.add_examples, 4),
             "drop an example": (partial(prompts.drop, example=True), 1),

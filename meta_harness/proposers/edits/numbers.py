@@ -41,6 +41,12 @@ def rounded(number: float, precision: float, whole: bool, bounds: Range) -> floa
     return round(number) if whole else shortest(float(f"{number:.12g}"))
 
 
+def is_settled(leaf: Signature, name: str, node: Node) -> bool:
+    """A model call's argument that is not worth a guess, since each new value pays for every call again."""
+    is_steady = name == "temperature" and (given := node.option(name)) is not None and given.value == 0
+    return (is_steady or name in ("model", "max_tokens")) and any(p.template for p in leaf.parameters)
+
+
 def knobs_of(
     node: Node,
     signatures: Mapping[str, Signature],
@@ -70,6 +76,8 @@ def knobs_of(
             (p for i, p in enumerate(parameters) if p.name == name or (i, name) == (index, None)), None
         )
         if parameter is None or parameter.type.values or (not signature and name in _UNTOUCHED_OPTIONS):
+            continue
+        if signature and is_settled(signature, parameter.name, node):
             continue
         for knob in inside(value, (index + bool(node.expr),), parameter.type != FLOAT, None):
             bounds = parameter.range if parameter.range and value.op == "const" else Range()

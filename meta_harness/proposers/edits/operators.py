@@ -9,7 +9,7 @@ from bt_harness.spec import LEAF_KINDS, Address, Argument, Expr, Node, literal
 from bt_harness.spec.kinds import is_reactive
 from bt_harness.spec.types import ANY, FLOAT, INT
 from meta_harness.proposers.base import SearchView
-from meta_harness.proposers.edits.numbers import knobs_of, rounded, with_expression
+from meta_harness.proposers.edits.numbers import is_settled, knobs_of, rounded, with_expression
 from meta_harness.proposers.edits.palette import Palette
 from meta_harness.proposers.edits.surgery import copy_of, group, put
 from meta_harness.proposers.slots import with_argument
@@ -158,7 +158,11 @@ def change_argument(site: Site) -> Node | None:
     rng, node, palette = site.rng, site.node, site.palette
     leaf = palette.signatures.get(node.name or "") if node.kind in LEAF_KINDS else None
     if leaf:
-        choices = [(i, p) for i, p in enumerate(leaf.parameters) if not p.template and p.name != "model"]
+        choices = [
+            (i, p)
+            for i, p in enumerate(leaf.parameters)
+            if not (p.template or is_settled(leaf, p.name, node))
+        ]
         choices = [
             (i, p) for i, p in choices if p.required or p.type.values or p.range or node.option(p.name)
         ]

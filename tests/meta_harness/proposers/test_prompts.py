@@ -97,3 +97,11 @@ def test_only_allowed_models_are_tried():
 )
 def test_with_no_prompt_to_edit_it_proposes_nothing(options):
     assert search(imitating, **options).proposals == 0
+
+
+def test_no_offline_proposer_pays_for_guesses_at_a_steady_calls_settings():
+    spec = SPEC.replace("temperature=0", "temperature=0, max_tokens=40")
+    result = search(imitating, spec=spec, proposers=None)
+    calls = [line for entry in result.history for line in entry.spec.splitlines() if "temperature" in line]
+    assert len(calls) > 10
+    assert all("temperature=0, max_tokens=40)" in line for line in calls)
