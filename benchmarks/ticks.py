@@ -97,13 +97,13 @@ def ticking(rules: int, seconds: float) -> None:
     assert (harness.run(resources=[world]).status, theirs.status, world.acted) == (SUCCESS, SUCCESS, 2)
     with harness.start(resources=[world]) as run:
         compare(f"`run.tick()`, {nodes}", run.tick, PY_TREES, theirs.tick_once, seconds)
-    compare(
-        f"`harness.run()` with fresh state, {nodes}",
-        lambda: harness.run(None, [world]),
-        f"{PY_TREES}, one tick",
-        theirs.tick_once,
-        seconds,
-    )
+    for work, ours in [
+        ("fresh state", lambda: harness.run(None, [world])),
+        ("a trace", lambda: harness.run(None, [world], trace=True)),
+    ]:
+        compare(
+            f"`harness.run()` with {work}, {nodes}", ours, f"{PY_TREES}, one tick", theirs.tick_once, seconds
+        )
 
 
 def reacting(rules: int, seconds: float) -> None:
