@@ -1,10 +1,14 @@
 PYTHON ?= python3
+MODEL ?= deepseek-v4-flash
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo demo-llm test lint bench
 
 demo: .venv/.core
 	$(BIN)/bth demo
+
+demo-llm: .venv/.core
+	$(BIN)/python examples/llm_agent/search.py $(MODEL)
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto --dist worksteal
