@@ -29,6 +29,10 @@ _STOPS = {
 _TRADE_OFFS_SHOWN = 10
 
 
+def why_stopped(stop_reason: str) -> str:
+    return _STOPS.get(stop_reason, stop_reason)
+
+
 @dataclass(frozen=True)
 class Progress:
     share_done: float

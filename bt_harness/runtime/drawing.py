@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -25,9 +25,7 @@ def draw_trace(spans: Sequence[Span]) -> str:
         if (tree, span.address) not in marks and span.parent and span.parent.node.kind == "call":
             root = root.replaced(span.parent.address, span.parent.node.with_children((span.node,)))
         mark = marks.setdefault((tree, span.address), Mark())
-        notes = [f"{name} = {_shown(value, 300)}" for name, value in list(span.writes.items())]
-        notes += [shorten(note, 300) for note in (*span.notes, span.reason) if note]
-        mark.status, mark.note = span.status, "\n".join(notes)
+        mark.status, mark.note = span.status, note_of(dict(span.writes), [*span.notes, span.reason])
         mark.visits = (mark.visits or 0) + 1
         mark.failures = (mark.failures or 0) + (span.status in ("failure", "error"))
         if span.usage.tokens:
@@ -37,6 +35,12 @@ def draw_trace(spans: Sequence[Span]) -> str:
             mark.visits = mark.failures = None
     idle = {(tree, address): Mark("idle") for address, _ in root.walk()}
     return draw_roots([(tree, f"tree {tree}", root)], idle | marks)
+
+
+def note_of(writes: Mapping[str, Any], remarks: Sequence[str]) -> str:
+    """What stands under a node that ran."""
+    lines = [f"{name} = {_shown(value, 300)}" for name, value in writes.items()]
+    return "\n".join(lines + [shorten(remark, 300) for remark in remarks[-20:] if remark])
 
 
 def draw_result(result: Result) -> str:

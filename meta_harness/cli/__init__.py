@@ -23,10 +23,12 @@ COMMANDS = {
     "tool": ("meta_harness.cli.calls:tool", "Serve a spec, or the optimizer, as frames on stdio."),
     "score": ("meta_harness.cli.score:score", "Score specs, and hold them to a bar."),
     "optimize": ("meta_harness.cli.optimize:optimize", "Search for a better spec."),
+    "report": ("meta_harness.cli.report:report", "Write a run as one HTML page."),
     "council": ("meta_harness.cli.council:council", "Have five personas debate a question."),
     "import": ("meta_harness.cli.btcpp:import_tree", "Turn BehaviorTree.CPP v4 XML into a spec."),
     "export": ("meta_harness.cli.btcpp:export_tree", "Turn a spec into BehaviorTree.CPP v4 XML."),
     "mcp": ("meta_harness.cli.mcp:mcp", "Serve specs, and the optimizer, as MCP tools on stdio."),
+    "serve": ("meta_harness.cli.serve:serve", "Serve harnesses and searches to a team, over HTTP."),
 }
 
 FAILED, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141

@@ -1,0 +1,37 @@
+"""`bth report`: a saved run as one HTML page."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from bt_harness import InputError
+from bt_harness.files import write_file
+from meta_harness.report import render_report
+from meta_harness.store.schema import DATABASE
+
+
+def report(
+    run_dir: Annotated[Path, Argument(metavar="RUN_DIR", show_default=False)],
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="By default RUN_DIR/report.html; - is stdout.", dir_okay=False),
+    ] = None,
+    in_browser: Annotated[bool, Option("--open", help="Show it in the browser.")] = False,
+) -> None:
+    """Write a run, finished or not, as one HTML page that works offline, and print the page's path."""
+    folder = run_dir.parent if run_dir.name == DATABASE else run_dir
+    out = out or folder / "report.html"
+    if out.is_file() and out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{out} would be overwritten; name an .html file")
+    html = render_report(folder)
+    if str(out) == "-":
+        sys.stdout.buffer.write(html.encode())
+        return
+    write_file(out, html)
+    print(out)
+    if in_browser:
+        import webbrowser
+
+        webbrowser.open(out.resolve().as_uri())
