@@ -1,0 +1,83 @@
+"""`bth serve`: the team's server."""
+
+import ipaddress
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from meta_harness.cli.options import (
+    BaseUrlOption,
+    EvaluateOption,
+    LibraryOption,
+    ModelOption,
+    ProposerModelOption,
+    finite,
+    spec_files,
+)
+
+
+def serve(
+    specs: Annotated[
+        list[Path] | None, Argument(metavar="SPEC", help=".bt files, or folders of them.")
+    ] = None,
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 is any free port.")] = 8750,
+    host: Annotated[str, Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    data: Annotated[Path, Option(metavar="FOLDER", help="Where everything is kept.")] = Path(".bth-server"),
+    new_admin_key: Annotated[
+        bool, Option("--new-admin-key", help="Revoke the administrator's key, and show a new one.")
+    ] = False,
+    cores: Annotated[
+        int | None, Option(metavar="N", min=1, help="Workers for all jobs together. Default: one a core.")
+    ] = None,
+    usd: Annotated[
+        float | None,
+        Option(metavar="DOLLARS", min=0, callback=finite, help="The most that one search may spend."),
+    ] = None,
+    library: LibraryOption = None,
+    evaluate: EvaluateOption = None,
+    model: ModelOption = None,
+    proposer_model: ProposerModelOption = None,
+    base_url: BaseUrlOption = None,
+) -> None:
+    """Serve harnesses, searches and what they learn to a team.
+
+    The first start prints the administrator's key, once.
+    """
+    from meta_harness.server import Gateway, Setup, create_app, serving
+
+    files, cores = spec_files(specs or []), cores or os.cpu_count() or 1
+    setup = Setup(files, library, evaluate, model, proposer_model, base_url, usd, cores)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        suppress(KeyboardInterrupt),
+        Gateway(data, setup) as gateway,
+        serving(create_app(gateway), host, port) as address,
+    ):
+        # Only now, so that a start that fails does not use up the one showing.
+        key = gateway.keys.replace_admin() if new_admin_key or not gateway.keys.has_admin else None
+        print(f"BTH_SERVER={address}" + (f"\nBTH_KEY={key}" if key else ""), flush=True)
+        _welcome(address, key, list(gateway.harnesses), host)
+        while True:
+            time.sleep(3600)
+
+
+def _welcome(address: str, key: str | None, harnesses: list[str], host: str) -> None:
+    lines = [f"Serving {', '.join(harnesses) or 'no harness'}. Ctrl-C stops."]
+    if key:
+        lines.append("That is the administrator's key. Keep it: it is not shown again.")
+    lines.append(f"In a browser: {address}/" + (f"#key={key}" if key and sys.stderr.isatty() else ""))
+    if not _is_loopback(host):
+        lines.append("Other machines can reach this address, and keys travel unencrypted: put TLS in front.")
+    print(*lines, sep="\n", file=sys.stderr)
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"

@@ -1,0 +1,84 @@
+"""Who calls a route, and what they may reach. Each route takes one of the callers at the end of this file.
+
+async def list_runs(caller: RunReader) -> Json: ...
+"""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
+
+from fastapi import Depends
+from starlette.requests import HTTPConnection
+
+from bt_harness.spec.messages import shorten, suggest
+from meta_harness.server.database import Database
+from meta_harness.server.events import Channel
+from meta_harness.server.gateway import Gateway
+from meta_harness.server.keys import Key, Scope
+from meta_harness.server.wire import Json, Refusal
+
+
+@dataclass(frozen=True)
+class Caller:
+    gateway: Gateway
+    key: Key
+    visible: str | None
+    """The workspace that reads are kept to. None only for an administrator who named none."""
+
+    @property
+    def workspace(self) -> str:
+        """Where writes go."""
+        return self.visible or "default"
+
+    @property
+    def database(self) -> Database:
+        return self.gateway.database
+
+    def within(self, workspace: str | None) -> Self:
+        """The caller, in the workspace that a request names."""
+        if workspace is None:
+            return self
+        if self.key.workspace not in (None, workspace):
+            raise Refusal(403, "Workspace boundary violation", workspaceId=self.key.workspace)
+        if workspace not in self.gateway.workspaces:
+            advice = suggest(workspace[:100], sorted(self.gateway.workspaces))
+            raise Refusal(404, f"there is no workspace {shorten(workspace)!r}; {advice}")
+        return replace(self, visible=workspace)
+
+    def acting_as(self, node: str | None) -> str:
+        """The node that a request speaks for. Only an administrator may choose."""
+        if node is not None and self.key.node not in (None, node):
+            raise Refusal(403, f"this key belongs to the node {self.key.node!r}, not {node!r}")
+        return node or self.key.principal
+
+    def record(self, channel: Channel, name: str, detail: str, data: Json, action: str | None = None) -> None:
+        self.gateway.events.record(self.workspace, self.key.principal, channel, name, detail, data, action)
+
+    def fetch(self, table: str, id: str) -> Json:
+        """A row of `runs` or `jobs`. One in another workspace does not exist."""
+        if rows := self.database.find(table, id=id, workspaceId=self.visible):
+            return rows[0]
+        raise Refusal(404, f"there is no {table.removesuffix('s')} {shorten(id)!r}")
+
+
+@dataclass(frozen=True)
+class Needs:
+    scope: Scope | None
+
+    async def __call__(self, connection: HTTPConnection, workspace: str | None = None) -> Caller:
+        key: Key = connection.scope["key"]
+        if self.scope and not key.may(self.scope):
+            raise Refusal(403, f"this key lacks the scope {self.scope}", requiredScope=self.scope)
+        return Caller(connection.app.state.gateway, key, key.workspace).within(workspace)
+
+
+AnyKey = Annotated[Caller, Depends(Needs(None))]
+Admin = Annotated[Caller, Depends(Needs(Scope.ADMIN))]
+Provisioner = Annotated[Caller, Depends(Needs(Scope.PROVISION))]
+Operator = Annotated[Caller, Depends(Needs(Scope.MANAGE))]
+Observer = Annotated[Caller, Depends(Needs(Scope.TELEMETRY))]
+SwarmReader = Annotated[Caller, Depends(Needs(Scope.SWARM_READ))]
+Worker = Annotated[Caller, Depends(Needs(Scope.SWARM_WORK))]
+RunReader = Annotated[Caller, Depends(Needs(Scope.RUNS_READ))]
+RunWriter = Annotated[Caller, Depends(Needs(Scope.RUNS_WRITE))]
+HarnessUser = Annotated[Caller, Depends(Needs(Scope.HARNESS))]
+Dispatcher = Annotated[Caller, Depends(Needs(Scope.COMPUTE))]

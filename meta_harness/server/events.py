@@ -1,0 +1,82 @@
+"""The log of everything that was written, and the streams that follow it.
+
+A stream has no queue, only a position in the log. So a slow reader costs nothing and loses nothing, and
+replay is the same code as following.
+"""
+
+from collections.abc import Callable
+from typing import Literal
+
+import trio
+
+from meta_harness.server.database import Database, matching
+from meta_harness.server.streams import Write, event
+from meta_harness.server.wire import Json, encode
+
+Channel = Literal["runs", "swarm", "compute", "keys"]
+HEARTBEAT_SECONDS = 15
+_BATCH = 100
+
+
+class Events:
+    def __init__(self, database: Database) -> None:
+        self.open_streams = 0
+        self._database = database
+        self._grown = trio.Event()
+        self._loop: trio.lowlevel.TrioToken | None = None
+
+    def record(
+        self,
+        workspace: str,
+        actor: str | None,
+        channel: Channel,
+        name: str,
+        detail: str,
+        data: Json,
+        action: str | None = None,
+    ) -> None:
+        """`name` and `data` are what streams send; `action` and `detail` are the activity log's."""
+        now = self._database.now()
+        line = encode({"workspaceId": workspace, "timestamp": now} | data).decode()
+        row = {"workspaceId": workspace, "channel": channel, "name": name, "line": line, "createdAt": now}
+        self._database.insert("events", row | {"actor": actor, "action": action or name, "detail": detail})
+        if self._loop and self.open_streams:
+            self._loop.run_sync_soon(self._wake, idempotent=True)
+
+    def _wake(self) -> None:
+        self._grown.set()
+        self._grown = trio.Event()
+
+    def last_id(self, before: str | None = None) -> int:
+        sql = "SELECT id FROM events WHERE createdAt < ? ORDER BY id DESC LIMIT 1"
+        return int((self._database.one(sql, before or "9") or {"id": 0})["id"])
+
+    async def follow(
+        self,
+        write: Write,
+        workspace: str | None,
+        channels: tuple[Channel, ...],
+        after: int,
+        heartbeat: Callable[[], Json],
+    ) -> None:
+        where, values = matching(workspaceId=workspace)
+        sql = (
+            f"SELECT id, name, line FROM events WHERE {where} AND id > ? "
+            f"AND channel IN ({', '.join('?' * len(channels))}) ORDER BY id LIMIT {_BATCH}"
+        )
+        self._loop, beat = trio.lowlevel.current_trio_token(), trio.current_time() + HEARTBEAT_SECONDS
+        self.open_streams += 1
+        try:
+            while True:
+                grown, rows = self._grown, self._database.all(sql, *values, after, *channels)
+                if rows:
+                    after = rows[-1]["id"]
+                    await write(b"".join(event(row["name"], row["line"].encode(), row["id"]) for row in rows))
+                if len(rows) < _BATCH:
+                    with trio.move_on_at(beat):
+                        await grown.wait()
+                if trio.current_time() >= beat:
+                    beat = trio.current_time() + HEARTBEAT_SECONDS
+                    await write(event("heartbeat", heartbeat()))
+        finally:
+            self.open_streams -= 1

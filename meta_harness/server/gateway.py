@@ -1,0 +1,87 @@
+"""All that one server holds: what its operator loaded, and what its folder stores."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from bt_harness import ConfigurationError, Harness, Model
+from bt_harness.sessions import Sessions
+from meta_harness.loading import load_function, load_library
+from meta_harness.server.database import Database
+from meta_harness.server.events import Events
+from meta_harness.server.keys import Keys
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The operator's choices, as on the command line. No client can name code or a model server."""
+
+    specs: Sequence[str | Path] = ()
+    library: str | None = None
+    evaluate: str | None = None
+    model: str | None = None
+    proposer_model: str | None = None
+    base_url: str | None = None
+    usd: float | None = None
+    """The most that one search may spend."""
+    cores: int = field(default_factory=lambda: os.cpu_count() or 1)
+
+
+class Gateway:
+    def __init__(
+        self, folder: str | Path, setup: Setup | None = None, clock: Callable[[], float] = time.time
+    ) -> None:
+        self.folder, self.setup = Path(folder).absolute(), setup or Setup()
+        self.library = load_library(self.setup.library)
+        self.model = Model(self.setup.model, base_url=self.setup.base_url) if self.setup.model else None
+        if self.setup.evaluate:
+            load_function(self.setup.evaluate)
+        self.harnesses: dict[str, Harness] = {}
+        self._sessions: dict[str, Sessions] = {}
+        self._started = time.monotonic()
+        with ExitStack() as opened:
+            for spec in self.setup.specs:
+                harness = opened.enter_context(Harness(spec, self.library, self.model))
+                if self.harnesses.setdefault(name := harness.spec.entry.name, harness) is not harness:
+                    raise ConfigurationError(f"two served trees are named {name}; rename one")
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.database = Database(self.folder / "server.sqlite", clock)
+            opened.callback(self.database.close)
+            self.keys, self.events = Keys(self.database), Events(self.database)
+            self.workspaces = {row["id"] for row in self.database.find("workspaces")}
+            self.add_workspace("default")
+            self._opened = opened.pop_all()
+
+    @property
+    def uptime(self) -> int:
+        return int(time.monotonic() - self._started)
+
+    def add_workspace(self, id: str, name: str | None = None) -> bool:
+        """Whether it is new."""
+        row = {"id": id, "name": name or id, "createdAt": self.database.now()}
+        is_new = self.database.insert("workspaces", row, "IGNORE")
+        self.workspaces.add(id)
+        return is_new
+
+    def sessions(self, workspace: str) -> Sessions:
+        if workspace not in self._sessions:
+            sessions = Sessions(self.harnesses, self.folder / "sessions" / workspace)
+            self._sessions[workspace] = self._opened.enter_context(sessions)
+        return self._sessions[workspace]
+
+    def job_folder(self, id: str) -> Path:
+        """It holds `spec.bt`, `log`, and for a search its run directory, `run`."""
+        return self.folder / "jobs" / id
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

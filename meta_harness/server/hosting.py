@@ -1,0 +1,64 @@
+"""An app on a port: Hypercorn's trio worker, on a thread of its own."""
+
+import logging
+import socket
+import threading
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, cast
+
+import trio
+from hypercorn.config import Config
+from hypercorn.trio import serve
+from starlette.types import ASGIApp
+
+from bt_harness.errors import ConfigurationError
+from bt_harness.runtime.jobs import in_thread
+from meta_harness.server.guard import MAX_BODY_BYTES
+
+STALLED_SECONDS = 120
+STOP_SECONDS = 10
+
+
+@contextmanager
+def serving(app: ASGIApp, host: str = "127.0.0.1", port: int = 0) -> Iterator[str]:
+    """Gives the address once it answers. Port 0 is any free one."""
+    listener, config = _listen(host, port), Config()
+    address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    config.bind = [f"fd://{listener.detach()}"]
+    config.backlog, config.graceful_timeout, config.include_server_header = 1024, 0.5, False
+    config.websocket_max_message_size, config.websocket_ping_interval = MAX_BODY_BYTES, 30
+    config.errorlog = logging.getLogger("meta_harness.server")
+    started: Future[None] = Future()
+    stop = threading.Event()
+
+    async def run() -> None:
+        stopped = partial(trio.to_thread.run_sync, stop.wait, abandon_on_cancel=True)
+        async with trio.open_nursery() as nursery:
+            await nursery.start(partial(serve, cast(Any, app), config, shutdown_trigger=stopped))
+            started.set_result(None)
+
+    ended = in_thread(lambda: trio.run(run))
+    try:
+        wait([started, ended], return_when=FIRST_COMPLETED)
+        if not ended.done():
+            yield address
+    finally:
+        stop.set()
+        # Hypercorn cannot be cancelled while it writes to a client that does not read.
+        if wait([ended], STOP_SECONDS).done:
+            ended.result()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        reason = str(error.strerror).partition(" (while")[0]
+        raise ConfigurationError(f"cannot listen on {host}, port {port}: {reason}") from error
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # Connections inherit it.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALLED_SECONDS * 1000)
+    return listener

@@ -1,0 +1,155 @@
+"""API keys, and the tickets that stand for them in a browser. Only their hashes are stored."""
+
+import hashlib
+import math
+import secrets
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import trio
+
+from meta_harness.server.database import Database
+from meta_harness.server.wire import Json, Refusal
+
+ADMIN_RATE = 10_000
+LOGIN_SECONDS = 7 * 24 * 3600
+
+
+class Scope(StrEnum):
+    ADMIN = "admin:*"
+    PROVISION = "ops:workspace-keys:provision"
+    MANAGE = "ops:swarm:manage"
+    TELEMETRY = "ops:agent:telemetry"
+    SWARM_READ = "ops:swarm:read"
+    SWARM_WORK = "ops:swarm:work"
+    RUNS_READ = "runs:read"
+    RUNS_WRITE = "runs:write"
+    HARNESS = "harness:run"
+    COMPUTE = "compute:dispatch"
+
+
+AGENT_SCOPES = frozenset(Scope) - {Scope.ADMIN, Scope.PROVISION, Scope.MANAGE}
+
+
+@dataclass(eq=False)
+class Key:
+    """Only an administrator's has no workspace and no node."""
+
+    id: str
+    name: str
+    workspace: str | None
+    node: str | None
+    scopes: frozenset[str]
+    rate: int
+    requests: set[trio.CancelScope] = field(default_factory=set)
+    """Those that are open, so that revoking the key ends its streams."""
+    _spent: float = 0
+    _spent_at: float = 0
+
+    @property
+    def principal(self) -> str:
+        return self.node or self.name
+
+    @property
+    def role(self) -> str:
+        return "admin" if self.may(Scope.ADMIN) else "platform" if self.may(Scope.PROVISION) else "agent"
+
+    def may(self, scope: str) -> bool:
+        return scope in self.scopes or Scope.ADMIN in self.scopes
+
+    def spend(self, now: float) -> None:
+        """A leaky bucket that holds one minute's requests."""
+        spent = max(0, self._spent - max(0, now - self._spent_at) * self.rate / 60)
+        if spent + 1 > self.rate:
+            wait = math.ceil((spent + 1 - self.rate) * 60 / self.rate)
+            message = f"this key is over its limit of {self.rate:,} requests a minute"
+            raise Refusal(429, message, {"Retry-After": str(wait)})
+        self._spent, self._spent_at = spent + 1, now
+
+
+class Keys:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._by_hash = {row["hash"]: _key(row) for row in database.find("keys", "AND revokedAt IS NULL")}
+
+    def find(self, token: str) -> Key | None:
+        """Hashes are compared, so the time that this takes says nothing about a token."""
+        return self._by_hash.get(_hash(token))
+
+    def create(
+        self,
+        name: str,
+        scopes: Collection[str] = AGENT_SCOPES,
+        workspace: str | None = "default",
+        *,
+        rate: int = 600,
+        node: str | None = None,
+        parent: Key | None = None,
+    ) -> str:
+        """The token, which cannot be had again."""
+        token = "bth_" + secrets.token_urlsafe(32)
+        row = {"id": "key-" + secrets.token_hex(6), "hash": _hash(token), "name": name}
+        bounds = {"workspaceId": workspace, "nodeId": workspace and (node or name), "rateLimitPerMin": rate}
+        origin = {"parentId": parent and parent.id, "createdAt": self._database.now()}
+        whole: Json = {**row, **bounds, **origin, "scopes": sorted(scopes)}
+        self._database.insert("keys", whole)
+        self._by_hash[row["hash"]] = _key(whole)
+        return token
+
+    @property
+    def has_admin(self) -> bool:
+        return any(key.may(Scope.ADMIN) for key in self._by_hash.values())
+
+    def replace_admin(self) -> str:
+        """The keys that the old one made stay valid."""
+        with self._database.transaction():
+            for key in [key for key in self._by_hash.values() if key.may(Scope.ADMIN)]:
+                self.revoke(key.id)
+            return self.create("admin", [Scope.ADMIN], None, rate=ADMIN_RATE)
+
+    def revoke(self, id: str) -> list[str]:
+        """The ids of the keys that ended: this one, and those that it delegated to."""
+        ended = self._database.all(
+            "UPDATE keys SET revokedAt = ? WHERE ? IN (id, parentId) AND revokedAt IS NULL "
+            "RETURNING id, hash",
+            self._database.now(),
+            id,
+        )
+        for row in ended:
+            for request in self._by_hash.pop(row["hash"]).requests:
+                request.cancel()
+        return [row["id"] for row in ended]
+
+    def describe(self, workspace: str, id: str | None = None) -> list[Json]:
+        rows = self._database.find("keys", "ORDER BY rowid", workspaceId=workspace, id=id)
+        return [{name: value for name, value in row.items() if name != "hash"} for row in rows]
+
+    def log_in(self, key: Key) -> str:
+        database, ticket = self._database, secrets.token_urlsafe(32)
+        with database.transaction():
+            database.all("DELETE FROM logins WHERE expiresAt < ?", database.now())
+            row = {"hash": _hash(ticket), "keyId": key.id, "expiresAt": database.now(LOGIN_SECONDS)}
+            database.insert("logins", row)
+        return ticket
+
+    def log_out(self, ticket: str) -> None:
+        self._database.all("DELETE FROM logins WHERE hash = ?", _hash(ticket))
+
+    def find_by_ticket(self, ticket: str) -> Key | None:
+        row = self._database.one(
+            "SELECT keys.hash FROM logins JOIN keys ON keys.id = keyId "
+            "WHERE logins.hash = ? AND expiresAt > ?",
+            _hash(ticket),
+            self._database.now(),
+        )
+        return self._by_hash.get(row["hash"]) if row else None
+
+
+def _hash(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+def _key(row: Json) -> Key:
+    scopes = frozenset(row["scopes"])
+    return Key(row["id"], row["name"], row["workspaceId"], row["nodeId"], scopes, row["rateLimitPerMin"])

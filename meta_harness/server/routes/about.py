@@ -1,0 +1,127 @@
+"""What the server says of itself: probes, telemetry, its rules and its routes."""
+
+import mmap
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.routing import iter_route_contexts
+
+from meta_harness.server.access import Needs, Observer
+from meta_harness.server.gateway import Gateway
+from meta_harness.server.wire import PROTOCOL, ROOT, VERSION, Json, Reply
+
+public = APIRouter(tags=["public"])
+router = APIRouter(prefix=ROOT, tags=["about"])
+Format = Literal["json", "markdown"]
+
+_POLICIES = {
+    "dataProvenance": "A value that is not known is null. Runs and the activity log never change.",
+    "partitionIsolation": "In this server's searches, proposers never see validation or test cases.",
+    "operatorCodeOnly": "Clients send specs and cases. Only the operator's library runs.",
+    "independentAudit": "No node can audit its own result.",
+}
+
+
+def vitals(gateway: Gateway) -> Json:
+    resident = None
+    with suppress(OSError):
+        resident = round(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 2**20)
+    streams, now = gateway.events.open_streams, gateway.database.now()
+    return {"uptime": gateway.uptime, "rssMb": resident, "activeStreams": streams, "timestamp": now}
+
+
+def markdown(request: Request, text: str) -> Response:
+    """The protocol's own client asks for Markdown, and reads only JSON. It gets a JSON string."""
+    if request.headers.get("accept", "").startswith("application/json"):
+        return Reply(text)
+    return Response(text, media_type="text/markdown")
+
+
+@public.get("/status")
+@public.get("/api/status")
+@public.get("/api/v1/health")
+@public.get(ROOT + "/status")
+async def status(request: Request) -> Json:
+    """Whether the server is up."""
+    gateway: Gateway = request.app.state.gateway
+    gateway.events.last_id()  # If the database cannot be read, this probe fails.
+    return {
+        "status": "operational",
+        "protocol": PROTOCOL,
+        "protocolVersion": VERSION,
+        "uptimeSeconds": gateway.uptime,
+        "subsystems": {"database": "operational"},
+        "timestamp": gateway.database.now(),
+    }
+
+
+@public.get("/api/spec")
+@public.get("/docs/spec")
+@public.get(ROOT + "/spec")
+async def spec(request: Request, format: Format = "json") -> Response:
+    """The routes that are served, each with its scope."""
+    routes = list(_routes(request.app))
+    rows = [f"| `{r['method']} {r['path']}` | {r['scope']} | {r['summary']} |" for r in routes]
+    text = "\n".join(
+        [f"# PolarisLink {VERSION}, as served here", "", "| Route | Needs | |", "|---|---|---|", *rows, ""]
+    )
+    envelope = {"protocol": PROTOCOL, "version": VERSION, "routes": routes, "markdown": text}
+    return markdown(request, text) if format == "markdown" else Reply(envelope)
+
+
+@public.get("/api/changelog")
+@public.get("/docs/changelog")
+@public.get(ROOT + "/changelog")
+async def changelog(request: Request, format: Format = "json") -> Response:
+    """This server's release, and the version of the protocol that it speaks."""
+    release = version("meta-bt-harness")
+    summary = f"Serves the core, compute and the coordination plane of PolarisLink {VERSION}."
+    text = f"# Changelog\n\n## meta-bt-harness {release}\n\n{summary}\n"
+    releases = [{"version": release, "protocolVersion": VERSION, "summary": summary}]
+    envelope = {"version": VERSION, "releases": releases, "markdown": text}
+    return markdown(request, text) if format == "markdown" else Reply(envelope)
+
+
+@router.get("/telemetry")
+async def telemetry(caller: Observer) -> Json:
+    """The server's load, and who the caller is."""
+    key, now = caller.key, vitals(caller.gateway)
+    identity = {"principalId": key.principal, "role": key.role, "scopes": sorted(key.scopes)}
+    return {
+        "status": "operational",
+        "gateway": f"bth serve v{VERSION}",
+        "protocolVersion": VERSION,
+        "uptimeSeconds": now.pop("uptime"),
+        "autoHealEngine": None,
+        "agentContext": identity | {"workspaceId": key.workspace, "nodeId": key.node},
+        "runsRecorded": caller.database.count("runs", workspaceId=caller.visible),
+    } | now
+
+
+@router.get("/knowledge")
+async def knowledge(caller: Observer) -> Json:
+    """The rules that are enforced, and the harnesses and leaves that can run."""
+    gateway = caller.gateway
+    return {
+        "gateway": "bth serve",
+        "version": VERSION,
+        "governancePolicies": {
+            name: {"enforced": True, "description": text} for name, text in _POLICIES.items()
+        },
+        "modules": {"harnesses": sorted(gateway.harnesses), "leaves": sorted(gateway.library.signatures)},
+        "topology": {"cores": gateway.setup.cores, "model": gateway.setup.model},
+    }
+
+
+def _routes(app: FastAPI) -> Iterator[Json]:
+    for route in iter_route_contexts(app.routes):
+        if getattr(route, "include_in_schema", True):
+            calls = [dependency.call for dependency in route.dependant.dependencies]
+            scope = next((call.scope or "any key" for call in calls if isinstance(call, Needs)), "no key")
+            summary = (route.endpoint.__doc__ or "").partition("\n")[0]
+            for method in sorted(route.methods or ["WEBSOCKET"]):
+                yield {"method": method, "path": route.path, "scope": scope, "summary": summary}

@@ -1,0 +1,102 @@
+"""Server-sent events, and work that ends when its client leaves."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import trio
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from bt_harness.errors import HarnessError
+from meta_harness.server.wire import Json, Refusal, encode
+
+T = TypeVar("T")
+Write = Callable[[bytes], Awaitable[None]]
+Emit = Callable[[str, Json | bytes], None]
+SSE: dict[int | str, Json] = {
+    200: {"description": "Server-sent events", "content": {"text/event-stream": {}}}
+}
+"""For a route's `responses=`."""
+KEEP_ALIVE_SECONDS = 15
+MAX_WAITING_EVENTS = 10_000
+
+
+def event(name: str, data: Json | bytes, id: int | None = None) -> bytes:
+    """Every event has a name and one line of data, since the protocol's own client needs both."""
+    line = data if isinstance(data, bytes) else encode(data)
+    return (b"" if id is None else b"id: %d\n" % id) + b"event: %s\ndata: %s\n\n" % (name.encode(), line)
+
+
+async def while_connected(receive: Receive, work: Callable[[], Awaitable[T]]) -> T:
+    """Call it once the request's body has been read."""
+
+    async def watch() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        nursery.cancel_scope.cancel()
+
+    try:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(watch)
+            result = await work()
+            nursery.cancel_scope.cancel()
+            return result
+    except BaseExceptionGroup as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+            error = error.exceptions[0]
+        raise error from error.__cause__
+    raise Refusal(499, "the client has left")
+
+
+class EventStream(Response):
+    """`produce(write)` writes pieces made by `event`. It is cancelled when the client leaves."""
+
+    def __init__(self, produce: Callable[[Write], Awaitable[None]]) -> None:
+        self._produce, self.status_code, self.background = produce, 200, None
+        self.init_headers({"content-type": "text/event-stream; charset=utf-8", "x-accel-buffering": "no"})
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def write(piece: bytes) -> None:
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        try:
+            if scope["method"] != "HEAD":
+                await while_connected(receive, lambda: self._produce(write))
+        except HarnessError as error:
+            await write(event("error", {"error": str(error), "code": error.code}))
+        await send({"type": "http.response.body"})
+
+
+def reporting(work: Callable[[Emit], Awaitable[Json | bytes]]) -> EventStream:
+    """Streams what `work(emit)` emits, from any thread, and then what it returns, as `result`.
+
+    A slow reader never slows the work: past `MAX_WAITING_EVENTS`, progress is dropped.
+    """
+
+    async def produce(write: Write) -> None:
+        loop = trio.lowlevel.current_trio_token()
+        sender, receiver = trio.open_memory_channel[bytes](MAX_WAITING_EVENTS)
+
+        def offer(piece: bytes) -> None:
+            with suppress(trio.WouldBlock, trio.ClosedResourceError):
+                sender.send_nowait(piece)
+
+        async def forward() -> None:
+            while True:
+                piece = b": working\n\n"
+                with trio.move_on_after(KEEP_ALIVE_SECONDS):
+                    piece = await anext(receiver, b"")
+                if not piece:
+                    return
+                await write(piece)
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(forward)
+            result = await work(lambda name, data: loop.run_sync_soon(offer, event(name, data)))
+            loop.run_sync_soon(sender.close)  # Behind the events that are still on their way.
+        await write(event("result", result))
+
+    return EventStream(produce)
