@@ -16,7 +16,7 @@ from py_trees.common import Status
 
 from bt_harness.errors import ConfigurationError, InputError, ToolError
 from bt_harness.interop.foreign import Input, add_foreign_action
-from bt_harness.interop.mcp.schemas import STATUS_KEY, annotation_of
+from bt_harness.interop.schemas import STATUS_KEY, annotation_of
 from bt_harness.runtime import NodeContext, Registry
 from bt_harness.runtime.loops import Task, on_shared_loop, shared_loop
 from bt_harness.spec.messages import shorten, suggest

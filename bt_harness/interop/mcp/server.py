@@ -18,7 +18,7 @@ from mcp.server.stdio import stdio_server
 
 from bt_harness.errors import ConfigurationError, HarnessError
 from bt_harness.harness import Harness
-from bt_harness.interop.mcp.schemas import STATUS_KEY, Schema, input_schema, output_schema
+from bt_harness.interop.schemas import STATUS_KEY, Schema, input_schema, output_schema
 from bt_harness.protocol import Answer
 from bt_harness.protocol.frames import pack
 from bt_harness.protocol.stdio import claim_stdio
