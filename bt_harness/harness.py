@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -126,6 +127,12 @@ class Harness:
         view = self._view()
         view._settings = replace(self._settings, hooks=(*self._settings.hooks, hook))
         return view
+
+    def blueprint(self) -> Callable[[Model | None], Harness]:
+        """Makes a harness like this one, with a given model. It holds nothing that runs have opened."""
+        return partial(
+            Harness, self.spec, self.library, resources=self._resources.standing, **vars(self._settings)
+        )
 
     def close(self) -> None:
         """Close the resources of this harness or session."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from bt_harness.errors import BudgetError
@@ -26,15 +27,24 @@ class Meter:
         self.budget = budget
         self.ceiling = Ceiling(budget.tokens, budget.usd)
         self.evaluations = 0
+        """Those whose outcomes the search has had. This does not depend on workers or on resuming."""
+        self.unused = 0
+        """Paid for, before a resumption or ahead of need, and not asked for so far."""
+        self.held = 0
+        """Set aside for races that are under way on workers."""
+        self.announced = budget.evaluations
+        """The budget that proposers plan by. A replay sets it to what it was at the time."""
+        self.read_tokens: Callable[[], int] = lambda: self.ceiling.spent.tokens or 0
         self.cancelled = False
-        self._started = time.monotonic()
+        self._earlier = 0.0
+        self._started: float | None = time.monotonic()
         self.hold(Reserve())
 
     def hold(self, reserve: Reserve) -> None:
         """From now on the budget ends this much early."""
         budget = self.budget
-        self._last_evaluation = (budget.evaluations or math.inf) - reserve.evaluations
-        self._deadline = self._started + (budget.seconds or math.inf) - reserve.seconds
+        self._reserved = reserve.evaluations
+        self._last_second = (budget.seconds or math.inf) - reserve.seconds
         if budget.tokens is not None:
             self.ceiling.tokens = max(0, int(budget.tokens - reserve.tokens))
         if budget.usd is not None:
@@ -42,10 +52,24 @@ class Meter:
 
     def take(self, evaluations: int) -> None:
         """Reserves evaluations before they are dispatched."""
+        self.start_clock()
         self.check()
-        if evaluations > self.evaluations_left:
+        if evaluations > self.room:
             raise BudgetError("the budget of evaluations is spent", context={"reason": "evaluations"})
         self.evaluations += evaluations
+
+    def use(self, evaluations: int) -> None:
+        """Counts evaluations that have been paid for already."""
+        self.evaluations += evaluations
+        self.unused -= evaluations
+
+    def stop_clock(self, seconds: float) -> None:
+        """It shows `seconds`, and no time runs out, until the next evaluation that must be paid for."""
+        self._earlier, self._started = seconds, None
+
+    def start_clock(self) -> None:
+        if self._started is None:
+            self._started = time.monotonic()
 
     def check(self) -> None:
         if self.is_over():
@@ -54,7 +78,7 @@ class Meter:
             raise BudgetError(message, context={"reason": reason})
 
     def is_over(self) -> bool:
-        return self.cancelled or time.monotonic() >= self._deadline
+        return self.cancelled or (self._started is not None and self.seconds >= self._last_second)
 
     def pause(self, seconds: float) -> None:
         until = time.monotonic() + seconds
@@ -64,18 +88,33 @@ class Meter:
 
     @property
     def evaluations_left(self) -> float:
-        return self._last_evaluation - self.evaluations
+        return (self.announced or math.inf) - self._reserved - self.evaluations
+
+    @property
+    def paid(self) -> int:
+        return self.evaluations + self.unused
+
+    @property
+    def room(self) -> float:
+        """How many more evaluations may be paid for."""
+        return (
+            (self.budget.evaluations or math.inf)
+            - self._reserved
+            - self.evaluations
+            - self.unused
+            - self.held
+        )
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self._started
+        return self._earlier + (0 if self._started is None else time.monotonic() - self._started)
 
     @property
     def share_spent(self) -> float:
         """Of the budget that is nearest its end."""
         spent, budget = self.ceiling.spent, self.budget
         pairs = [
-            (self.evaluations, budget.evaluations),
+            (self.paid, budget.evaluations),
             (self.seconds, budget.seconds),
             (spent.tokens, budget.tokens),
             (spent.usd, budget.usd),

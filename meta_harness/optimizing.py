@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bt_harness import Harness, Library, Model, Spec
 from bt_harness.errors import ConfigurationError
@@ -18,6 +18,9 @@ from meta_harness.result import Optimized, Progress
 from meta_harness.search import Search
 from meta_harness.selection.merit import Limits
 from meta_harness.settings import Budget, Edits, Trials
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 PAID_PROPOSALS = 1
 """In a round, when the agent calls a model: a gain is then checked and built on before more is spent."""
@@ -40,7 +43,7 @@ def optimize(
     max_nodes: int | None = None,
     budget: Budget | None = None,
     seed: int = 0,
-    workers: int = 1,
+    workers: int | str | Client = 1,
     run_dir: str | Path | None = None,
     edits: Edits | None = None,
     trials: Trials | None = None,
@@ -51,6 +54,7 @@ def optimize(
 
     `model` is the agent's, and `proposer_model` proposes. `proposers` replaces the offline proposers. A
     `Harness` as the base lends its library, model, resources and hooks to every candidate.
+    `workers` is a number of processes, a Dask client or a scheduler's address. The same `run_dir` resumes.
     """
     if isinstance(base_spec, Harness) and library not in (None, base_spec.library):
         raise ConfigurationError("a Harness already has its library; give it to the Harness instead")
@@ -79,10 +83,20 @@ def optimize(
         trials=trials or Trials(),
         proposers=proposers,
         on_progress=on_progress,
+        workers=workers,
     )
     if problem.model:
         problem.proposals = PAID_PROPOSALS
-    with closing(Search(problem)) as search, search.runner.watchdog:
+    problem.proposals = problem.trials.proposals or problem.proposals
+    if run_dir is None:
+        return _run(Search(problem))
+    from meta_harness.keeping import search_in
+
+    return search_in(run_dir, problem, _run)
+
+
+def _run(search: Search) -> Optimized:
+    with closing(search), search.runner:
         try:
             if error := cause_of_failure(meta_harness().run(resources=[search])):
                 raise error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import random
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -54,9 +55,11 @@ class Pool:
         )
         self._tried: list[dict[int, float]] = [{}, {}]
         self._on_entry, self.recorded = on_entry, -1
+        self._still_scale: Scale | None = None
         self.notes: dict[Any, Any] = {}
         self._weak: WeakKeyDictionary[Candidate, tuple[int, list[int]]] = WeakKeyDictionary()
 
+        runner.start(harness)
         outcomes = runner.run(self.sitting(harness, observe=True), self.cases)
         first = first_real(outcomes, "the base spec")
         self.scale = Scale(
@@ -77,6 +80,12 @@ class Pool:
     @property
     def front(self) -> Sequence[Candidate]:
         return self.archive.front.members
+
+    def scale_as_of_now(self) -> Scale:
+        """A copy whose worst scores stay put, so that a race does not depend on those that end before it."""
+        if self._still_scale is None or self._still_scale.worst != self.scale.worst:
+            self._still_scale = copy.deepcopy(self.scale)
+        return self._still_scale
 
     @property
     def goal(self) -> str:

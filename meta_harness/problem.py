@@ -18,6 +18,8 @@ from meta_harness.result import Progress
 from meta_harness.selection.merit import Limits
 from meta_harness.settings import Budget, Edits, Trials, require_positive
 
+MOST_PROCESSES = 256
+
 
 @dataclass
 class Problem:
@@ -48,6 +50,8 @@ class Problem:
     rounds: int | None = None
     """With a number of rounds the model proposes first, and a round that gains nothing is the last."""
     on_progress: Callable[[Progress], object] | None = None
+    workers: Any = 1
+    """A number of processes, a Dask client, or the address of a Dask scheduler."""
 
     def __post_init__(self) -> None:
         for name, kind in [("library", Registry), ("budget", Budget), ("edits", Edits), ("trials", Trials)]:
@@ -58,6 +62,15 @@ class Problem:
         _require("task", self.task, str, "text")
         _require("seed", self.seed, int, "a whole number")
         _require("target", self.target or 0, Real, "a number")
+        if not hasattr(self.workers, "register_plugin") and not (
+            ":" in self.workers
+            if isinstance(self.workers, str)
+            else type(self.workers) is int and 0 < self.workers <= MOST_PROCESSES
+        ):
+            raise ConfigurationError(
+                f"workers must be a whole number from 1 to {MOST_PROCESSES}, a Dask client, or a scheduler's "
+                f"address such as 'tcp://host:8786'; not {self.workers!r:.60}"
+            )
         require_positive("max_nodes", self.max_nodes, whole=True)
         require_positive("proposals", self.proposals, whole=True)
         require_positive("the number of rounds", self.rounds, whole=True, zero=True)
@@ -69,6 +82,14 @@ class Problem:
                 "there is no spec to start from: give a base spec, or a task and a model (with its key or "
                 "a server's address) to write one"
             )
+
+    @property
+    def all_cases(self) -> list[Any]:
+        return [*self.train, *self.validation, *self.test]
+
+    def case_numbers(self) -> dict[int, int]:
+        """The place in `all_cases` of each case, by its `id`."""
+        return {id(case): number for number, case in reversed(list(enumerate(self.all_cases)))}
 
 
 def _require(name: str, value: object, kind: type, wanted: str) -> None:

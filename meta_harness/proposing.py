@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import wait
 from itertools import islice
 from typing import Any, TypeVar
@@ -32,6 +32,7 @@ class Intake:
         self.trials: list[Trial] = []
         """Those of this round, kept here so that none is lost if the budget ends while asking."""
         self.arms: dict[int, Arm] = {}
+        self.on_trial: Callable[[Trial], object] = lambda trial: None
         self._pool, self._meter = pool, pool.runner.meter
         self._bandit = Bandit([proposer for proposer in proposers if proposer is not lead], pool.rng)
         self._lead = lead and Arm(lead, 1)
@@ -44,6 +45,12 @@ class Intake:
             if self.count >= full:
                 break
             self._turn(arm, round, full)
+
+    def fill_with_a_smaller_spec(self, round: int) -> None:
+        self.trials, self.arms = [], {}
+        for arm in self._bandit.arms:
+            if getattr(arm.proposer, "shrinks", False) and not self.trials:
+                self._turn(arm, round, self.count + 1)
 
     def _turn(self, arm: Arm, round: int, full: int) -> bool:
         """Whether the proposer had something valid and new."""
@@ -59,7 +66,7 @@ class Intake:
         return len(self.trials) > admitted
 
     def spent(self) -> float:
-        return self._meter.evaluations + (self._meter.ceiling.spent.tokens or 0) / TOKENS_PER_EVALUATION
+        return self._meter.evaluations + self._meter.read_tokens() / TOKENS_PER_EVALUATION
 
     def _ask(self, arm: Arm) -> None:
         """A list has been paid for, so all of it is tried. A generator gives one proposal in each turn."""
@@ -108,6 +115,7 @@ class Intake:
             pool.note_tried(harness.spec)
             self.trials.append(plan(pool, proposal, entry, harness))
             self.arms[entry.id] = arm
+            self.on_trial(self.trials[-1])
             return
         if proposal.on_result:
             proposal.on_result(None)

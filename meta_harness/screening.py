@@ -2,20 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import add
+from typing import NamedTuple
 
 from bt_harness import Harness
 from meta_harness.candidates import Candidate, Entry
 from meta_harness.coverage import Change, change_between, spots_of
+from meta_harness.evaluators.runner import Sitting
 from meta_harness.evaluators.scores import Outcome
 from meta_harness.pool import Pool
 from meta_harness.proposers.base import Proposal
-from meta_harness.selection.merit import Merit
+from meta_harness.selection.merit import Merit, Scale
 from meta_harness.selection.racing import FEWEST_TO_RACE, Finish, Heat, race, taken_over
 
 MOST_TELLING = 12
+AFTER_AIMED = 1
+
+
+class Course(NamedTuple):
+    """All that a race depends on. It can be sent to a worker."""
+
+    heat: Heat
+    scale: Scale
+    size: int
+    control: int | None = None
+    """A case that the edit cannot have reached. It is evaluated all the same, to test that reasoning."""
+    expected: tuple[float, ...] | None = None
+
+    def run(self, evaluate: Callable[[Sequence[int]], list[Outcome]]) -> Finish:
+        def run(cases: Sequence[int]) -> list[Outcome]:
+            outcomes = evaluate(cases)
+            for outcome in outcomes:
+                self.scale.conform(outcome, self.size)
+            return outcomes
+
+        finish = race(self.heat, self.scale, run)
+        if finish.gain is None and self.control is not None:
+            (outcome,) = run([self.control])
+            finish.outcomes[self.control] = outcome
+            if outcome.objectives != self.expected:
+                finish.surprised = True
+                rest = [case for case in range(len(self.heat.parent)) if case not in finish.outcomes]
+                finish.outcomes |= zip(rest, run(rest), strict=True)
+        return finish
 
 
 @dataclass
@@ -26,17 +57,16 @@ class Trial:
     entry: Entry
     harness: Harness
     parent: Candidate
-    heat: Heat
+    course: Course
     change: Change | None
-    control: int | None
-    """A case that the edit cannot have reached. It is evaluated all the same, to test that reasoning."""
 
 
 def plan(pool: Pool, proposal: Proposal, entry: Entry, harness: Harness) -> Trial:
     spec, rng, count = harness.spec, pool.rng, len(pool.cases)
     parent = proposal.parents[0] if proposal.parents else pool.best
     if count < FEWEST_TO_RACE:
-        return Trial(proposal, entry, harness, parent, Heat(range(count), (), (), False, 0), None, None)
+        heat = Heat(range(count), (), (), False, ())
+        return Trial(proposal, entry, harness, parent, Course(heat, pool.scale_as_of_now(), spec.size), None)
     change = change_between(parent.spec, parent.spots, spec) if pool.trusts_runs else None
     order, control = list(range(count)), None
     if change:
@@ -46,35 +76,45 @@ def plan(pool: Pool, proposal: Proposal, entry: Entry, harness: Harness) -> Tria
         control = rng.choice([c for c in range(count) if not is_reached[c]]) if len(order) < count else None
     rng.shuffle(order)
     weak = set(pool.weak_cases(parent))
-    # With several objectives any case can show a gain.
-    telling = [case for case in order if case in weak or len(pool.scale.labels) > 1] or order
+    aimed = [case for case in proposal.cases if case in order]
+    telling = [case for case in order if case in weak and case not in aimed]
+    # Unless scores end at 1, or with several objectives, a case that went well can show a gain too.
+    if not (aimed or telling) or pool.scale.highest != [1]:
+        telling += [case for case in order[:MOST_TELLING] if case not in weak and case not in aimed]
+    enough = len(aimed) + AFTER_AIMED if aimed else min(MOST_TELLING, 2 + count // 4)
     heat = Heat(
         order,
-        telling[: min(MOST_TELLING, 2 + count // 4)],
+        (aimed + telling)[:enough],
         [outcome.objectives for outcome in parent.outcomes],
         spec.size < parent.size,
         # Where each case is paid for, being new is no reason to meet them all.
-        0 if harness.model else pool.archive.news_in(spots_of(spec)),
+        () if harness.model else pool.archive.news_in(spots_of(spec)),
         pool.runner.concurrency,
     )
-    return Trial(proposal, entry, harness, parent, heat, change, control)
+    before = None if control is None else parent.outcomes[control].objectives
+    expected = before and pool.scale.resized(before, spec.size)
+    course = Course(heat, pool.scale_as_of_now(), spec.size, control, expected)
+    return Trial(proposal, entry, harness, parent, course, change)
 
 
-def run_trial(pool: Pool, trial: Trial) -> Finish:
-    sitting = pool.sitting(trial.harness)
+def run_trial(pool: Pool, trial: Trial, sitting: Sitting | None = None) -> Finish:
+    seated = sitting or pool.sitting(trial.harness)
+    return trial.course.run(lambda cases: pool.runner.run(seated, [pool.cases[case] for case in cases]))
 
-    def run(cases: Sequence[int]) -> list[Outcome]:
-        return pool.run(sitting, [pool.cases[case] for case in cases])
 
-    finish = race(trial.heat, pool.scale, run)
-    if finish.gain is None and trial.control is not None:
-        (outcome,) = run([trial.control])
-        finish.outcomes[trial.control] = outcome
-        if outcome.objectives != _assumed(pool, trial, trial.control).objectives:
-            finish.surprised = True
-            rest = [case for case in range(len(pool.cases)) if case not in finish.outcomes]
-            finish.outcomes |= zip(rest, run(rest), strict=True)
-    return finish
+class Races:
+    """Runs a round's races, one after another."""
+
+    may_run_ahead = True
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+
+    def expect(self, trial: Trial) -> None:
+        """Hears of each trial as soon as it is planned."""
+
+    def run(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, Finish]]:
+        return ((trial, run_trial(self._pool, trial)) for trial in trials)
 
 
 def conclude(pool: Pool, trial: Trial, finish: Finish) -> Candidate | None:

@@ -14,7 +14,7 @@ from bt_harness.runtime import Recording
 from bt_harness.runtime.state import reported
 from meta_harness.candidates import Candidate, Entry
 from meta_harness.evaluators.runner import Runner
-from meta_harness.evaluators.scores import Score
+from meta_harness.evaluators.scores import Outcome, Score
 from meta_harness.meter import Meter, Reserve
 from meta_harness.pool import Pool, callable_leaves
 from meta_harness.problem import Problem, SpecOnly
@@ -22,12 +22,14 @@ from meta_harness.promotion import Standings
 from meta_harness.proposers import offline_proposers
 from meta_harness.proposing import Intake, wait_for
 from meta_harness.result import HeldOut, Optimized, Point, Progress
-from meta_harness.screening import Trial, conclude, run_trial
+from meta_harness.screening import Races, Trial, conclude
 
 PATIENCE = 3000
 """Proposals without a gain that end a search whose budget would not."""
 PATIENCE_WITH_A_TARGET = 50_000
 PATIENCE_WITH_MODELS = 100
+TRIMMING_SHARE = 0.1
+"""Of the evaluations that it took to reach the target, spent afterwards on making the spec smaller."""
 EMPTY_ROUNDS = 80
 PROGRESS_SECONDS = 0.1
 
@@ -36,6 +38,7 @@ class Search:
     pool: Pool
     standings: Standings
     intake: Intake
+    races: Races
 
     def __init__(self, problem: Problem, on_entry: Callable[[Entry], object] | None = None) -> None:
         self.meter = Meter(problem.budget)
@@ -46,15 +49,22 @@ class Search:
             problem, model=agent, proposer_model=proposer and proposer.cached(problem.seed)
         )
         self.runner = Runner(problem.evaluate or _structure, problem.trials, self.meter)
+        self._has_workers = bool(problem.workers != 1 and problem.evaluate and problem.runs_specs)
+        if self._has_workers:
+            from meta_harness.workers.dispatch import Dispatcher
+
+            self.runner = Dispatcher(self.problem, self.meter)
         self.round = 0
         self.stop_reason = ""
         self.error: HarnessError | None = None
         self.has_begun = False
         self._on_entry = on_entry
         self._own_harness: Harness | None = None
+        self.test_outcomes: Sequence[Outcome] = ()
         self._test: HeldOut | None = None
-        self._last_gain = self._gains_seen = self._empty_rounds = 0
+        self.last_gain = self._gains_seen = self._empty_rounds = 0
         self._reported_at = -math.inf
+        self._trims_until: float | None = None
         needed = len(problem.train) + len(problem.validation) + len(problem.test)
         if (problem.budget.evaluations or math.inf) <= needed:
             raise BudgetError(
@@ -77,6 +87,12 @@ class Search:
 
             proposers.append(model := ModelProposer(problem.proposer_model))
         self.intake = Intake(self.pool, proposers, lead=model if problem.rounds is not None else None)
+        self.races = Races(self.pool)
+        if self._has_workers:
+            from meta_harness.workers.ahead import RacesAhead
+
+            self.races = ahead = RacesAhead(self.pool)
+            problem.proposals, self.intake.on_trial = ahead.round_size(problem), ahead.expect
         self.has_begun = True
         self.stop_reason = "target" if self._is_on_target() else "rounds" if problem.rounds == 0 else ""
         self._report()
@@ -85,17 +101,21 @@ class Search:
         self.round += 1
         self._hold_back(self.standings.cost_of_a_check)
         with self._until_stopped():
-            self.intake.fill(self.round, self.problem.proposals)
+            if self._trims_until is None:
+                self.intake.fill(self.round, self.problem.proposals)
+            else:
+                self.intake.fill_with_a_smaller_spec(self.round)
         return self.intake.trials
 
     def evaluate(self, trials: Sequence[Trial]) -> list[Candidate]:
         candidates = []
         with self._until_stopped():
-            for trial in trials:
-                arm, before = self.intake.arms[trial.entry.id], self.intake.spent()
-                candidate = conclude(self.pool, trial, run_trial(self.pool, trial))
+            spent = self.intake.spent()
+            for trial, finish in self.races.run(trials):
+                arm, before, spent = self.intake.arms[trial.entry.id], spent, self.intake.spent()
+                candidate = conclude(self.pool, trial, finish)
                 self.pool.record(trial.entry)
-                arm.cost += self.intake.spent() - before
+                arm.cost += spent - before
                 if candidate:
                     candidates.append(candidate)
                     arm.gained += _gain(candidate, trial.parent, self.pool)
@@ -107,21 +127,25 @@ class Search:
         leader = self.pool.best
         with self._until_stopped():
             for contender in () if self.error else self.standings.contenders(candidates):
+                self.on_contender(contender, leader)
                 leader = self.standings.compare(contender, leader)
         return None if leader is self.pool.best else leader
+
+    def on_contender(self, candidate: Candidate, leader: Candidate) -> None:
+        """These two are about to be compared, which may change their entries and standings."""
 
     def end_round(self) -> bool:
         """Whether the search is over."""
         problem, count = self.problem, self.intake.count
         has_gained = self.standings.gains > self._gains_seen
         if has_gained:
-            self._gains_seen, self._last_gain = self.standings.gains, count
+            self._gains_seen, self.last_gain = self.standings.gains, count
         self._empty_rounds = 0 if self.intake.trials else self._empty_rounds + 1
         reasons = {
-            "target": self._is_on_target(),
+            "target": self._is_on_target() and (bool(self.stop_reason) or self._is_trimmed()),
             self.stop_reason: bool(self.stop_reason),
             "rounds": self.round == problem.rounds,
-            "stalled": not has_gained if problem.rounds else count - self._last_gain >= self._patience(),
+            "stalled": not has_gained if problem.rounds else count - self.last_gain >= self._patience(),
             "exhausted": self._empty_rounds >= EMPTY_ROUNDS,
         }
         self.stop_reason = next((reason for reason, holds in reasons.items() if holds), "")
@@ -137,7 +161,7 @@ class Search:
                 outcomes = pool.run(pool.sitting(pool.runnable(pool.best)), self.problem.test)
                 merit = pool.scale.merit(outcomes)
                 scores = [pool.scale.oriented(o.objectives, 0)[0] * pool.scale.signs[0] for o in outcomes]
-                self._test = HeldOut.of(scores, merit.objectives)
+                self._test, self.test_outcomes = HeldOut.of(scores, merit.objectives), outcomes
 
     def close(self) -> None:
         if self._own_harness:
@@ -155,7 +179,7 @@ class Search:
             [entries[id] for id in sorted(entries)],
             standings.improvements,
             pool.recorded,
-            self.meter.evaluations,
+            self.meter.paid,
             self.meter.seconds,
             spent.tokens,
             spent.usd,
@@ -245,6 +269,15 @@ class Search:
             return False
         return standing.means(0)[0] - self.pool.scale.signs[0] * target >= -1e-12 * abs(target)
 
+    def _is_trimmed(self) -> bool:
+        if self._trims_until is None:
+            self._trims_until = self.meter.evaluations * (1 + TRIMMING_SHARE)
+        elif not self.intake.trials:
+            return True
+        return (
+            self.meter.evaluations + len(self.pool.cases) + self.standings.cost_of_a_check > self._trims_until
+        )
+
     def _patience(self) -> float:
         problem, budget = self.problem, self.problem.budget
         if budget.evaluations or budget.seconds:
@@ -257,8 +290,8 @@ class Search:
         listener, now = self.problem.on_progress, time.monotonic()
         if listener and self.has_begun and (self.stop_reason or now > self._reported_at + PROGRESS_SECONDS):
             self._reported_at, meter, best, spent = now, self.meter, self.pool.best, self.meter.ceiling.spent
-            share = max(meter.share_spent, (self.intake.count - self._last_gain) / self._patience())
-            counts = meter.evaluations, self.pool.recorded, meter.seconds
+            share = max(meter.share_spent, (self.intake.count - self.last_gain) / self._patience())
+            counts = meter.paid, self.pool.recorded, meter.seconds
             with reported("reporting progress"):
                 listener(
                     Progress(min(1, share), *counts, best.standing.score, best.size, spent.tokens, spent.usd)

@@ -56,12 +56,16 @@ class Trials:
     `timeout` is in seconds for one case; by default it follows the slowest case seen. `concurrency` is by
     default 1 for a synchronous evaluator and 16 for an async one. `failed_score` stands for the first
     objective of a case that raised or hung; by default that ranks just below the worst real score.
+    `proposals` are made in each round. By default they grow with the workers, unless the budget counts
+    evaluations: then any number of workers gives the same run.
     """
 
     timeout: float | None = None
     concurrency: int | None = None
     failed_score: float | None = None
+    proposals: int | None = None
 
     def __post_init__(self) -> None:
         require_positive("timeout", self.timeout)
         require_positive("concurrency", self.concurrency, whole=True)
+        require_positive("proposals", self.proposals, whole=True)

@@ -124,12 +124,13 @@ class Model(Metered):
         return self if ceiling in self._ceilings else self._view(_ceilings=(*self._ceilings, ceiling))
 
     def cached(self, seed: int | str = 0, path: str | Path | None = None) -> Self:
-        """A view that pays for each request once, keeping replies in `path` or the cache directory.
+        """A view that pays for each request once, keeping replies in `path`, or where they were kept.
 
         At temperature 0 equal requests share one reply. Otherwise the n-th equal request of a run gets
         the n-th sample of `seed`. A run is whatever the view is metered for next, so add this view last.
         """
-        return self._view(_samples=Samples(seed), _cache=CallFile(Path(path).absolute()) if path else None)
+        cache = CallFile(Path(path).absolute()) if path else self._cache
+        return self._view(_samples=Samples(seed), _cache=cache)
 
     def _view(self, **changes: Any) -> Self:
         view = object.__new__(type(self))

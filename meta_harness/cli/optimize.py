@@ -2,8 +2,11 @@
 
 import json
 import os
+import shlex
 import sys
+import time
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, TextIO
 
@@ -11,7 +14,7 @@ from typer import Argument, Option
 
 import meta_harness
 from bt_harness import ConfigurationError, InputError, Library, Spec, check_spec
-from bt_harness.files import write_file
+from bt_harness.files import cache_directory, write_file
 from bt_harness.spec import load_spec
 from meta_harness.cli import FAILED, INTERRUPTED
 from meta_harness.cli.holdout import hold_out
@@ -73,7 +76,16 @@ def optimize(
     ] = None,
     seed: SeedOption = 0,
     workers: Annotated[int, Option(metavar="N", min=1, help="Processes that run cases.")] = 1,
-    run_dir: Annotated[Path | None, Option(metavar="FOLDER", help="Save the run here, or resume it.")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run cases on the Dask cluster of this scheduler.")
+    ] = None,
+    proposals: Annotated[
+        int | None, Option(metavar="N", min=1, help="Specs to try in a round. More keep more workers busy.")
+    ] = None,
+    run_dir: Annotated[
+        Path | None,
+        Option(metavar="FOLDER", help="Save the run here, or resume it. Default: a new folder in the cache."),
+    ] = None,
     timeout: TimeoutOption = None,
     concurrency: ConcurrencyOption = None,
     library: LibraryOption = None,
@@ -100,10 +112,15 @@ def optimize(
         _check_destination(out, [cases, validation, test])
     if base_url and not (model or proposer_model):
         raise ConfigurationError("name the model to use at --base-url, with --proposer-model or --model")
+    if scheduler and workers > 1:
+        raise ConfigurationError("give --workers or --scheduler, not both: a cluster has its own workers")
     train, held, unseen = (_read(file, base, leaves, evaluate) for file in (cases, validation, test))
     if base and train and not held:
         train, held, explanation = hold_out(train, base.entry, seed)
         print(explanation, file=sys.stderr)
+    run_dir = run_dir or _new_run_dir(spec)
+    trials = make_trials(timeout, concurrency, calls_models=bool(model and not evaluate))
+    print(f"keeping the run in {run_dir}; the same --run-dir resumes it", file=sys.stderr)
     with redirect_stdout(sys.stderr), progress_bar() as on_progress:
         result = meta_harness.optimize(
             base,
@@ -121,13 +138,19 @@ def optimize(
             max_nodes=max_nodes,
             budget=budget,
             seed=seed,
-            workers=workers,
+            workers=scheduler or workers,
             run_dir=run_dir,
-            trials=make_trials(timeout, concurrency, calls_models=bool(model and not evaluate)),
+            trials=replace(trials, proposals=proposals),
             on_progress=on_progress,
         )
     _deliver(result, out, as_json)
+    print(f"to see why: bth report {shlex.quote(str(run_dir))}", file=sys.stderr)
     return FAILED if result.error else INTERRUPTED if result.stop_reason == "cancelled" else 0
+
+
+def _new_run_dir(spec: Path | None) -> Path:
+    name = f"{spec.stem[:60] if spec else 'task'}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    return cache_directory() / "runs" / name
 
 
 def _limit(written: str) -> tuple[str, float | tuple[float | None, float | None]]:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from bt_harness import Harness, Usage
 from bt_harness.errors import BudgetError, ConfigurationError, HarnessError, SearchError, is_outage
@@ -90,7 +90,21 @@ class Hung(Exception):
     """A case passed its deadline."""
 
 
+class Ledger(Protocol):
+    """Remembers evaluations, so that none is paid for twice."""
+
+    def recall(self, sitting: Sitting, cases: Sequence[Any]) -> dict[int, Outcome]:
+        """Those that it has, by their places in `cases`. It counts them on the meter, and gives each once."""
+
+    def knows(self, sitting: Sitting) -> bool:
+        """Whether it has any evaluations of this spec left to give."""
+
+    def note(self, sitting: Sitting, case: Any, outcome: Outcome | BaseException) -> None: ...
+
+
 class Runner:
+    ledger: Ledger | None = None
+
     def __init__(self, evaluate: Evaluator, trials: Trials, meter: Meter) -> None:
         if not callable(evaluate):
             raise ConfigurationError(f"evaluate must be a function (harness, case), not {evaluate!r:.60}")
@@ -100,7 +114,17 @@ class Runner:
         """How long a case has lately taken, with concurrency counted in."""
         self._is_async = any(map(inspect.iscoroutinefunction, (evaluate, evaluate.__call__)))  # type: ignore[operator]
         self.concurrency = trials.concurrency or (ASYNC_CONCURRENCY if self._is_async else 1)
-        self._slowest = 0.0
+        self.slowest = 0.0
+
+    def __enter__(self) -> Runner:
+        self.watchdog.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.watchdog.__exit__()
+
+    def start(self, harness: Harness) -> None:
+        """Comes before any evaluation of a search, with the harness that all others are edits of."""
 
     def run(self, sitting: Sitting, cases: Sequence[Any]) -> list[Outcome]:
         """An outage is tried again, and then raises `SearchError`: it is never a score."""
@@ -122,14 +146,27 @@ class Runner:
         return outcomes
 
     def _attempt(self, sitting: Sitting, cases: Sequence[Any]) -> list[Any]:
+        known = self._recall(sitting, cases)
+        missing = [case for index, case in enumerate(cases) if index not in known] if known else cases
+        if missing and len(missing) > self.meter.room:
+            self.meter.take(len(missing))
+        if not known:
+            return self.afresh(sitting, cases)
+        fresh = iter(self.afresh(sitting, missing) if missing else ())
+        return [known.get(index) or next(fresh) for index in range(len(cases))]
+
+    def _recall(self, sitting: Sitting, cases: Sequence[Any]) -> dict[int, Outcome]:
+        return self.ledger.recall(sitting, cases) if self.ledger else {}
+
+    def afresh(self, sitting: Sitting, cases: Sequence[Any]) -> list[Any]:
         """Starts no more cases after an outage; those that are left share it."""
-        if len(cases) > self.meter.evaluations_left:
-            self.meter.take(len(cases))
         if self._is_async or self.concurrency > 1 or not self.watchdog.is_watching:
             return self._concurrently(sitting, cases)
         outcomes: list[Any] = []
         for case in cases:
             outcomes.append(outcome := self._here(_Call(sitting, case)))
+            if self.ledger:
+                self.ledger.note(sitting, case, outcome)
             if type(outcome) is not Outcome:
                 return outcomes + [outcome] * (len(cases) - len(outcomes))
         return outcomes
@@ -143,7 +180,7 @@ class Runner:
             return self._hung(call, seconds)
         except (Exception, SystemExit) as error:
             return call.outcome(None, error)
-        self._slowest = max(self._slowest, time.monotonic() - started)
+        self.slowest = max(self.slowest, time.monotonic() - started)
         return call.outcome(returned)
 
     def _concurrently(self, sitting: Sitting, cases: Sequence[Any]) -> list[Any]:
@@ -162,7 +199,7 @@ class Runner:
                 for future, (index, call, task, started) in list(running.items()):
                     took = time.monotonic() - started
                     if future.done():
-                        self._slowest, error = max(self._slowest, took), future.exception()
+                        self.slowest, error = max(self.slowest, took), future.exception()
                         if isinstance(error, KeyboardInterrupt):
                             raise error
                         outcome = call.outcome(None if error else future.result(), error)
@@ -173,6 +210,8 @@ class Runner:
                         continue
                     del running[future]
                     outcomes[index] = outcome
+                    if self.ledger:
+                        self.ledger.note(sitting, call.case, outcome)
                     outage = outcome if isinstance(outcome, BaseException) else outage
         finally:
             for _, _, task, _ in running.values():
@@ -193,16 +232,16 @@ class Runner:
     def _hung(self, call: _Call, seconds: float) -> Outcome | BaseException:
         self.meter.check()
         call.recording.visits = call.recording.visits.copy()  # An abandoned thread may still add to them.
-        return call.outcome(None, Hung(f"no answer in {seconds:.3g} s; Trials(timeout=…) sets the deadline"))
+        return call.outcome(None, Hung(f"no answer in {seconds:.3g} s; set a longer timeout if it needs one"))
 
     def _deadline(self, harness: Harness) -> float:
         if self.trials.timeout:
             return self.trials.timeout
         if harness.model is not None:
-            return max(LONG_DEADLINE, TIMES_THE_SLOWEST * self._slowest)
+            return max(LONG_DEADLINE, TIMES_THE_SLOWEST * self.slowest)
         whole = self.meter.budget.seconds
-        if not self._slowest:
+        if not self.slowest:
             return min(LONG_DEADLINE, whole / 2) if whole else LONG_DEADLINE
         return max(
-            min(SHORT_DEADLINE, whole / 10) if whole else SHORT_DEADLINE, TIMES_THE_SLOWEST * self._slowest
+            min(SHORT_DEADLINE, whole / 10) if whole else SHORT_DEADLINE, TIMES_THE_SLOWEST * self.slowest
         )

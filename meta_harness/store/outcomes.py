@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from bt_harness import Trace
 from bt_harness.spec.messages import shorten
 from meta_harness.evaluators.scores import Outcome
 
@@ -31,6 +32,13 @@ class SavedTrace:
 
     text: str
     spans: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, trace: Trace | SavedTrace) -> SavedTrace:
+        if isinstance(trace, SavedTrace):
+            return trace
+        spans = _rebuilt(_plain([span.to_json() for span in trace.spans[:MOST_SPANS]]), {})
+        return cls(storable(str(trace)[:LONGEST_TRACE]), spans)
 
     def to_json(self) -> list[dict[str, Any]]:
         return self.spans
@@ -62,7 +70,7 @@ def packed(outcome: Outcome, *, observed: bool = True) -> list[Any]:
     ):
         row += [storable(o.feedback), storable(o.error), o.malformed, o.reported, o.tokens, o.usd]
         if observed and o.symbols is not None:
-            traces = [[storable(str(t)[:LONGEST_TRACE]), _plain(_spans(t))] for t in o.traces]
+            traces = [[saved.text, _plain(saved.spans)] for saved in map(SavedTrace.of, o.traces)]
             row += [_plain(o.inputs), _plain(o.symbols), traces]
     return row
 
@@ -77,10 +85,6 @@ def unpacked(row: list[Any], records: Mapping[str, Any]) -> Outcome:
         traces: Any = [SavedTrace(text, _rebuilt(spans, {})) for text, spans in row[11]]
         outcome.traces = traces
     return outcome
-
-
-def _spans(trace: Any) -> list[dict[str, Any]]:
-    return [span if isinstance(span, dict) else span.to_json() for span in trace.spans[:MOST_SPANS]]
 
 
 def _plain(value: Any, within: tuple[int, ...] = (), objects: int = 0) -> Any:
@@ -111,6 +115,8 @@ def _plain(value: Any, within: tuple[int, ...] = (), objects: int = 0) -> Any:
     for scalar, exact in ((str, str.__str__), (int, int), (float, float)):
         if isinstance(value, scalar):
             return _plain(exact(value))
+    if kind is Likeness:
+        return {"$": ["object", repr(value), inner({k: v for k, v in vars(value).items() if k != "_text"})]}
     if hasattr(kind, "model_construct"):
         return {"$": ["record", kind.__name__, inner(dict(value))]}
     # A simulator's objects can reach everything, so only the nearest are described.

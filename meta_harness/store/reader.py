@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sqlite3
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -42,17 +43,18 @@ class SavedRun:
     def __init__(self, directory: Path) -> None:
         self.directory = directory.parent if directory.name == DATABASE else directory
         self._lock = threading.RLock()
-        missing = StoreError(f"{directory}: there is no run here; `bth optimize` makes one", code="no_run")
         with explained(directory):
-            if not (self.directory / DATABASE).is_file():
-                raise missing
-            self._database = connect_to_read(self.directory / DATABASE)
-            try:
-                if not has_tables(self._database, directory) or self.fact("settings") is None:
-                    raise missing
-            except BaseException:
-                self.close()
-                raise
+            self._database = self._connect()
+
+    def _connect(self) -> sqlite3.Connection:
+        if (self.directory / DATABASE).is_file():
+            with ExitStack() as exits:
+                database = exits.enter_context(closing(connect_to_read(self.directory / DATABASE)))
+                settings = "SELECT 1 FROM facts WHERE name = 'settings'"
+                if has_tables(database, self.directory) and database.execute(settings).fetchall():
+                    exits.pop_all()
+                    return database
+        raise StoreError(f"{self.directory}: there is no run here; `bth optimize` makes one", code="no_run")
 
     def close(self) -> None:
         self._database.close()
@@ -240,7 +242,7 @@ class SavedRun:
         )
         met: dict[int, Outcome] = {}
         for case, _, _, row in (orjson.loads(line) for (lines,) in found for line in lines.splitlines()):
-            if 0 <= case - first < counts[split]:
+            if row and 0 <= case - first < counts[split]:
                 met.setdefault(case - first, unpacked(row, {}))
         return met
 

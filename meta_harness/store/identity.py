@@ -1,0 +1,129 @@
+"""What a run is a run of. Scores of two different problems are never mixed in one directory."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+from bt_harness import Harness, Spec
+from bt_harness.files import write_file
+from bt_harness.spec import load_spec
+from bt_harness.spec.messages import shorten
+from meta_harness.problem import Problem
+from meta_harness.store.fingerprints import Code, content_of, digest
+from meta_harness.store.outcomes import storable
+from meta_harness.store.schema import CODE, SPLITS, StoreError, explained
+from meta_harness.store.writer import RunWriter, as_json
+
+LONGEST_CASE = 4000
+_CASES = {"train": "the training cases", "validation": "the validation cases", "test": "the test cases"}
+
+
+def settings_of(problem: Problem) -> dict[str, Any]:
+    evaluate = problem.evaluate
+    settings = {
+        **{name: getattr(problem, name) for name in ("seed", "target", "max_nodes", "minimize")},
+        **{name: asdict(getattr(problem, name)) for name in ("budget", "edits", "trials")},
+        "task": storable(problem.task),
+        "limits": dict(problem.limits),
+        "model": problem.model and problem.model.name,
+        "proposer_model": problem.proposer_model and problem.proposer_model.name,
+        "proposers": problem.proposers and [str(proposer.name) for proposer in problem.proposers],
+        "evaluator": evaluate and getattr(evaluate, "__name__", type(evaluate).__name__),
+        "leaves": list(problem.library.signatures),
+        "workers": problem.workers if isinstance(problem.workers, int) else "dask",
+        "cases": {split: len(getattr(problem, split)) for split in SPLITS},
+    }
+    return dict(json.loads(as_json(settings)))
+
+
+def claim(store: RunWriter, problem: Problem) -> None:
+    """Makes an empty run this problem's, or raises `StoreError` if the run is another's."""
+    settings, base = settings_of(problem), _base_of(problem)
+    cases = {split: content_of(getattr(problem, split)) for split in SPLITS}
+    # The first decide what an evaluation gives; the second, what the candidates' scores and statuses mean.
+    scoring = {_CASES[split]: digest(cases[split]) for split in SPLITS} | {"the model": settings["model"]}
+    searching = {name: settings[name] for name in ("seed", "minimize", "limits", "max_nodes", "edits")}
+    searching["failed_score"] = settings["trials"]["failed_score"]
+    code, before = _code_of(problem), store.fact("identity")
+    changed = _differing(before["scoring"], scoring) if store.evaluations else []
+    if store.labels:
+        changed += _differing(before["searching"], searching)
+        changed += ["the base spec"] if base and base != load_spec(store.spec(0)) else []
+    if changed:
+        raise _refusal(store, changed, "Put that back to resume it, or name another run directory")
+    file = store.directory / CODE
+    if store.evaluations and (changed := _differing(_read(store), code)):
+        advice = f"Name another run directory; or, if no score can have changed, delete {file} and run again"
+        raise _refusal(store, changed, advice)
+    write_file(file, json.dumps(code, indent=1) + "\n")
+    with store.saving():
+        if not store.evaluations:
+            store.rows("DELETE FROM cases")
+            for split in SPLITS:
+                store.put(
+                    "cases", [(split, *pair) for pair in enumerate(map(_text, getattr(problem, split)))]
+                )
+        first = {
+            "release": version("meta-bt-harness"),
+            "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        }
+        identity = {"scoring": scoring, "searching": searching}
+        store.set_facts(settings=first | store.fact("settings", {}) | settings, identity=identity)
+
+
+def _base_of(problem: Problem) -> Spec | None:
+    base = problem.base
+    return None if base is None else base.spec if isinstance(base, Harness) else load_spec(base)
+
+
+def _code_of(problem: Problem) -> dict[str, str]:
+    code, library = Code(), problem.library
+    own = {name: leaf for name, leaf in library.leaves.items() if name not in library.replaceable}
+    return {
+        "the evaluator": code.version(problem.evaluate),
+        **{
+            f"the library's leaf {name}": code.version(leaf.function, digest(leaf.signature.parameters))
+            for name, leaf in own.items()
+        },
+        **{f"the library's tree {name}": digest(str(spec)) for name, spec in library.specs.items()},
+        "the library's resources": code.version(*(factory.function for factory in library.factories)),
+        "the library's types": digest(library.records),
+    }
+
+
+def _read(store: RunWriter) -> dict[str, str] | None:
+    with explained(store.directory):
+        try:
+            return dict(json.loads((store.directory / CODE).read_bytes()))
+        except FileNotFoundError:
+            return None
+        except (TypeError, ValueError):
+            raise StoreError(f"{store.directory / CODE} is damaged; delete it to resume unchecked") from None
+
+
+def _differing(before: dict[str, Any] | None, now: dict[str, Any]) -> list[str]:
+    return [] if before is None else [name for name in before | now if before.get(name) != now.get(name)]
+
+
+def _refusal(store: RunWriter, changed: list[str], advice: str) -> StoreError:
+    message = f"{store.directory}: {shorten(', '.join(changed), 300)} changed since this run began. {advice}"
+    return StoreError(message, code="run_changed", context={"changed": changed})
+
+
+def _text(case: object) -> str:
+    plain = (
+        dict(case) if isinstance(case, dict) and all(type(key) is str for key in case) else content_of(case)
+    )
+    try:
+        text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False, default=_part)
+    except (TypeError, ValueError):
+        text = str(content_of(case))
+    return storable(shorten(text, LONGEST_CASE))
+
+
+def _part(value: object) -> object:
+    return repr(value) if isinstance(value, bytes | complex) else content_of(value)

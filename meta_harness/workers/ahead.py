@@ -1,0 +1,171 @@
+"""Running a round's races on workers, ahead of the search.
+
+The search still reads the races one by one, in order, and finds their evaluations done. A race starts early
+only if the budget has room for all that it could take, so the run is the one that a single process makes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from functools import partial
+
+from bt_harness.errors import BudgetError
+from meta_harness.evaluators.runner import Sitting
+from meta_harness.evaluators.scores import Outcome
+from meta_harness.pool import Pool
+from meta_harness.problem import Problem
+from meta_harness.screening import Races, Trial, run_trial
+from meta_harness.selection.racing import Finish
+from meta_harness.workers.dispatch import Dispatcher
+from meta_harness.workers.jobs import Job, Lost, Order, Reply
+
+PROPOSALS_FOR_A_WORKER = 4
+PASSES_LEFT_TO_PROPOSERS = 100
+"""Races start while proposers are still at work only if the budget leaves those this many times the cases."""
+
+
+@dataclass(eq=False)
+class _Race:
+    trial: Trial
+    sitting: Sitting
+    outcomes: dict[int, Outcome] = field(default_factory=dict)
+    awaited: int = 0
+    held: int = 0
+    is_over: bool = False
+    is_broken: bool = False
+    """By an outage or a crash, which the search deals with when it reads the race."""
+
+
+class _Needs(Exception):
+    """The cases that a race must meet next."""
+
+
+class RacesAhead(Races):
+    def __init__(self, pool: Pool) -> None:
+        super().__init__(pool)
+        assert isinstance(pool.runner, Dispatcher)
+        self._dispatcher, self._meter = pool.runner, pool.runner.meter
+        self._races: dict[int, _Race] = {}
+        self._is_in_step = True
+        """Every trial of this round so far has been started."""
+
+    def round_size(self, problem: Problem) -> int:
+        if problem.trials.proposals or problem.budget.evaluations:
+            return problem.proposals
+        each = 1 if problem.model else PROPOSALS_FOR_A_WORKER
+        return max(problem.proposals, each * self._dispatcher.crew.size)
+
+    def expect(self, trial: Trial) -> None:
+        spare = PASSES_LEFT_TO_PROPOSERS * len(self._pool.cases)
+        self._is_in_step = self._is_in_step and not trial.harness.model and self._start(trial, spare)
+        if self._is_in_step and self._dispatcher.is_cheap:
+            self._dispatcher.dispatch()
+        elif self._is_in_step:
+            self._dispatcher.pump(0)
+
+    def run(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, Finish]]:
+        started = len(self._races)
+        try:
+            for place, trial in enumerate(trials):
+                while True:
+                    started = max(started, place)
+                    while started < len(trials) and self._start(trials[started]):
+                        started += 1
+                    race = self._races.get(trial.entry.id)
+                    if race is None or race.is_over:
+                        break
+                    if not (self._dispatcher.queue or self._dispatcher.crew.busy):
+                        self._end(race)  # An error in a proposer's turn has dropped its orders.
+                    self._dispatcher.pump()
+                yield trial, self._read(trial)
+        except BudgetError:
+            for race in [race for race in self._races.values() if race.is_over and not race.is_broken]:
+                yield race.trial, self._read(race.trial)
+            raise
+        finally:
+            self._dispatcher.abandon()
+            self._races, self._is_in_step, self._meter.held = {}, True, 0
+
+    def _read(self, trial: Trial) -> Finish:
+        race, prepaid = self._races.pop(trial.entry.id, None), self._dispatcher.prepaid
+        try:
+            for case, outcome in race.outcomes.items() if race else ():
+                prepaid.setdefault(id(self._pool.cases[case]), []).append(outcome)
+            return run_trial(self._pool, trial, race and race.sitting)
+        finally:
+            prepaid.clear()
+
+    def _start(self, trial: Trial, spare: int = 0) -> bool:
+        most, dispatcher = len(self._pool.cases), self._dispatcher
+        if not self.may_run_ahead or self._meter.room < most + spare:
+            return False
+        race = self._races[trial.entry.id] = _Race(trial, self._pool.sitting(trial.harness), held=most)
+        self._meter.held += most
+        if dispatcher.is_cheap and not (dispatcher.ledger and dispatcher.ledger.knows(race.sitting)):
+            job = dispatcher.job(race.sitting, course=trial.course)
+            dispatcher.queue.append(Order(job, partial(self._on_race, race)))
+        else:
+            dispatcher.queue += self._next_orders(race)
+        return True
+
+    def _next_orders(self, race: _Race) -> list[Order]:
+        """Goes through the race from its start, as far as the outcomes so far reach."""
+
+        def known(cases: Sequence[int]) -> list[Outcome]:
+            if missing := [case for case in cases if case not in race.outcomes]:
+                raise _Needs(missing)
+            return [copy(race.outcomes[case]) for case in cases]
+
+        while not race.is_broken:
+            try:
+                race.trial.course.run(known)
+                break
+            except _Needs as needs:
+                self._recall(race, needs.args[0])
+                if missing := [case for case in needs.args[0] if case not in race.outcomes]:
+                    self._meter.start_clock()
+                    race.awaited = len(missing)
+                    return self._dispatcher.orders(
+                        race.sitting, missing, partial(self._on_case, race, missing)
+                    )
+        self._end(race)
+        return []
+
+    def _recall(self, race: _Race, cases: Sequence[int]) -> None:
+        if ledger := self._dispatcher.ledger:
+            stored = ledger.recall(race.sitting, [self._pool.cases[case] for case in cases])
+            race.outcomes |= {cases[place]: outcome for place, outcome in stored.items()}
+            self._meter.use(-len(stored))  # They count when the race is read.
+
+    def _on_case(
+        self, race: _Race, cases: Sequence[int], place: int, result: Outcome | BaseException
+    ) -> None:
+        self._take(race, cases[place], result)
+        race.awaited -= 1
+        if not race.awaited:
+            # First, because the races that go far decide when the round ends.
+            self._dispatcher.queue.extendleft(self._next_orders(race))
+
+    def _on_race(self, race: _Race, job: Job, reply: Reply | Lost) -> None:
+        if isinstance(reply, Reply):
+            for case, result in zip(reply.cases, self._dispatcher.results(race.sitting, reply), strict=True):
+                self._take(race, case, result)
+        race.is_broken |= isinstance(reply, Lost) or reply.error is not None
+        self._end(race)
+
+    def _take(self, race: _Race, case: int, result: Outcome | BaseException) -> None:
+        race.held, self._meter.held, self._meter.unused = (
+            race.held - 1,
+            self._meter.held - 1,
+            self._meter.unused + 1,
+        )
+        if isinstance(result, Outcome):
+            race.outcomes[case] = result
+        else:
+            race.is_broken = True
+
+    def _end(self, race: _Race) -> None:
+        self._meter.held -= race.held
+        race.is_over = True

@@ -1,0 +1,206 @@
+"""A runner that hands its cases to workers. The budget, the models and the store stay in this process."""
+
+from __future__ import annotations
+
+import math
+import pickle
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import filterfalse
+from typing import Any
+
+from bt_harness import Harness
+from bt_harness.models.relay import RelayedModel, answer_at_home
+from bt_harness.runtime.loops import Task, shared_loop
+from meta_harness.evaluators.runner import Runner, Sitting
+from meta_harness.evaluators.scores import Outcome
+from meta_harness.evaluators.watchdog import POLL_SECONDS
+from meta_harness.meter import Meter
+from meta_harness.problem import Problem
+from meta_harness.screening import Course
+from meta_harness.store.outcomes import unpacked
+from meta_harness.workers.jobs import Crew, Job, Lost, Order, Reply
+from meta_harness.workers.kit import Kit
+
+CHEAP_ORDERS_EACH = 8
+CHEAP_CASES_IN_A_TRIP = 10
+"""Cheap cases travel together, for as long as this many of the dearest cheap ones would take."""
+SECONDS_WORTH_A_WAIT = 0.05
+"""Behind a case that takes longer no other is queued, since another worker may be free sooner."""
+
+
+class Dispatcher(Runner):
+    crew: Crew
+
+    def __init__(self, problem: Problem, meter: Meter) -> None:
+        assert problem.evaluate
+        super().__init__(problem.evaluate, problem.trials, meter)
+        self.queue: deque[Order] = deque()
+        self.prepaid: dict[int, list[Outcome]] = {}
+        """What workers have already found for the race that is being read, by the ids of its cases."""
+        self._problem, self._cases = problem, problem.all_cases
+        self._numbers = problem.case_numbers()
+        self._case_seconds, self._lately = math.inf, [0.0, 0.0]
+        self._model_calls: set[Task[Any]] = set()
+
+    def __enter__(self) -> Dispatcher:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for task in list(self._model_calls):
+            task.cancel()
+        if hasattr(self, "crew"):
+            self.crew.close()
+
+    def start(self, harness: Harness) -> None:
+        self._base, model, workers = harness, self._problem.model, self._problem.workers
+        kit = Kit(self.evaluate, harness.blueprint(), model and RelayedModel(model), self._cases, self.trials)
+        if isinstance(workers, int):
+            from meta_harness.workers.processes import Processes
+
+            self.crew = Processes(workers, kit, self._answer)
+        else:
+            from meta_harness.workers.cluster import Cluster
+
+            self.crew = Cluster(workers, kit, self._answer)
+
+    @property
+    def is_cheap(self) -> bool:
+        return self._case_seconds < self.crew.cheap_seconds and not self._problem.model
+
+    def afresh(self, sitting: Sitting, cases: Sequence[Any]) -> list[Any]:
+        self.meter.take(len(cases))
+        results: dict[int, Outcome | BaseException] = {}
+        outages: list[BaseException] = []
+        numbers = [self._numbers[id(case)] for case in cases]
+
+        def on_result(place: int, result: Outcome | BaseException) -> None:
+            results[place] = result
+            if isinstance(result, BaseException):
+                outages.append(result)
+                self._note(sitting, numbers[place], result)
+
+        def withdraw_the_unsent() -> int:
+            mine = [order for order in self.queue if getattr(order.on_done, "args", ())[:1] == (on_result,)]
+            self.queue = deque(filterfalse(set(mine).__contains__, self.queue))
+            self.meter.evaluations -= (count := sum(len(order.job.cases) for order in mine))
+            return count
+
+        self.queue.extendleft(reversed(self.orders(sitting, numbers, on_result, may_lose=self.meter.room)))
+        wanted = len(cases)
+        try:
+            while len(results) < wanted:
+                self.pump()
+                wanted -= withdraw_the_unsent() if outages else 0
+        except BaseException:
+            withdraw_the_unsent()
+            self.abandon()
+            raise
+        return [results.get(place) or outages[0] for place in range(len(cases))]
+
+    def orders(
+        self, sitting: Sitting, cases: Sequence[int], on_result: Callable[..., object], may_lose: float = 0
+    ) -> list[Order]:
+        """`on_result` gets each case's place, and its outcome or outage. A crash loses a whole order."""
+        each = self.concurrency
+        if self.is_cheap and may_lose >= len(cases):
+            most = CHEAP_CASES_IN_A_TRIP * self.crew.cheap_seconds / max(self._case_seconds, 1e-6)
+            each = max(each, int(min(most, math.ceil(len(cases) / self.crew.size))))
+        return [
+            Order(self.job(sitting, cases[at : at + each]), partial(self._on_cases, on_result, sitting, at))
+            for at in range(0, len(cases), each)
+        ]
+
+    def job(self, sitting: Sitting, cases: Sequence[int] = (), course: Course | None = None) -> Job:
+        return Job(sitting.harness.spec, sitting.seed, sitting.observe, sitting.trace, cases, course)
+
+    def results(self, sitting: Sitting, reply: Reply) -> list[Outcome | BaseException]:
+        records, results = self._problem.library.models, list[Outcome | BaseException]()
+        for number, row in zip(reply.cases, reply.rows, strict=True):
+            if isinstance(row, str):
+                results.append(ConnectionError(row))
+            else:
+                results.append(outcome := unpacked(row, records))
+                self._note(sitting, number, outcome)
+        return results
+
+    def dispatch(self) -> None:
+        crew, queue = self.crew, self.queue
+        is_brief = self._case_seconds < SECONDS_WORTH_A_WAIT and len(queue) > crew.size
+        room = crew.size * (CHEAP_ORDERS_EACH if self.is_cheap else 1 + is_brief) - crew.busy
+        if queue and room > 0:
+            orders, deadline = (
+                [queue.popleft() for _ in range(min(room, len(queue)))],
+                self._deadline(self._base),
+            )
+            for order in orders:
+                order.job = order.job._replace(deadline=deadline)
+            crew.send(orders)
+
+    def pump(self, timeout: float = POLL_SECONDS) -> None:
+        self.meter.check()
+        self.dispatch()
+        errors = []
+        for order, reply in self.crew.receive(timeout):
+            if isinstance(reply, Lost):
+                self.meter.unused += reply.finished
+                if reply.was_killed and not order.is_retry and not reply.finished:
+                    order.is_retry = True
+                    self.queue.appendleft(order)
+                    continue
+            elif reply.rows:
+                self._lately = [
+                    0.9 * self._lately[0] + reply.seconds,
+                    0.9 * self._lately[1] + len(reply.rows),
+                ]
+                self._case_seconds = self._lately[0] / self._lately[1]
+                self.slowest = max(self.slowest, reply.slowest)
+            order.on_done(order.job, reply)
+            errors += [reply.error] if isinstance(reply, Reply) and reply.error else []
+        if errors:
+            raise errors[0]
+
+    def abandon(self) -> None:
+        self.queue.clear()
+        self.crew.abandon()
+
+    def _recall(self, sitting: Sitting, cases: Sequence[Any]) -> dict[int, Outcome]:
+        ready = self.prepaid
+        known = {place: ready[id(case)].pop(0) for place, case in enumerate(cases) if ready.get(id(case))}
+        self.meter.use(len(known))
+        if rest := [place for place in range(len(cases)) if place not in known]:
+            stored = super()._recall(sitting, [cases[place] for place in rest])
+            known |= {rest[place]: outcome for place, outcome in stored.items()}
+        return known
+
+    def _on_cases(
+        self, on_result: Callable[..., object], sitting: Sitting, first: int, job: Job, reply: Reply | Lost
+    ) -> None:
+        if isinstance(reply, Reply):
+            for place, result in enumerate(self.results(sitting, reply), first):
+                on_result(place, result)
+        elif len(job.cases) > 1:  # One at a time, to find the case that does it.
+            for place, case in enumerate(job.cases, first):
+                on_done = partial(self._on_cases, on_result, sitting, place)
+                self.queue.appendleft(Order(job._replace(cases=[case]), on_done))
+        else:
+            self._note(sitting, job.cases[0], outcome := Outcome(None, error=reply.why))
+            on_result(first, outcome)
+
+    def _note(self, sitting: Sitting, number: int, result: Outcome | BaseException) -> None:
+        if self.ledger:
+            self.ledger.note(sitting, self._cases[number], result)
+
+    def _answer(self, message: bytes, send: Callable[[bytes], object]) -> None:
+        number, question = pickle.loads(message)
+
+        async def answer() -> None:
+            assert self._problem.model
+            reply = await answer_at_home(self._problem.model, question)
+            with suppress(OSError):  # The worker has gone.
+                send(pickle.dumps((number, reply)))
+
+        self._model_calls.add(task := Task(shared_loop(), answer))
+        task.outcome.add_done_callback(lambda _: self._model_calls.discard(task))
