@@ -35,6 +35,9 @@ def serve(
     cores: Annotated[
         int | None, Option(metavar="N", min=1, help="Workers for all jobs together. Default: one a core.")
     ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run the cases of searches on this Dask cluster.")
+    ] = None,
     usd: Annotated[
         float | None,
         Option(metavar="DOLLARS", min=0, callback=finite, help="The most that one search may spend."),
@@ -52,7 +55,7 @@ def serve(
     from meta_harness.server import Gateway, Setup, create_app, serving
 
     files, cores = spec_files(specs or []), cores or os.cpu_count() or 1
-    setup = Setup(files, library, evaluate, model, proposer_model, base_url, usd, cores)
+    setup = Setup(files, library, evaluate, model, proposer_model, base_url, usd, cores, scheduler)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import trio
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -10,20 +11,29 @@ from starlette.routing import Route
 
 from bt_harness.errors import HarnessError
 from bt_harness.spec.messages import shorten
-from meta_harness.server.gateway import Gateway
+from meta_harness.server import swarm
+from meta_harness.server.gateway import Gateway, logged
 from meta_harness.server.guard import Guard
-from meta_harness.server.routes import about, keys, ledger, login
+from meta_harness.server.jobs import Jobs
+from meta_harness.server.routes import about, compute, harnesses, keys, ledger, login, sessions
+from meta_harness.server.routes.unserved import problem_detail
+from meta_harness.server.swarm.leases import sweep
 from meta_harness.server.wire import VERSION, Refusal, Reply
 
 ROUTERS = [
+    harnesses.router,
     about.public,
     about.router,
     ledger.router,
     keys.router,
     login.router,
+    sessions.router,
+    compute.router,
+    swarm.router,
     # Pages mount here: add their router to this list.
 ]
 
+SWEEP_SECONDS = 5
 _STATUSES = {
     **dict.fromkeys(["unknown_session", "unknown_agent", "unknown_checkpoint"], 404),
     **dict.fromkeys(["busy", "session_exists", "waiting", "not_waiting"], 409),
@@ -34,7 +44,7 @@ _STATUSES = {
 def create_app(gateway: Gateway) -> FastAPI:
     """An ASGI app for a server that runs on trio."""
     app = FastAPI(title="bth serve", version=VERSION, openapi_url=None, lifespan=_background)
-    app.state.gateway = gateway
+    app.state.gateway, app.state.jobs = gateway, Jobs(gateway)
     for router in ROUTERS:
         app.include_router(router)
     for kind in (HarnessError, HTTPException, RequestValidationError):
@@ -46,7 +56,17 @@ def create_app(gateway: Gateway) -> FastAPI:
 
 @asynccontextmanager
 async def _background(app: FastAPI) -> AsyncIterator[None]:
-    yield
+    async def watch_leases() -> None:
+        while True:
+            await trio.sleep(SWEEP_SECONDS)
+            with logged("checking leases"):
+                sweep(app.state.gateway)
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(app.state.jobs.serve)
+        nursery.start_soon(watch_leases)
+        yield
+        nursery.cancel_scope.cancel()
 
 
 async def _explain(request: Request, error: Exception) -> Reply:
@@ -62,6 +82,8 @@ async def _explain(request: Request, error: Exception) -> Reply:
                 for fault in error.errors()[:5]
             ]
             refusal = Refusal(422, "; ".join(faults))
+        case HTTPException(status_code=404) if detail := problem_detail(request.scope["path"]):
+            return detail
         case _:
             assert isinstance(error, HTTPException)
             refusal = Refusal(error.status_code, f"{error.detail}; /api/spec lists the routes", error.headers)

@@ -13,7 +13,7 @@ from meta_harness.server.database import Database, matching
 from meta_harness.server.streams import Write, event
 from meta_harness.server.wire import Json, encode
 
-Channel = Literal["runs", "swarm", "compute", "keys"]
+Channel = Literal["runs", "swarm", "compute", "keys", "sessions"]
 HEARTBEAT_SECONDS = 15
 _BATCH = 100
 

@@ -1,9 +1,11 @@
 """All that one server holds: what its operator loaded, and what its folder stores."""
 
+import logging
 import os
+import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -14,6 +16,17 @@ from meta_harness.loading import load_function, load_library
 from meta_harness.server.database import Database
 from meta_harness.server.events import Events
 from meta_harness.server.keys import Keys
+
+log = logging.getLogger("meta_harness.server")
+
+
+@contextmanager
+def logged(doing: str) -> Iterator[None]:
+    """For work in the background: a full disk must not bring the server down."""
+    try:
+        yield
+    except Exception:
+        log.exception("%s failed", doing)
 
 
 @dataclass(frozen=True)
@@ -29,6 +42,8 @@ class Setup:
     usd: float | None = None
     """The most that one search may spend."""
     cores: int = field(default_factory=lambda: os.cpu_count() or 1)
+    scheduler: str | None = None
+    """A Dask scheduler's address. Searches then run their cases on its workers."""
 
 
 class Gateway:
@@ -42,6 +57,7 @@ class Gateway:
             load_function(self.setup.evaluate)
         self.harnesses: dict[str, Harness] = {}
         self._sessions: dict[str, Sessions] = {}
+        self._opening = threading.Lock()
         self._started = time.monotonic()
         with ExitStack() as opened:
             for spec in self.setup.specs:
@@ -51,6 +67,7 @@ class Gateway:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.database = Database(self.folder / "server.sqlite", clock)
             opened.callback(self.database.close)
+            self.started_at = self.database.now()
             self.keys, self.events = Keys(self.database), Events(self.database)
             self.workspaces = {row["id"] for row in self.database.find("workspaces")}
             self.add_workspace("default")
@@ -68,9 +85,10 @@ class Gateway:
         return is_new
 
     def sessions(self, workspace: str) -> Sessions:
-        if workspace not in self._sessions:
-            sessions = Sessions(self.harnesses, self.folder / "sessions" / workspace)
-            self._sessions[workspace] = self._opened.enter_context(sessions)
+        with self._opening:
+            if workspace not in self._sessions:
+                sessions = Sessions(self.harnesses, self.folder / "sessions" / workspace)
+                self._sessions[workspace] = self._opened.enter_context(sessions)
         return self._sessions[workspace]
 
     def job_folder(self, id: str) -> Path:

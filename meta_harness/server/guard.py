@@ -1,6 +1,5 @@
 """What every request passes before any route sees it: its key, its rate, and the size of its body."""
 
-import logging
 from collections.abc import Collection
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -12,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bt_harness.protocol.frames import parse
-from meta_harness.server.gateway import Gateway
+from meta_harness.server.gateway import Gateway, log
 from meta_harness.server.keys import Key
 from meta_harness.server.routes.login import cookie_name, login_page
 from meta_harness.server.wire import PROTOCOL, VERSION, Refusal
@@ -34,7 +33,6 @@ _STANDARD_HEADERS = [
     (b"cache-control", b"no-store"),
 ]
 _OPENINGS = ("http.response.start", "websocket.http.response.start", "websocket.accept")
-log = logging.getLogger("meta_harness.server")
 
 
 class Guard:

@@ -1,6 +1,5 @@
 """An app on a port: Hypercorn's trio worker, on a thread of its own."""
 
-import logging
 import socket
 import threading
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from starlette.types import ASGIApp
 
 from bt_harness.errors import ConfigurationError
 from bt_harness.runtime.jobs import in_thread
+from meta_harness.server.gateway import log
 from meta_harness.server.guard import MAX_BODY_BYTES
 
 STALLED_SECONDS = 120
@@ -30,7 +30,7 @@ def serving(app: ASGIApp, host: str = "127.0.0.1", port: int = 0) -> Iterator[st
     config.bind = [f"fd://{listener.detach()}"]
     config.backlog, config.graceful_timeout, config.include_server_header = 1024, 0.5, False
     config.websocket_max_message_size, config.websocket_ping_interval = MAX_BODY_BYTES, 30
-    config.errorlog = logging.getLogger("meta_harness.server")
+    config.errorlog = log
     started: Future[None] = Future()
     stop = threading.Event()
 

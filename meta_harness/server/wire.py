@@ -39,6 +39,12 @@ class Body(BaseModel):
         return {name: value for name, value in data.items() if value is not None or name not in known}
 
 
+class StrictBody(Body):
+    """For the bodies that are ours to define, where an unknown field is a mistake."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
 class Reply(JSONResponse):
     def render(self, content: Any) -> bytes:
         return encode(content)

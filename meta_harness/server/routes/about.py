@@ -1,5 +1,6 @@
 """What the server says of itself: probes, telemetry, its rules and its routes."""
 
+import copy
 import mmap
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,14 +11,17 @@ from typing import Literal
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.routing import iter_route_contexts
 
-from meta_harness.server.access import Needs, Observer
+from meta_harness.server.access import AnyKey, Needs, Observer
 from meta_harness.server.gateway import Gateway
+from meta_harness.server.routes.harnesses import add_to_openapi
 from meta_harness.server.wire import PROTOCOL, ROOT, VERSION, Json, Reply
 
 public = APIRouter(tags=["public"])
-router = APIRouter(prefix=ROOT, tags=["about"])
+router = APIRouter(tags=["about"])
 Format = Literal["json", "markdown"]
 
+_ERROR_BODY = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
+_ERROR = {"description": "A refusal", "content": {"application/json": {"schema": _ERROR_BODY}}}
 _POLICIES = {
     "dataProvenance": "A value that is not known is null. Runs and the activity log never change.",
     "partitionIsolation": "In this server's searches, proposers never see validation or test cases.",
@@ -86,7 +90,7 @@ async def changelog(request: Request, format: Format = "json") -> Response:
     return markdown(request, text) if format == "markdown" else Reply(envelope)
 
 
-@router.get("/telemetry")
+@router.get(ROOT + "/telemetry")
 async def telemetry(caller: Observer) -> Json:
     """The server's load, and who the caller is."""
     key, now = caller.key, vitals(caller.gateway)
@@ -102,7 +106,7 @@ async def telemetry(caller: Observer) -> Json:
     } | now
 
 
-@router.get("/knowledge")
+@router.get(ROOT + "/knowledge")
 async def knowledge(caller: Observer) -> Json:
     """The rules that are enforced, and the harnesses and leaves that can run."""
     gateway = caller.gateway
@@ -115,6 +119,23 @@ async def knowledge(caller: Observer) -> Json:
         "modules": {"harnesses": sorted(gateway.harnesses), "leaves": sorted(gateway.library.signatures)},
         "topology": {"cores": gateway.setup.cores, "model": gateway.setup.model},
     }
+
+
+@router.get("/openapi.json")
+def openapi(caller: AnyKey, request: Request) -> Json:
+    """Every route in OpenAPI, with each served spec's inputs and outputs."""
+    document = copy.deepcopy(request.app.openapi())
+    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    document["security"] = [{"key": []}]
+    for operations in document["paths"].values():
+        for operation in operations.values():
+            operation["responses"].pop("422", None)
+            operation["responses"]["default"] = _ERROR
+            if operation.get("tags") == public.tags:
+                operation["security"] = []
+    for harness in caller.gateway.harnesses.values():
+        add_to_openapi(document, harness)
+    return dict(document)
 
 
 def _routes(app: FastAPI) -> Iterator[Json]:

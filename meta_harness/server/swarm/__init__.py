@@ -1,0 +1,9 @@
+"""The coordination plane. No route awaits between reading and writing, which makes each one atomic."""
+
+from fastapi import APIRouter
+
+from meta_harness.server.swarm import assistance, audits, frontiers, nodes, overview, scars
+
+router = APIRouter(tags=["coordination"])
+for _module in (overview, nodes, frontiers, assistance, audits, scars):
+    router.include_router(_module.router)

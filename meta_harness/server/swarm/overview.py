@@ -1,0 +1,104 @@
+"""A cluster at a glance, and its research log."""
+
+import re
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+
+from meta_harness.server.access import Caller, SwarmReader
+from meta_harness.server.routes.about import markdown
+from meta_harness.server.swarm import leases
+from meta_harness.server.swarm.audits import discoveries
+from meta_harness.server.swarm.nodes import nodes_of
+from meta_harness.server.wire import PROTOCOL, ROOT, SWARM, VERSION, Json, Reply
+
+router = APIRouter()
+LOG_ROWS = 1000
+"""The latest of each kind."""
+
+
+@router.get(ROOT + "/swarm")
+async def directory(caller: SwarmReader) -> Json:
+    """The clusters that this key can see."""
+    leases.sweep(caller.gateway)
+    rows = caller.database.find("workspaces", "ORDER BY id", id=caller.visible)
+    return {
+        "swarms": [
+            {"swarmId": row["id"], "name": row["name"], "stats": _stats(caller.within(row["id"]))}
+            for row in rows
+        ]
+    }
+
+
+@router.get(SWARM + "/status")
+async def cluster_status(caller: SwarmReader) -> Json:
+    """A cluster's nodes, and counts of its work."""
+    leases.sweep(caller.gateway)
+    about = {"swarmId": caller.workspace, "version": VERSION, "protocol": PROTOCOL}
+    return about | {"timestamp": caller.database.now(), "nodes": nodes_of(caller), "stats": _stats(caller)}
+
+
+@router.get(ROOT + "/swarm/export/research-log")
+async def export_log(
+    caller: SwarmReader, swarm: Annotated[str | None, Query(alias="swarmId")] = None
+) -> Json:
+    """The research log as Markdown, in a JSON envelope."""
+    caller = caller.within(swarm)
+    return {"success": True, "swarmId": caller.workspace, "markdown": _research_log(caller)}
+
+
+@router.get(ROOT + "/reports")
+async def reports(
+    caller: SwarmReader, request: Request, type: Literal["research-log"] | None = None
+) -> Response:
+    """The catalog of reports. With `type=research-log`, that log as Markdown."""
+    if type:
+        return markdown(request, _research_log(caller))
+    return Reply({"reports": [{"type": "research-log", "url": f"{ROOT}/reports?type=research-log"}]})
+
+
+def _stats(caller: Caller) -> Json:
+    def frontiers(status: str | None = None) -> int:
+        return caller.database.count("frontiers", swarmId=caller.workspace, status=status)
+
+    return {
+        "totalFrontiers": frontiers(),
+        "leasedFrontiers": sum(map(frontiers, leases.HELD)),
+        "availableFrontiers": frontiers("AVAILABLE"),
+        "activeBattleScars": caller.database.count("scars", swarmId=caller.workspace),
+    }
+
+
+def _research_log(caller: Caller) -> str:
+    database, swarm, latest = caller.database, caller.workspace, f"ORDER BY rowid DESC LIMIT {LOG_ROWS}"
+    results = discoveries(caller, f"ORDER BY completedAt DESC LIMIT {LOG_ROWS}")
+    scars = database.find("scars", "AND problem IS NULL " + latest, swarmId=swarm)
+    searched = database.all(
+        "SELECT problem, nodeId, count(*) AS specs FROM scars WHERE swarmId = ? "
+        "AND problem IS NOT NULL GROUP BY 1, 2",
+        swarm,
+    )
+    jobs = database.find("jobs", latest, workspaceId=swarm)
+    sections = [
+        _table("Results", results, When="completedAt", Frontier="frontierName", Node="completedByNodeId",
+               Summary="resultsSummary", Audit="auditStatus", Auditor="auditorNodeId", Notes="notes"),
+        _table("Scars", scars, Scar="scarCode", Title="name", Mechanism="description", Cause="rootCause",
+               Rule="vetoRule", Node="nodeId"),
+        _table("Specs that failed in searches", searched, Problem="problem", Node="nodeId", Specs="specs"),
+        _table("Jobs", jobs, When="createdAt", Job="id", Name="strategyName", State="status", Run="runId"),
+    ]  # fmt: skip
+    return "\n\n".join([f"# Research log of {swarm}", *sections]) + "\n"
+
+
+def _table(title: str, rows: list[Json], **columns: str) -> str:
+    cells = [
+        list(columns),
+        ["---"] * len(columns),
+        *([_text(row[c]) for c in columns.values()] for row in rows),
+    ]
+    return f"## {title}\n\n" + ("\n".join(f"| {' | '.join(line)} |" for line in cells) if rows else "None.")
+
+
+def _text(value: object) -> str:
+    """What a node wrote stays text: no row, link, image or tag comes of it."""
+    return re.sub(r"[\\`*_\[\]<>|&~]", r"\\\g<0>", " ".join(str("" if value is None else value).split()))

@@ -1,0 +1,102 @@
+"""Scars: what was tried and failed, so that nobody pays for it again."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from meta_harness.server.access import Caller, SwarmReader, Worker
+from meta_harness.server.swarm import leases
+from meta_harness.server.wire import SWARM, Body, Json, Limit, Name, Offset, Refusal, Text, Title
+
+router = APIRouter(prefix=SWARM)
+MAX_KEYWORD_WORDS = 4
+Keyword = Annotated[Name, Field(pattern=rf"^\W*\w+(\W+\w+){{0,{MAX_KEYWORD_WORDS - 1}}}\W*$")]
+
+
+class Scar(Body):
+    scar_id: Name
+    title: Title
+    mechanism: Text | None = None
+    root_cause: Text | None = None
+    rule: Text | None = None
+    source_node: Name | None = None
+    forbidden_keywords: list[Keyword] = Field([], max_length=50)
+    problem: Name | None = Field(None, description="Names the cases, evaluator and library of a search.")
+    spec: Text | None = Field(None, description="The spec that failed on that problem.")
+
+
+class Scars(Body):
+    scars: list[Scar] = Field(max_length=2000)
+
+
+@router.get("/scars")
+async def list_scars(
+    caller: SwarmReader, problem: str | None = None, limit: Limit = 1000, offset: Offset = 0
+) -> Json:
+    """Scars, the oldest first."""
+    database, wanted = caller.database, {"swarmId": caller.workspace, "problem": problem}
+    scars = database.find("scars", "ORDER BY rowid LIMIT ? OFFSET ?", limit, offset, **wanted)
+    total = database.count("scars", **wanted)
+    return {"swarmId": caller.workspace, "totalScars": total, "timestamp": database.now(), "scars": scars}
+
+
+@router.post("/scars", status_code=201)
+async def publish_scar(caller: Worker, body: Scar) -> Json:
+    """Publish a scar to every node."""
+    with caller.database.transaction():
+        scar = _row(caller, body)
+        if not caller.database.insert("scars", scar, "IGNORE"):
+            raise Refusal(409, f"there is already a scar {body.scar_id}")
+        data = {"scarIds": [body.scar_id], "scar": scar}
+        leases.announce(caller, "scar_broadcast", f"published {body.scar_id}: {body.title}", data)
+    return {"success": True, "scar": scar}
+
+
+@router.post("/scars/batch", status_code=201)
+async def publish_scars(caller: Worker, body: Scars) -> Json:
+    """Publish many scars with one event. Those that are known are skipped."""
+    with caller.database.transaction():
+        new = [
+            scar.scar_id
+            for scar in body.scars
+            if caller.database.insert("scars", _row(caller, scar), "IGNORE")
+        ]
+        if new:
+            leases.announce(
+                caller, "scar_broadcast", f"published {len(new)} scar(s)", {"scarIds": new, "scar": None}
+            )
+    return {"success": True, "published": len(new)}
+
+
+def vetoes(caller: Caller) -> Callable[[str], str | None]:
+    """Gives the code of a scar that forbids a text, by a whole word or phrase in any letter case."""
+    rows = caller.database.find("scars", "AND forbiddenKeywords != '[]'", swarmId=caller.workspace)
+    codes = {_words(keyword): row["scarCode"] for row in rows for keyword in row["forbiddenKeywords"]}
+
+    def veto(text: str) -> str | None:
+        words, lengths = _words(text) if codes else (), range(1, MAX_KEYWORD_WORDS + 1)
+        phrases = (words[start : start + length] for start in range(len(words)) for length in lengths)
+        return next((codes[phrase] for phrase in phrases if phrase in codes), None)
+
+    return veto
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+", text.casefold()))
+
+
+def _row(caller: Caller, scar: Scar) -> Json:
+    """The protocol lists a scar under other names than it takes one."""
+    return scar.model_dump(include={"root_cause", "forbidden_keywords", "problem", "spec"}) | {
+        "swarmId": caller.workspace,
+        "scarCode": scar.scar_id,
+        "name": scar.title,
+        "description": scar.mechanism,
+        "vetoRule": scar.rule,
+        "nodeId": caller.acting_as(scar.source_node),
+        "author": caller.key.name,
+        "createdAt": caller.database.now(),
+    }
