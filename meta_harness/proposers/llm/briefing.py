@@ -112,7 +112,7 @@ def _tried(search: SearchView) -> list[str]:
     entries = [
         entry
         for entry in reversed(search.history)
-        if entry.status != "base" and (entry.proposer == "model" or entry.promoted)
+        if entry.status != "base" and (entry.proposer in ("model", "council") or entry.promoted)
     ]
     return [
         f"- {shorten(entry.reason, 200)}: "
