@@ -48,6 +48,7 @@ def optimize(
     edits: Edits | None = None,
     trials: Trials | None = None,
     proposers: Sequence[Proposer] | None = None,
+    avoid: Sequence[str] = (),
     on_progress: Callable[[Progress], object] | None = None,
 ) -> Optimized:
     """Searches for a spec that `evaluate(harness, case)` scores higher. Ctrl-C returns the best so far.
@@ -55,6 +56,7 @@ def optimize(
     `model` is the agent's, and `proposer_model` proposes. `proposers` replaces the offline proposers. A
     `Harness` as the base lends its library, model, resources and hooks to every candidate.
     `workers` is a number of processes, a Dask client or a scheduler's address. The same `run_dir` resumes.
+    `avoid` holds specs that are known to fail on this problem: none that behaves like them is tried.
     """
     if isinstance(base_spec, Harness) and library not in (None, base_spec.library):
         raise ConfigurationError("a Harness already has its library; give it to the Harness instead")
@@ -82,6 +84,7 @@ def optimize(
         edits=edits,
         trials=trials or Trials(),
         proposers=proposers,
+        avoid=(avoid,) if isinstance(avoid, str) else tuple(avoid),
         on_progress=on_progress,
         workers=workers,
     )

@@ -6,6 +6,7 @@ import copy
 import random
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,7 +14,7 @@ from bt_harness import Harness, Model
 from bt_harness.errors import SpecError
 from bt_harness.library import completed_for
 from bt_harness.runtime.state import reported
-from bt_harness.spec import Catalog, Checker, Node, Signature, Spec, check_spec, load_spec
+from bt_harness.spec import Catalog, Checker, Node, Signature, Spec, check_spec, load_spec, parse_bt_spec
 from bt_harness.spec.messages import in_file
 from meta_harness.admission import Admission
 from meta_harness.candidates import Candidate, Entry
@@ -76,6 +77,10 @@ class Pool:
         self.archive.add(self.base)
         self.record(entry)
         self.note_tried(harness.spec)
+        for text in problem.avoid:
+            with suppress(SpecError):  # It could not have been a candidate anyway.
+                if self.is_new(spec := self.admit(parse_bt_spec(text))):
+                    self.note_tried(spec, in_vain=True)
 
     @property
     def front(self) -> Sequence[Candidate]:

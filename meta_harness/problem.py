@@ -52,6 +52,7 @@ class Problem:
     on_progress: Callable[[Progress], object] | None = None
     workers: Any = 1
     """A number of processes, a Dask client, or the address of a Dask scheduler."""
+    avoid: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for name, kind in [("library", Registry), ("budget", Budget), ("edits", Edits), ("trials", Trials)]:
