@@ -20,6 +20,7 @@ from bt_harness.errors import (
 from bt_harness.harness import Harness
 from bt_harness.library import Library
 from bt_harness.models import Model
+from bt_harness.plugins import Plugin, PluginError
 from bt_harness.runtime import (
     Child,
     Hook,
@@ -56,6 +57,8 @@ __all__ = [
     "NodeContext",
     "NodeError",
     "NodeTimeout",
+    "Plugin",
+    "PluginError",
     "Port",
     "ProcessTool",
     "Res",

@@ -10,7 +10,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from bt_harness.errors import ConfigurationError
-from bt_harness.library import Library, completed_for
+from bt_harness.library import Library, completed_for, plugins_of
 from bt_harness.models import Model
 from bt_harness.runtime import Hook, Middleware, Recording, Registry, Result, Run
 from bt_harness.runtime.loops import checkpoint
@@ -50,7 +50,11 @@ class Harness:
         spec = load_spec(spec)
         self.library = completed_for(spec, self.library)
         self._program = Program(spec, self.library)
-        self.model = Model(model) if isinstance(model, str) else model
+        plugins = plugins_of(self.library)
+        self.model = plugins.model(model) if isinstance(model, str) else model
+        self._from_plugins = plugins.hooks()
+        hooks = [*(each for each in self._from_plugins if isinstance(each, Hook)), *hooks]
+        middleware = [*(each for each in self._from_plugins if isinstance(each, Middleware)), *middleware]
         self._settings = Settings(fuse, tick_period, tuple(hooks), tuple(middleware))
         self._recording: Recording | None = None
         self._resources = Resources("harness", resources, self.library.factories, None)
@@ -130,9 +134,10 @@ class Harness:
 
     def blueprint(self) -> Callable[[Model | None], Harness]:
         """Makes a harness like this one, with a given model. It holds nothing that runs have opened."""
-        return partial(
-            Harness, self.spec, self.library, resources=self._resources.standing, **vars(self._settings)
-        )
+        settings = dict(vars(self._settings))
+        for option in ("hooks", "middleware"):  # The new harness asks the plugins for its own.
+            settings[option] = [each for each in settings[option] if each not in self._from_plugins]
+        return partial(Harness, self.spec, self.library, resources=self._resources.standing, **settings)
 
     def close(self) -> None:
         """Close the resources of this harness or session."""

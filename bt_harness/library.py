@@ -1,9 +1,12 @@
 """The library that users fill."""
 
 import copy
+from collections.abc import Sequence
 from functools import cache
+from typing import Self
 
 from bt_harness.leaves import add_builtins
+from bt_harness.plugins import Plugin, Plugins
 from bt_harness.runtime import Registry
 from bt_harness.spec import Spec
 
@@ -11,12 +14,34 @@ from bt_harness.spec import Spec
 class Library(Registry):
     """What specs may call. It starts with the built-in leaves, which a leaf of the same name replaces."""
 
-    def __init__(self, *, builtins: bool = True) -> None:
+    def __init__(self, *, builtins: bool = True, plugins: Sequence[str | Plugin] = ()) -> None:
         super().__init__()
         if builtins:
             self.leaves |= _builtins().leaves
             self.signatures |= _builtins().signatures
             self.replaceable |= self.leaves.keys()
+        self.plugins = Plugins()
+        self.use(*(plugins if isinstance(plugins, list | tuple) else [plugins]))  # type: ignore[list-item]
+
+    def use(self, *plugins: str | Plugin) -> Self:
+        """Turn on plugins, and those that they require. A name is looked up among the installed ones."""
+        if plugins:
+            self.plugins.add(plugins, self)
+        return self
+
+    def close(self) -> None:
+        """Close the plugins that have started. The end of the program does so too."""
+        self.plugins.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def plugins_of(library: Registry | None) -> Plugins:
+    return library.plugins if isinstance(library, Library) else Plugins()
 
 
 def completed_for(spec: Spec, library: Registry) -> Registry:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
+import sys
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from bt_harness.errors import ConfigurationError
+from bt_harness.plugins import Plugin
 from bt_harness.runtime import Hook, ModelCall, Span
 from bt_harness.spec.operations import as_text
 
@@ -70,6 +73,42 @@ class OpenTelemetry(Hook):
         """A message may quote a prompt or a reply, so it counts as content."""
         ours.set_attribute("error.type", code)
         ours.set_status(trace.StatusCode.ERROR, message if self._content else None)
+
+
+class Tracing(Plugin):
+    """Spans go to the program's global provider; without one, to an OTLP endpoint if one is set, or stderr."""
+
+    name = "otel"
+
+    def __init__(self, *, content: bool = False) -> None:
+        self._content = content
+        self._own: Any = None
+
+    def start(self) -> None:
+        self._own = (
+            _own_provider() if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider) else None
+        )
+
+    def hooks(self) -> list[Hook]:
+        return [OpenTelemetry(self._own, content=self._content)]
+
+    def close(self) -> None:
+        if self._own:
+            self._own.shutdown()
+
+
+def _own_provider() -> trace.TracerProvider:
+    from opentelemetry.sdk.trace import TracerProvider, export
+
+    provider = TracerProvider(shutdown_on_exit=False)
+    if os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+        provider.add_span_processor(export.BatchSpanProcessor(OTLPSpanExporter()))
+    else:
+        lines = export.ConsoleSpanExporter(out=sys.stderr, formatter=lambda span: f"{span.to_json(None)}\n")
+        provider.add_span_processor(export.SimpleSpanProcessor(lines))
+    return provider
 
 
 def _known(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from bt_harness.files import shipped
 from bt_harness.harness import Harness
 from bt_harness.library import Library
 from bt_harness.models import DEFAULT_MODEL, Model
+from bt_harness.plugins import Plugin
 from bt_harness.polaris.agents import Task
 from bt_harness.polaris.debate import Debate
 from bt_harness.polaris.flat import poll, tally
@@ -44,7 +45,14 @@ def _memory() -> Memory:
     return Memory()
 
 
-library = add_polaris(Library())
+class Polaris(Plugin):
+    name = "polaris"
+
+    def build(self, library: Registry) -> None:
+        add_polaris(library)
+
+
+library = Library(plugins=[Polaris()])
 """The built-in leaves and these, for `--library bt_harness.polaris`."""
 
 
