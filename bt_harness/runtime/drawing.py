@@ -25,11 +25,13 @@ def draw_trace(spans: Sequence[Span]) -> str:
         if (tree, span.address) not in marks and span.parent and span.parent.node.kind == "call":
             root = root.replaced(span.parent.address, span.parent.node.with_children((span.node,)))
         mark = marks.setdefault((tree, span.address), Mark())
-        mark.status, mark.note = span.status, note_of(dict(span.writes), [*span.notes, span.reason])
         mark.visits = (mark.visits or 0) + 1
         mark.failures = (mark.failures or 0) + (span.status in ("failure", "error"))
         if span.usage.tokens:
             mark.tokens = (mark.tokens or 0) + span.usage.tokens
+    for address, last in {span.address: span for span in spans}.items():
+        mark = marks[tree, address]
+        mark.status, mark.note = last.status, note_of(dict(last.writes), [*last.notes, last.reason])
     if len(marks) == len(spans):
         for mark in marks.values():
             mark.visits = mark.failures = None
@@ -58,4 +60,8 @@ def draw_result(result: Result) -> str:
 
 
 def _shown(value: Any, width: int) -> str:
-    return shorten(json.dumps(to_json(value), ensure_ascii=False), width)
+    try:
+        text = json.dumps(to_json(value), ensure_ascii=False)
+    except ValueError:  # Binary data, or a value that holds itself.
+        text = repr(value)
+    return shorten(text, width).encode(errors="replace").decode()

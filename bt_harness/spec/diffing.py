@@ -26,8 +26,14 @@ def draw_diff(before: str, after: str, context: int = 2) -> str:
     lines = lines or [("gap", "no change")]
     if len(lines) > MAX_DIFF_LINES:
         lines[MAX_DIFF_LINES:] = [("gap", f"… and {len(lines) - MAX_DIFF_LINES:,} more lines")]
-    rows = "".join(f'<div class="bt-{kind}">{html}</div>' for kind, html in lines)
-    return f'<div class="bt-diff">{rows}</div>'
+    return f'<div class="bt-diff">{"".join(_row(*line) for line in lines)}</div>'
+
+
+def _row(kind: str, html: str) -> str:
+    """A line that wraps goes on under its own indent."""
+    text = html.removeprefix("<b>")
+    indent = min(len(text) - len(text.lstrip(" ")), 24)
+    return f'<div class="bt-{kind}" style="--bt-hang:{indent + 2}ch">{html}</div>'
 
 
 def _replaced(old: list[str], new: list[str]) -> Iterator[tuple[str, str]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import re
 import threading
 from collections.abc import Iterable, Sequence
@@ -29,6 +30,8 @@ _DOTS = {"base": ("muted", 70), "step": ("accent", 46), "best": ("good", 110)}
 _STYLE = {
     "svg.fonttype": "none",
     "text.parse_math": False,
+    "path.simplify": False,
+    "path.snap": False,
     "font.size": 11.5,
     "axes.labelcolor": _COLORS["muted"],
     "axes.labelpad": 7,
@@ -60,6 +63,7 @@ class Chart:
     cloud: Sequence[XY]
     staircase: Sequence[XY]
     dots: Sequence[Dot]
+    is_log: bool = False
 
     def __html__(self) -> Markup:
         import matplotlib.style
@@ -73,10 +77,12 @@ class Chart:
         return Markup(self._for_the_page(svg.getvalue()))
 
     def _plot(self, axes: Axes) -> None:
-        from matplotlib.ticker import FuncFormatter, MaxNLocator
+        from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator
 
-        cloud = thinned(_near(self.cloud, self.dots))
-        axes.plot(*_columns(cloud), ".", color=_COLORS["cloud"], markersize=7, markeredgewidth=0)
+        cloud = thinned(_near(self.cloud, self.dots), self.is_log)
+        # Strokes of no length with round ends: one element for the browser, where markers would be thousands.
+        specks = [end for point in cloud for end in (point, point, (math.nan, math.nan))]
+        axes.plot(*_columns(specks), color=_COLORS["cloud"], linewidth=4, solid_capstyle="round")
         axes.plot(*_columns(self.staircase), color=_COLORS["accent"], linewidth=2, drawstyle="steps-post")
         for role, (color, size) in _DOTS.items():
             if dots := [dot for dot in self.dots if dot.role == role]:
@@ -86,6 +92,12 @@ class Chart:
         for index, axis in enumerate((axes.xaxis, axes.yaxis)):
             is_whole = all(point[index] % 1 == 0 for point in (*cloud, *self.dots))
             axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=is_whole and index == 0))
+        if self.is_log:
+            axes.set_xscale("log")
+            axes.minorticks_off()
+            low, high = axes.get_xlim()
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if high < 3000 * low else (1,), numticks=12))
+        for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))
         axes.set(xlabel=self.x_label, ylabel=self.y_label)
 
@@ -95,6 +107,7 @@ class Chart:
         body = svg[svg.index('<g id="figure_1">') :]
         body = re.sub(r'<g id="[^"]*"', "<g", re.sub(r">\s+<", "><", body))
         body = re.sub(r'(<text [^>]*?)font-family:[^;"]*;? ?', r"\1", body)
+        body = re.sub(r' d="[^"]*"', lambda path: re.sub(r"(?<=\.\d\d)\d+|\n", "", path[0]), body)
         for name, color in _COLORS.items():
             body = body.replace(f": {color}", f": var(--{name})")
         body = re.sub(
@@ -106,13 +119,15 @@ class Chart:
         return f'<svg {box} class="chart" role="group" aria-label="{label}">{body}'
 
 
-def thinned(points: Sequence[XY]) -> list[XY]:
+def thinned(points: Sequence[XY], is_log: bool) -> list[XY]:
     """Looks the same as all of `points` would: lone ones stay, and crowds are thinned."""
     import numpy
 
     if not points:
         return []
     array = numpy.array(points, float)
+    if is_log:
+        array[:, 0] = numpy.log(array[:, 0].clip(1e-12))
     low, span = array.min(axis=0), numpy.ptp(array, axis=0)
     cells = ((array - low) / numpy.where(span > 0, span, 1) * GRID).astype(int)
     _, firsts = numpy.unique(cells[:, 0] * (GRID[1] + 1) + cells[:, 1], return_index=True)

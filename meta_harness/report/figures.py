@@ -6,6 +6,8 @@ from __future__ import annotations
 def number(value: float | None, digits: int = 4) -> str:
     if value is None:
         return "unknown"
+    if abs(value) > 1e308:  # A client may send a whole number that no float holds.
+        return "∞" if value > 0 else "-∞"
     return f"{value:,.0f}" if 999 < abs(value) < 1e15 else f"{value + 0:.{digits}g}"
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from meta_harness.report.plots import Plots, evenly
-from meta_harness.report.portrait import Portrait
+from meta_harness.report.portrait import Portrait, scores_of
 from meta_harness.result import HeldOut, why_stopped
 from meta_harness.selection.merit import Objectives
 from meta_harness.store import CandidateRow, SavedRun
@@ -38,10 +38,11 @@ class Proposer(NamedTuple):
 class Overview:
     def __init__(self, run: SavedRun) -> None:
         self.labels, self.signs, self.settings = run.labels, run.signs, run.settings
-        self.state, self.spent, self.test = run.state, run.spent, run.test
+        self.state, self.spent = run.state, run.spent
         self.counts, self.split = run.status_counts(), run.checked_split
         self.proposals = sum(self.counts.values()) - 1
-        self._run, summary = run, run.summary if run.state == "finished" else None
+        self._run, summary = run, run.summary if self.state == "finished" else None
+        self.test = summary and summary["test"]
         self.stop = why_stopped(summary["stopReason"]) if summary else ""
         self.notes = summary["notes"] if summary else []
         self.front = [run.candidate(id) for id in run.front_ids]
@@ -106,9 +107,11 @@ class Overview:
             yield Estimate("Best, test", test["score"], low, high, test["cases"])
 
     def _estimate(self, name: str, row: CandidateRow, split: str) -> Estimate:
-        mean = ((split == self.split and row.checked) or row.objective_scores)[0]
+        mean = (scores_of(row) if split == self.split else row.objective_scores)[0]
         results = self._run.results(row.id, split)
-        scores: Sequence[float] = [r.objective_scores[0] if r.objective_scores else 0 for r in results]
+        scores = [result.objective_scores[0] for result in results if result.objective_scores]
+        if failed := len(results) - len(scores):  # They count for what the search counted them.
+            scores += [round((mean * len(results) - sum(scores)) / failed, 9)] * failed
         if len(scores) < 2:
             return Estimate(name, mean, None, None, len(scores))
         interval = HeldOut.of(scores, Objectives([mean]))

@@ -63,7 +63,10 @@ class Plots:
         stairs = [(x_of(row), scores_of(row)[0]) for row in self._leaders]
         stairs.append((max(total, stairs[-1][0]), stairs[-1][1]))
         dots = self._dots(self._leaders, x_of)
-        return Chart(f"{label} spent", self._labels[0], self._cloud(f"spent_{cost}"), stairs, dots)
+        # Most gains come early, and would crowd at the left edge.
+        is_log = 0 < 30 * stairs[0][0] < total
+        name = f"{label} spent" + " (log scale)" * is_log
+        return Chart(name, self._labels[0], self._cloud(f"spent_{cost}"), stairs, dots, is_log)
 
     def _trade_off(
         self,
@@ -101,8 +104,13 @@ class Plots:
         return [dot(row) for row in rows if row.id in self._shown]
 
     def _cloud(self, column: str) -> list[XY]:
-        columns = f"SELECT {column} AS x, {_objective(0)} AS y FROM candidates WHERE status != 'invalid'"
-        return self._run.rows(f"{columns} AND x IS NOT NULL AND y IS NOT NULL")
+        """A dropped candidate's score is an estimate, which counts only within the range of real ones."""
+        return self._run.rows(
+            f"""WITH real(y) AS (
+                SELECT {_objective(0)} FROM candidates WHERE status NOT IN ('invalid', 'dropped'))
+            SELECT {column} AS x, {_objective(0)} AS y FROM candidates WHERE status != 'invalid'
+            AND x IS NOT NULL AND y BETWEEN (SELECT min(y) FROM real) AND (SELECT max(y) FROM real)"""
+        )
 
 
 def _objective(index: int) -> str:

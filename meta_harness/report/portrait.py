@@ -70,18 +70,19 @@ class Portrait:
         self._run, self._cases = run, cases
         self._traces = {(t.candidate, t.position): t for id in {0, row.id} for t in run.traces(id)}
         self.traced = sum(candidate == row.id for candidate, _ in self._traces)
-        self.was_watched = any(result.visits for result in run.results(row.id))
 
     @cached_property
     def marks(self) -> dict[tuple[str, tuple[int, ...]], Mark]:
-        nodes = self._run.nodes(self.id) if self.was_watched else []
-        has_tokens = any(node.tokens for node in nodes)
+        """Empty if the evaluator ran the spec out of the search's sight."""
+        nodes = self._run.nodes(self.id)
+        if not any(node.visits for node in nodes):
+            return {}
         return {
             (node.tree, node.address): Mark(
                 "" if node.visits else "idle",
                 visits=node.visits,
                 failures=node.failures or None,
-                tokens=round(node.tokens) if has_tokens and node.tokens else None,
+                tokens=round(node.tokens) if node.tokens else None,
             )
             for node in nodes
         }

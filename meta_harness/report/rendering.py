@@ -20,7 +20,8 @@ _HERE = Path(__file__).parent
 
 def fragment(template: str, folder: Path = _HERE, /, **values: Any) -> Markup:
     """`folder` has `templates/` and `assets/`, which go before the report's own."""
-    return Markup(_environment(folder).get_template(template).render(values))
+    html = _environment(folder).get_template(template).render(values)
+    return Markup(html.encode(errors="replace").decode())  # Half of a surrogate pair has no UTF-8.
 
 
 def page(
@@ -43,8 +44,7 @@ def page(
         f"script-src 'sha256-{digest}'; connect-src {reach}; form-action {reach}"
     )
     parts = {"script": Markup(script), "style": Markup(style), "policy": policy}
-    html = environment.get_template("layout.html").render(title=title, body=body, **parts)
-    return html.encode(errors="replace").decode()
+    return str(fragment("layout.html", folder, title=title, body=body, **parts))
 
 
 def _asset(environment: jinja2.Environment, name: str) -> str:

@@ -11,11 +11,11 @@ from starlette.routing import Route
 
 from bt_harness.errors import HarnessError
 from bt_harness.spec.messages import shorten
-from meta_harness.server import swarm
+from meta_harness.server import pages, swarm
 from meta_harness.server.gateway import Gateway, logged
 from meta_harness.server.guard import Guard
 from meta_harness.server.jobs import Jobs
-from meta_harness.server.routes import about, compute, harnesses, keys, ledger, login, sessions
+from meta_harness.server.routes import about, compute, harnesses, keys, ledger, login, plugins, sessions
 from meta_harness.server.routes.unserved import problem_detail
 from meta_harness.server.swarm.leases import sweep
 from meta_harness.server.wire import VERSION, Refusal, Reply
@@ -30,7 +30,7 @@ ROUTERS = [
     sessions.router,
     compute.router,
     swarm.router,
-    # Pages mount here: add their router to this list.
+    pages.router,
 ]
 
 SWEEP_SECONDS = 5
@@ -47,6 +47,7 @@ def create_app(gateway: Gateway) -> FastAPI:
     app.state.gateway, app.state.jobs = gateway, Jobs(gateway)
     for router in ROUTERS:
         app.include_router(router)
+    app.include_router(plugins.router_of(gateway.plugins))
     for kind in (HarnessError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _explain)
     public = {route.path for route in about.public.routes if isinstance(route, Route)}

@@ -168,9 +168,7 @@ class SavedRun:
         split = split or self.checked_split
         outcomes = dict(enumerate(self.outcomes(id, split))) or self._met(id, split)
         return [
-            CaseResult(
-                case, o.objectives and list(o.objectives), o.feedback, o.error, o.tokens, o.usd, o.visits
-            )  # type: ignore[arg-type]
+            CaseResult(case, list(o.objectives or ()) or None, o.feedback, o.error, o.tokens, o.usd, o.visits)
             for case, o in sorted(outcomes.items())
         ]
 
@@ -199,8 +197,13 @@ class SavedRun:
         spec, traces = load_spec(self.spec(id)), self.traces(id)
         paths = Counter(result.visits or 0 for result in self.results(id))
         tokens: Counter[tuple[str, tuple[int, ...]]] = Counter()
-        for span in (span for trace in traces for span in trace.spans):
-            tokens[span["tree"], tuple(span["address"])] += span["usage"]["tokens"] or 0
+        spans = [span for trace in traces for span in trace.spans]
+        calls = {tuple(span["address"]) for span in spans if span["kind"] == "call"}
+        for span in spans:
+            # A span's address runs on through calls; a node's starts at its own tree's root.
+            address = tuple(span["address"])
+            start = max((n + 1 for n in range(len(address)) if address[:n] in calls), default=0)
+            tokens[span["tree"], address[start:]] += span["usage"]["tokens"] or 0
         stats = []
         for spot in spots_of(spec):
             tree, node = spec.trees[spot.tree].name, spot.node

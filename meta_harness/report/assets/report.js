@@ -25,8 +25,8 @@ function save(name, text) {
   Object.assign(document.createElement("a"), { href, download: name }).click();
 }
 
-document.addEventListener("click", ({ target }) => {
-  const control = target.closest("[data-pick], [data-tab], [data-save], [data-key] > summary");
+document.addEventListener("click", (event) => {
+  const control = event.target.closest("[data-pick], [data-tab], [data-save], [data-key] > summary");
   if (!control) return;
   const { pick, tab, save: file } = control.dataset;
   if (file) return save(file, control.value);
@@ -34,4 +34,9 @@ document.addEventListener("click", ({ target }) => {
   else if (tab) chosen.tabs.set(control.closest("section").id, tab);
   else return chosen.folds.set(control.parentElement.dataset.key, !control.parentElement.open);
   showChosen();
+  if (control.closest(".chart")) {
+    // The chart stays in view, for the next click.
+    event.preventDefault();
+    document.querySelector("#tree h2").scrollIntoView({ block: "nearest" });
+  }
 });

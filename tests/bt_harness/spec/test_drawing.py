@@ -93,3 +93,9 @@ def test_a_diff_marks_the_words_that_changed():
 @pytest.mark.parametrize(("lines", "last"), [(0, "no change"), (MAX_DIFF_LINES + 5, "… and 5 more lines")])
 def test_an_empty_diff_and_a_huge_one_say_so(lines, last):
     assert text(parsed(draw_diff("", "check true\n" * lines))[-1]) == last
+
+
+@pytest.mark.parametrize(("value", "shown"), [(b"\xff", "b'\\xff'"), ("a\ud800", '"a?"')])
+def test_a_value_that_is_not_json_is_still_shown(value, shown):
+    result = Harness("tree t(x: any) -> y\n  set y = x").run({"x": value}, trace=True)
+    assert text(rows(result._repr_html_())["t"]).endswith(f"y = {shown}")
