@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from bt_harness import Harness, Library, Model, Spec
 from bt_harness.errors import ConfigurationError
+from bt_harness.library import plugins_of
+from bt_harness.plugins import Plugins
 from meta_harness.evaluators.scores import Evaluator
 from meta_harness.loop import cause_of_failure, meta_harness
 from meta_harness.problem import Problem, cases_from
@@ -63,7 +65,7 @@ def optimize(
     if train is None and (validation is not None or test is not None):
         raise ConfigurationError("validation and test cases need training cases too: pass train=")
     lender = base_spec if isinstance(base_spec, Harness) else None
-    edits = edits or Edits()
+    edits, plugins = edits or Edits(), plugins_of(lender.library if lender else library)
     problem = Problem(
         base_spec,
         evaluate,
@@ -73,8 +75,8 @@ def optimize(
         validation=cases_from("validation", validation),
         test=cases_from("test", test),
         task=task or "",
-        model=_model(model, getattr(edits, "models", ())) or (lender.model if lender else None),
-        proposer_model=_model(proposer_model),
+        model=_model(model, plugins, getattr(edits, "models", ())) or (lender.model if lender else None),
+        proposer_model=_model(proposer_model, plugins),
         minimize=(minimize,) if isinstance(minimize, str) else tuple(minimize or ()),
         limits=limits or {},
         target=target,
@@ -112,9 +114,9 @@ def _run(search: Search) -> Optimized:
     return search.result()
 
 
-def _model(model: str | Model | None, alternatives: Sequence[str] = ()) -> Model | None:
+def _model(model: str | Model | None, plugins: Plugins, alternatives: Sequence[str] = ()) -> Model | None:
     if isinstance(model, str):
-        return Model(model, alternatives=alternatives)
+        return plugins.model(model, alternatives=alternatives)
     if model is not None and not isinstance(model, Model):
         raise ConfigurationError(f"a model is a name or a Model, not {model!r:.60}")
     return model

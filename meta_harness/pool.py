@@ -44,6 +44,7 @@ class Pool:
     ) -> None:
         self.task, self.edits, self.max_nodes = problem.task, problem.edits, problem.max_nodes
         self.cases, self.rng = problem.train, random.Random(problem.seed)
+        self.shuffled = self.rng.sample(range(len(self.cases)), len(self.cases))
         self.library: Catalog = harness.library
         self.leaves: Sequence[Signature] = callable_leaves(problem, harness.spec)
         self.runner, self.seed = runner, problem.seed

@@ -8,7 +8,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
-from bt_harness import Harness, Model, Spec
+from bt_harness import Harness, Hook, Model, Spec
 from bt_harness.errors import ConfigurationError, InputError
 from bt_harness.runtime import Recording, Registry
 from bt_harness.spec import Checker, load_spec
@@ -129,6 +129,9 @@ class SpecOnly(Harness):
         return type(self)(spec, self.library)
 
     def recorded(self, recording: Recording, model: Model | None = None) -> Self:
+        return self
+
+    def observed_by(self, hook: Hook) -> Self:
         return self
 
     def close(self) -> None: ...

@@ -21,7 +21,7 @@ from meta_harness.proposers.base import Proposal, Proposer
 from meta_harness.screening import Trial, plan
 
 T = TypeVar("T")
-TURNS_PER_PROPOSAL = 4
+TURNS_PER_PROPOSAL = 12
 
 
 class Intake:

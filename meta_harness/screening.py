@@ -68,13 +68,14 @@ def plan(pool: Pool, proposal: Proposal, entry: Entry, harness: Harness) -> Tria
         heat = Heat(range(count), (), (), False, ())
         return Trial(proposal, entry, harness, parent, Course(heat, pool.scale_as_of_now(), spec.size), None)
     change = change_between(parent.spec, parent.spots, spec) if pool.trusts_runs else None
-    order, control = list(range(count)), None
+    # One shuffle, entered at a random place, serves every race: shuffling costs more than most races do.
+    start = rng.randrange(count)
+    order, control = pool.shuffled[start:] + pool.shuffled[:start], None
     if change:
         reach, outcomes = change.reach, parent.outcomes
         is_reached = [not o.objectives or o.visits is None or o.visits & reach for o in outcomes]
         order = [case for case in order if is_reached[case]]
-        control = rng.choice([c for c in range(count) if not is_reached[c]]) if len(order) < count else None
-    rng.shuffle(order)
+        control = next((case for case in pool.shuffled[start:] + pool.shuffled if not is_reached[case]), None)
     weak = set(pool.weak_cases(parent))
     aimed = [case for case in proposal.cases if case in order]
     telling = [case for case in order if case in weak and case not in aimed]

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from bt_harness import Harness, Spec
 from bt_harness.errors import BudgetError, HarnessError
+from bt_harness.library import plugins_of
 from bt_harness.runtime import Recording
 from bt_harness.runtime.state import reported
 from meta_harness.candidates import Candidate, Entry
@@ -82,6 +83,8 @@ class Search:
                 f"the base spec has not been scored yet, and {error}", context=error.context
             ) from None
         proposers, model = list(offline_proposers() if problem.proposers is None else problem.proposers), None
+        if problem.proposers is None:
+            proposers += plugins_of(problem.library).proposers()
         if problem.proposer_model:
             from meta_harness.proposers.llm import ModelProposer
 
@@ -245,7 +248,7 @@ class Search:
             outcomes = self.pool.best.outcomes
             tokens = sum(outcome.tokens or 0 for outcome in outcomes) / len(outcomes) * count * 1.25
             usd = sum(outcome.usd or 0 for outcome in outcomes) / len(outcomes) * count * 1.25
-        seconds = min(self.runner.seconds_each * count * 2, (budget.seconds or 0) / 3)
+        seconds = min(self.runner.seconds_for(count) * 2, (budget.seconds or 0) / 3)
         self.meter.hold(Reserve(count, seconds, tokens, usd))
 
     @contextmanager

@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +28,7 @@ from meta_harness.cli.options import (
     LibraryOption,
     MinimizeOption,
     ModelOption,
+    PluginOption,
     ProposerModelOption,
     RecordOption,
     ReplayOption,
@@ -42,6 +44,9 @@ from meta_harness.cli.options import (
 from meta_harness.cli.progress import progress_bar
 from meta_harness.evaluators.cases import Case, answered_right, cases_beside, read_cases
 from meta_harness.settings import Budget
+
+TEAM_SEED = 0
+"""A team holds out the same cases whatever each one's seed, so that its scores can be compared."""
 
 
 def optimize(
@@ -86,9 +91,14 @@ def optimize(
         Path | None,
         Option(metavar="FOLDER", help="Save the run here, or resume it. Default: a new folder in the cache."),
     ] = None,
+    server: Annotated[
+        str | None,
+        Option(metavar="URL", help="Share the run and its failures with `bth serve`. Key: BTH_KEY."),
+    ] = None,
     timeout: TimeoutOption = None,
     concurrency: ConcurrencyOption = None,
     library: LibraryOption = None,
+    plugins: PluginOption = None,
     model: ModelOption = None,
     proposer_model: ProposerModelOption = None,
     base_url: BaseUrlOption = None,
@@ -100,7 +110,7 @@ def optimize(
     The score is the share of cases answered right, or what --evaluate returns. Ctrl-C keeps the best so far.
     """
     budget, limits = Budget(evaluations, seconds, tokens, usd), dict(map(_limit, limit or ()))
-    leaves, base = load_library(library), load_spec(spec) if spec else None
+    leaves, base = load_library(library, plugins), load_spec(spec) if spec else None
     cases = cases or (spec and cases_beside(spec))
     if base is None and (cases or not task):
         raise ConfigurationError(
@@ -114,24 +124,31 @@ def optimize(
         raise ConfigurationError("name the model to use at --base-url, with --proposer-model or --model")
     if scheduler and workers > 1:
         raise ConfigurationError("give --workers or --scheduler, not both: a cluster has its own workers")
-    train, held, unseen = (_read(file, base, leaves, evaluate) for file in (cases, validation, test))
-    if base and train and not held:
-        train, held, explanation = hold_out(train, base.entry, seed)
-        print(explanation, file=sys.stderr)
+    splits = read_splits(base, leaves, evaluate, (cases, validation, test), TEAM_SEED if server else seed)
+    train, held, unseen = splits
+    scorer = load_function(evaluate, leaves) if evaluate else answered_right if cases else None
+    agent_model, team = make_model(model, base_url, record, replay, library=leaves), None
     run_dir = run_dir or _new_run_dir(spec)
     trials = make_trials(timeout, concurrency, calls_models=bool(model and not evaluate))
+    if server:
+        from meta_harness.cli.sharing import Sharing
+        from meta_harness.cli.team import shared_problem
+
+        terms = {"minimize": minimize or (), "limits": limits, "trials": trials, "seed": seed}
+        team = Sharing(server, shared_problem(base, scorer, leaves, splits, model=agent_model, **terms))
+    scars = team.scars(run_dir) if team else ()
     print(f"keeping the run in {run_dir}; the same --run-dir resumes it", file=sys.stderr)
     with redirect_stdout(sys.stderr), progress_bar() as on_progress:
         result = meta_harness.optimize(
             base,
-            load_function(evaluate) if evaluate else answered_right if cases else None,
+            scorer,
             library=leaves,
             train=train,
             validation=held,
             test=unseen,
             task=task,
-            model=make_model(model, base_url, record, replay),
-            proposer_model=make_model(proposer_model, base_url),
+            model=agent_model,
+            proposer_model=make_model(proposer_model, base_url, library=leaves),
             minimize=minimize or (),
             limits=limits,
             target=target,
@@ -141,10 +158,13 @@ def optimize(
             workers=scheduler or workers,
             run_dir=run_dir,
             trials=replace(trials, proposals=proposals),
+            avoid=scars,
             on_progress=on_progress,
         )
     _deliver(result, out, as_json)
     print(f"to see why: bth report {shlex.quote(str(run_dir))}", file=sys.stderr)
+    if team:
+        team.publish(result)
     return FAILED if result.error else INTERRUPTED if result.stop_reason == "cancelled" else 0
 
 
@@ -163,6 +183,17 @@ def _limit(written: str) -> tuple[str, float | tuple[float | None, float | None]
             f"--limit takes NAME=X or NAME=LOW..HIGH, as in usd=0.002; not {written!r}"
         ) from None
     return name.strip(), ends if is_range else float(low)
+
+
+def read_splits(
+    spec: Spec | None, library: Library, evaluate: str | None, files: Sequence[Path | None], seed: int
+) -> list[list[Case] | None]:
+    """The training, validation and test cases."""
+    train, held, unseen = (_read(file, spec, library, evaluate) for file in files)
+    if spec and train and not held:
+        train, held, explanation = hold_out(train, spec.entry, seed)
+        print(explanation, file=sys.stderr)
+    return [train, held, unseen]
 
 
 def _read(file: Path | None, spec: Spec | None, library: Library, evaluate: str | None) -> list[Case] | None:

@@ -9,7 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from bt_harness import Harness, Usage
+from bt_harness import Harness, Hook, Usage
 from bt_harness.errors import BudgetError, ConfigurationError, HarnessError, SearchError, is_outage
 from bt_harness.runtime import Recording
 from bt_harness.runtime.affinity import loop_of
@@ -30,6 +30,9 @@ LONG_DEADLINE = 600.0
 """Seconds for a case while nothing is known of how long cases take, and for any that may call a model."""
 SHORT_DEADLINE = 30.0
 TIMES_THE_SLOWEST = 50
+MOST_SAMPLES = 16
+MOST_NODES_SAMPLED = 60
+"""A hook sees every node, which is slow in a large spec."""
 
 
 class Sitting(NamedTuple):
@@ -46,10 +49,25 @@ class Sitting(NamedTuple):
         return cls(harness, seed, visit_reader(harness.spec), observe or trace, trace)
 
 
+class _Sampler(Hook):
+    """Keeps the symbols at the start of some passes, spread evenly over however many there are."""
+
+    def __init__(self) -> None:
+        self.samples: list[dict[str, Any]] = []
+        self._passes, self._stride = 0, 1
+
+    def on_run_start(self, tree: str, inputs: dict[str, Any]) -> None:
+        if self._passes % self._stride == 0:
+            self.samples.append(inputs)
+            if len(self.samples) == MOST_SAMPLES:
+                self.samples, self._stride = self.samples[::2], self._stride * 2
+        self._passes += 1
+
+
 class _Call:
     """One evaluation."""
 
-    __slots__ = ("case", "harness", "recording", "sitting", "usage")
+    __slots__ = ("case", "harness", "recording", "sampler", "sitting", "usage")
 
     def __init__(self, sitting: Sitting, case: Any) -> None:
         self.sitting, self.case = sitting, case
@@ -59,6 +77,10 @@ class _Call:
             self.usage = Usage()
             model = model.metered(self.usage).cached(sitting.seed)
         self.harness = sitting.harness.recorded(self.recording, model)
+        self.sampler = None
+        if sitting.observe and self.harness.spec.size <= MOST_NODES_SAMPLED:
+            self.sampler = _Sampler()
+            self.harness = self.harness.observed_by(self.sampler)
 
     def outcome(self, returned: object, raised: BaseException | None = None) -> Outcome | BaseException:
         """Gives the exception itself for an outage."""
@@ -83,6 +105,8 @@ class _Call:
             if self.sitting.observe:
                 outcome.inputs, outcome.symbols = recording.runs[0][1], recording.runs[0][0].symbols
                 outcome.traces = [run.trace for run, _ in recording.runs if run.trace]
+                ends = [run.symbols for run, _ in recording.runs[1:]]
+                outcome.samples = ends + (self.sampler.samples[1:] if self.sampler else [])
         return outcome
 
 
@@ -145,12 +169,16 @@ class Runner:
                 outcomes[index] = outcome
         return outcomes
 
+    def seconds_for(self, evaluations: int) -> float:
+        """An estimate, for a few batches of cases."""
+        return self.seconds_each * evaluations
+
     def _attempt(self, sitting: Sitting, cases: Sequence[Any]) -> list[Any]:
         known = self._recall(sitting, cases)
         missing = [case for index, case in enumerate(cases) if index not in known] if known else cases
         if missing and len(missing) > self.meter.room:
             self.meter.take(len(missing))
-        if not known:
+        if missing and not known:
             return self.afresh(sitting, cases)
         fresh = iter(self.afresh(sitting, missing) if missing else ())
         return [known.get(index) or next(fresh) for index in range(len(cases))]

@@ -24,7 +24,7 @@ def gather_traces(pool: Pool, split: str, cases: Sequence[Any]) -> list[CaseTrac
     meter, traces = pool.runner.meter, []
     left = max(PAST_THE_BUDGET, (meter.budget.seconds or math.inf) - meter.seconds)
     seconds = min(left, max(SECONDS, meter.seconds * SHARE_OF_THE_RUN))
-    if pool.best.visits is None or pool.runner.seconds_each > seconds:
+    if pool.best.visits is None or pool.runner.seconds_for(1) > seconds:
         return []
     meter.budget = replace(meter.budget, seconds=meter.seconds + seconds, tokens=0)
     meter.hold(Reserve())

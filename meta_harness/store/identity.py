@@ -31,8 +31,8 @@ def settings_of(problem: Problem) -> dict[str, Any]:
         "limits": dict(problem.limits),
         "model": problem.model and problem.model.name,
         "proposer_model": problem.proposer_model and problem.proposer_model.name,
-        "proposers": problem.proposers and [str(proposer.name) for proposer in problem.proposers],
-        "evaluator": evaluate and getattr(evaluate, "__name__", type(evaluate).__name__),
+        "proposers": [str(proposer.name) for proposer in problem.proposers or ()],
+        "evaluator": None if evaluate is None else getattr(evaluate, "__name__", type(evaluate).__name__),
         "leaves": list(problem.library.signatures),
         "workers": problem.workers if isinstance(problem.workers, int) else "dask",
         "cases": {split: len(getattr(problem, split)) for split in SPLITS},
@@ -48,7 +48,7 @@ def claim(store: RunWriter, problem: Problem) -> None:
     scoring = {_CASES[split]: digest(cases[split]) for split in SPLITS} | {"the model": settings["model"]}
     searching = {name: settings[name] for name in ("seed", "minimize", "limits", "max_nodes", "edits")}
     searching["failed_score"] = settings["trials"]["failed_score"]
-    code, before = _code_of(problem), store.fact("identity")
+    code, before = code_of(problem), store.fact("identity")
     changed = _differing(before["scoring"], scoring) if store.evaluations else []
     if store.labels:
         changed += _differing(before["searching"], searching)
@@ -80,7 +80,7 @@ def _base_of(problem: Problem) -> Spec | None:
     return None if base is None else base.spec if isinstance(base, Harness) else load_spec(base)
 
 
-def _code_of(problem: Problem) -> dict[str, str]:
+def code_of(problem: Problem) -> dict[str, str]:
     code, library = Code(), problem.library
     own = {name: leaf for name, leaf in library.leaves.items() if name not in library.replaceable}
     return {

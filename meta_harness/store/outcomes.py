@@ -59,7 +59,7 @@ class Likeness:
 
 def packed(outcome: Outcome, *, observed: bool = True) -> list[Any]:
     o, visits = outcome, outcome.visits
-    row = [o.objectives, o.labels, None if visits is None else f"{visits:x}"]
+    row: list[Any] = [o.objectives, o.labels, None if visits is None else f"{visits:x}"]
     if (
         o.feedback
         or o.error
@@ -71,7 +71,7 @@ def packed(outcome: Outcome, *, observed: bool = True) -> list[Any]:
         row += [storable(o.feedback), storable(o.error), o.malformed, o.reported, o.tokens, o.usd]
         if observed and o.symbols is not None:
             traces = [[saved.text, _plain(saved.spans)] for saved in map(SavedTrace.of, o.traces)]
-            row += [_plain(o.inputs), _plain(o.symbols), traces]
+            row += [_plain(o.inputs), _plain(o.symbols), traces, _plain(list(o.samples))]
     return row
 
 
@@ -84,6 +84,7 @@ def unpacked(row: list[Any], records: Mapping[str, Any]) -> Outcome:
         outcome.inputs, outcome.symbols = _rebuilt(row[9], records), _rebuilt(row[10], records)
         traces: Any = [SavedTrace(text, _rebuilt(spans, {})) for text, spans in row[11]]
         outcome.traces = traces
+        outcome.samples = _rebuilt(row[12], records)
     return outcome
 
 

@@ -48,7 +48,9 @@ class RunWriter(SavedRun):
                 raise StoreError(message, code="run_in_use") from None
             database = exits.enter_context(closing(_connect(directory / DATABASE, 30)))
             is_new = not has_tables(database, directory)
-            database.execute("PRAGMA journal_mode = WAL")
+            if database.execute("PRAGMA journal_mode").fetchall() != [("wal",)]:
+                # By way of MEMORY: a kill could leave a journal on disk, which readers may not roll back.
+                database.executescript("PRAGMA journal_mode = MEMORY; PRAGMA journal_mode = WAL")
             if is_new:
                 database.executescript(TABLES)
             exits.callback(_make_one_file, database)
@@ -107,4 +109,4 @@ def _connect(file: Path, timeout: float) -> sqlite3.Connection:
 def _make_one_file(database: sqlite3.Connection) -> None:
     """So that the run can be copied, and read where nothing may be written. An open reader prevents it."""
     with suppress(sqlite3.Error):
-        database.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE")
+        database.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = MEMORY")

@@ -93,7 +93,7 @@ class RacesAhead(Races):
         try:
             for case, outcome in race.outcomes.items() if race else ():
                 prepaid.setdefault(id(self._pool.cases[case]), []).append(outcome)
-            return run_trial(self._pool, trial, race and race.sitting)
+            return run_trial(self._pool, trial, race.sitting if race else None)
         finally:
             prepaid.clear()
 

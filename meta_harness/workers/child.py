@@ -9,11 +9,12 @@ import pickle
 import signal
 import sys
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from bt_harness.errors import ConfigurationError
+from bt_harness.library import plugins_of
 from meta_harness.workers.kit import Bench, Kit
 
 _PR_SET_PDEATHSIG = 1
@@ -40,7 +41,7 @@ def serve(
             return
         if bench.kit.model:
             threading.Thread(target=_pass_on_answers, args=(models, bench), daemon=True).start()
-        with bench.harness, bench.watchdog:
+        with closing(plugins_of(bench.harness.library)), bench.harness, bench.watchdog:
             jobs.send(None)
             _do_jobs(bench, jobs, finished)
 

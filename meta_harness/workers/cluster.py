@@ -13,6 +13,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from bt_harness.errors import ConfigurationError, SearchError
+from bt_harness.library import plugins_of
 from bt_harness.runtime.jobs import in_thread
 from meta_harness.workers.jobs import Lost, OnQuestion, Order, Reply
 from meta_harness.workers.kit import Bench, Kit
@@ -128,7 +129,7 @@ class Cluster:
 
 def _connect(address: str) -> Any:
     try:
-        return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise ConfigurationError(f"no Dask scheduler answers at {address}: {error}") from error
 
@@ -155,6 +156,7 @@ class _Delivery(distributed.WorkerPlugin):
     def teardown(self, worker: Any) -> None:
         if self._bench:
             self._bench.harness.close()
+            plugins_of(self._bench.harness.library).close()
 
 
 def _do(name: str, job: bytes) -> Reply:

@@ -24,6 +24,7 @@ from meta_harness.store.outcomes import unpacked
 from meta_harness.workers.jobs import Crew, Job, Lost, Order, Reply
 from meta_harness.workers.kit import Kit
 
+BATCHES_IN_A_CHECK = 3
 CHEAP_ORDERS_EACH = 8
 CHEAP_CASES_IN_A_TRIP = 10
 """Cheap cases travel together, for as long as this many of the dearest cheap ones would take."""
@@ -56,7 +57,8 @@ class Dispatcher(Runner):
 
     def start(self, harness: Harness) -> None:
         self._base, model, workers = harness, self._problem.model, self._problem.workers
-        kit = Kit(self.evaluate, harness.blueprint(), model and RelayedModel(model), self._cases, self.trials)
+        relayed = RelayedModel(model) if model else None
+        kit = Kit(self.evaluate, harness.blueprint(), relayed, self._cases, self.trials)
         if isinstance(workers, int):
             from meta_harness.workers.processes import Processes
 
@@ -69,6 +71,10 @@ class Dispatcher(Runner):
     @property
     def is_cheap(self) -> bool:
         return self._case_seconds < self.crew.cheap_seconds and not self._problem.model
+
+    def seconds_for(self, evaluations: int) -> float:
+        trips = min(evaluations, BATCHES_IN_A_CHECK + evaluations / self.crew.size)
+        return self._case_seconds * trips if self._case_seconds < math.inf else 0
 
     def afresh(self, sitting: Sitting, cases: Sequence[Any]) -> list[Any]:
         self.meter.take(len(cases))

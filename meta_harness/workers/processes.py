@@ -67,7 +67,7 @@ class Processes:
         if self._kit.model:
             ends |= {worker.models: worker for worker in self._workers}
         for end in wait(list(ends), timeout):
-            worker = ends[end]  # type: ignore[index]
+            worker = ends[end]
             try:
                 if end is worker.jobs:
                     done += worker.read()
