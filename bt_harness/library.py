@@ -21,7 +21,7 @@ class Library(Registry):
             self.signatures |= _builtins().signatures
             self.replaceable |= self.leaves.keys()
         self.plugins = Plugins()
-        self.use(*(plugins if isinstance(plugins, list | tuple) else [plugins]))  # type: ignore[list-item]
+        self.use(*(plugins if isinstance(plugins, list | tuple) else [plugins]))
 
     def use(self, *plugins: str | Plugin) -> Self:
         """Turn on plugins, and those that they require. A name is looked up among the installed ones."""

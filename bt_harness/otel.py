@@ -76,7 +76,7 @@ class OpenTelemetry(Hook):
 
 
 class Tracing(Plugin):
-    """Spans go to the program's global provider; without one, to an OTLP endpoint if one is set, or stderr."""
+    """Spans go to the global provider; without one, to an OTLP endpoint if one is set, or to stderr."""
 
     name = "otel"
 

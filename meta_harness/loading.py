@@ -6,27 +6,39 @@ import importlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from bt_harness import ConfigurationError, Library
+from bt_harness.library import plugins_of
 from bt_harness.runtime import Registry
 from bt_harness.spec.messages import suggest
 
 
-def load_library(reference: str | None) -> Library:
+def load_library(reference: str | None, plugins: Sequence[str] | None = None) -> Library:
     """The built-in leaves alone, when there is no reference."""
-    if reference is None:
-        return Library()
-    library: Library = _load(reference, "library", "Library", lambda found: isinstance(found, Registry))
+    library = Library()
+    if reference is not None:
+        library = _load(reference, "library", "Library", lambda found: isinstance(found, Registry))
+    if names := [name for listed in plugins or () for name in listed.replace(",", " ").split()]:
+        with redirect_stdout(sys.stderr):
+            library.use(*names)
     return library
 
 
-def load_function(reference: str, default_name: str = "evaluate") -> Callable[..., Any]:
-    function: Callable[..., Any] = _load(reference, default_name, "function", callable)
+def load_function(reference: str, library: Registry | None = None) -> Callable[..., Any]:
+    """An evaluator of one of the library's plugins goes by its name alone."""
+    with redirect_stdout(sys.stderr):
+        offered = plugins_of(library).evaluators()
+    if reference in offered:
+        return offered[reference]
+    is_bare = reference.replace("-", "_").isidentifier()
+    if offered and is_bare and not (Path(f"{reference}.py").exists() or importlib.util.find_spec(reference)):
+        raise ConfigurationError(f"there is no evaluator named '{reference}'; {suggest(reference, offered)}")
+    function: Callable[..., Any] = _load(reference, "evaluate", "function", callable)
     return function
 
 

@@ -14,6 +14,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("bt", "behavior-tree specs")
     group.addoption("--bt", action="store_true", help="collect .bt specs, and the cases beside them")
     group.addoption("--bt-library", metavar="FILE.py|MODULE[:NAME]", help="the Library that holds the leaves")
+    group.addoption("--bt-plugin", action="append", metavar="NAME", help="turn on an installed plugin")
     group.addoption("--bt-min", type=float, metavar="X", help="test each spec's score, not each case")
     group.addoption("--bt-evaluate", metavar="FILE.py:FUNCTION", help="score with this function")
     group.addoption("--bt-model", metavar="NAME", help="the model that the agent calls")

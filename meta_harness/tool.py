@@ -11,6 +11,7 @@ from typing import Any
 
 from bt_harness import Library, Model, Spec
 from bt_harness.errors import InputError
+from bt_harness.library import plugins_of
 from bt_harness.models import DEFAULT_MODEL
 from bt_harness.protocol import Answer, Call, Tool
 from bt_harness.protocol.tool import TickMode
@@ -54,6 +55,7 @@ def create_meta_bt_harness_tool(
         "adapter_config": adapter_config,
     }
     if isinstance(model, str):
+        access["create_adapter"] = create_adapter = create_adapter or plugins_of(library).provider_of(model)
         model = Model(model, **access) if api_key or create_adapter or Model.usable(model) else None
     proposer_model, remote = model, None if evaluator is None else Remote(evaluator)
     defaults: dict[str, Any] = {

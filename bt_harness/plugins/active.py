@@ -16,7 +16,6 @@ from bt_harness.models import PROVIDERS, Model
 from bt_harness.plugins.finding import resolve
 from bt_harness.plugins.plugin import BEFORE_START, Plugin, PluginError, blamed
 from bt_harness.runtime import Hook, Middleware, Registry, Result
-from bt_harness.spec.messages import suggest
 
 T = TypeVar("T")
 
@@ -104,23 +103,23 @@ class Plugins(Mapping[str, Plugin]):
             found.append(_Updates(self))
         return found
 
-    def evaluator(self, name: str) -> Callable[..., Any]:
-        if name not in (evaluators := self.evaluators()):
-            raise PluginError(f"no plugin that is on has an evaluator {name!r}; {suggest(name, evaluators)}")
-        return evaluators[name]
+    def proposers(self) -> list[Any]:
+        return self.gather("proposers", _proposers_of)
 
     def evaluators(self) -> dict[str, Callable[..., Any]]:
         return self._functions("evaluators", {})
 
+    def provider_of(self, model: str) -> Callable[..., Any] | None:
+        """The `create_adapter` for a name that starts with a plugin's provider."""
+        providers = self._functions("providers", dict.fromkeys(PROVIDERS, "a built-in provider"))
+        prefix, slash, _ = model.partition("/")
+        return providers.get(prefix) if slash else None
+
     def model(self, name: str, *, alternatives: Sequence[str] = (), **options: Any) -> Model:
-        """`Model(name, …)`, where a name may also start with a plugin's provider."""
-        providers = self._functions("providers", dict.fromkeys(PROVIDERS, "this package"))
-
-        def adapter_of(name: str) -> Any:
-            return providers.get(name.partition("/")[0]) if "/" in name else None
-
-        others = [self.model(n) if adapter_of(n) or adapter_of(name) else n for n in alternatives]
-        return Model(name, create_adapter=adapter_of(name), alternatives=others, **options)
+        """`Model(name, …)`, with the plugins' providers."""
+        provider = self.provider_of(name)
+        others = [self.model(n) if provider or self.provider_of(n) else n for n in alternatives]
+        return Model(name, create_adapter=provider, alternatives=others, **options)
 
     def _functions(self, method: str, owners: dict[str, str]) -> dict[str, Callable[..., Any]]:
         def ask(plugin: Plugin) -> Iterator[tuple[str, Callable[..., Any]]]:
@@ -160,6 +159,13 @@ def _hooks_of(plugin: Plugin) -> Iterator[Hook | Middleware]:
         if not isinstance(hook, Hook | Middleware):
             raise ConfigurationError(f"{hook!r:.60} is neither a Hook nor a Middleware")
         yield hook
+
+
+def _proposers_of(plugin: Plugin) -> Iterator[Any]:
+    for proposer in plugin.proposers():
+        if not (hasattr(proposer, "name") and hasattr(proposer, "propose")):
+            raise ConfigurationError(f"{proposer!r:.60} lacks a `name` or `propose(search)`")
+        yield proposer
 
 
 class _Updates(Hook):

@@ -8,7 +8,8 @@ from typing import Any
 
 import pytest
 
-from bt_harness import Harness, HarnessError, Model, check_spec
+from bt_harness import Harness, HarnessError, check_spec
+from bt_harness.library import plugins_of
 from bt_harness.spec import load_spec
 from meta_harness.ci.formats import as_lines
 from meta_harness.ci.gate import Gate, miss_of
@@ -23,10 +24,11 @@ def _gate(config: pytest.Config) -> Gate:
         option = config.option
         if option.bt_evaluate and option.bt_min is None:
             raise pytest.Collector.CollectError("--bt-evaluate needs --bt-min, the score to reach")
+        library = load_library(option.bt_library, option.bt_plugin)
         config.stash[_GATE] = Gate(
-            load_library(option.bt_library),
-            option.bt_model and Model(option.bt_model, replay=option.bt_replay),
-            evaluate=option.bt_evaluate and load_function(option.bt_evaluate),
+            library,
+            option.bt_model and plugins_of(library).model(option.bt_model, replay=option.bt_replay),
+            evaluate=option.bt_evaluate and load_function(option.bt_evaluate, library),
             minimum=option.bt_min,
         )
     return config.stash[_GATE]

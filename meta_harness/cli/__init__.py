@@ -27,8 +27,10 @@ COMMANDS = {
     "council": ("meta_harness.cli.council:council", "Have five personas debate a question."),
     "import": ("meta_harness.cli.btcpp:import_tree", "Turn BehaviorTree.CPP v4 XML into a spec."),
     "export": ("meta_harness.cli.btcpp:export_tree", "Turn a spec into BehaviorTree.CPP v4 XML."),
+    "plugins": ("meta_harness.cli.plugins:plugins", "List the plugins that can be turned on."),
     "mcp": ("meta_harness.cli.mcp:mcp", "Serve specs, and the optimizer, as MCP tools on stdio."),
     "serve": ("meta_harness.cli.serve:serve", "Serve harnesses and searches to a team, over HTTP."),
+    "audit": ("meta_harness.cli.audit:audit", "Evaluate another node's result again, and give the verdict."),
 }
 
 FAILED, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from bt_harness.interop.btcpp import export_xml, import_xml
-from meta_harness.cli.options import LibraryOption, SpecArgument, load_library
+from meta_harness.cli.options import LibraryOption, PluginOption, SpecArgument, load_library
 
 
 def import_tree(
@@ -19,13 +19,16 @@ def import_tree(
         ),
     ] = None,
     library: LibraryOption = None,
+    plugins: PluginOption = None,
 ) -> None:
-    spec, notes = import_xml(tree, models or (), load_library(library) if library else None)
+    spec, notes = import_xml(
+        tree, models or (), load_library(library, plugins) if library or plugins else None
+    )
     _print(str(spec), notes)
 
 
-def export_tree(spec: SpecArgument, library: LibraryOption = None) -> None:
-    _print(*export_xml(spec, load_library(library)))
+def export_tree(spec: SpecArgument, library: LibraryOption = None, plugins: PluginOption = None) -> None:
+    _print(*export_xml(spec, load_library(library, plugins)))
 
 
 def _print(text: str, notes: list[str]) -> None:

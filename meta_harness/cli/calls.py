@@ -19,6 +19,7 @@ from meta_harness.cli.options import (
     BaseUrlOption,
     LibraryOption,
     ModelOption,
+    PluginOption,
     ProposerModelOption,
     RecordOption,
     ReplayOption,
@@ -40,14 +41,16 @@ def run(
     ] = None,
     trace: Annotated[bool, Option("--trace", help="Show on stderr what each node did.")] = False,
     library: LibraryOption = None,
+    plugins: PluginOption = None,
     model: ModelOption = None,
     base_url: BaseUrlOption = None,
     record: RecordOption = None,
     replay: ReplayOption = None,
 ) -> int:
+    leaves = load_library(library, plugins)
     with (
         redirect_stdout(sys.stderr),
-        Harness(spec, load_library(library), make_model(model, base_url, record, replay)) as harness,
+        Harness(spec, leaves, make_model(model, base_url, record, replay, library=leaves)) as harness,
     ):
         result = harness.run(_typed_inputs(inputs or [], harness.spec), trace=trace)
     if trace:
@@ -87,6 +90,7 @@ def tool(
     carry: Annotated[bool, Option("--carry", help="Copy a call's content into its result.")] = False,
     events: Annotated[bool, Option("--events", help="Send progress as EVENT frames.")] = False,
     library: LibraryOption = None,
+    plugins: PluginOption = None,
     model: ModelOption = None,
     base_url: BaseUrlOption = None,
     record: RecordOption = None,
@@ -110,14 +114,15 @@ def tool(
         raise ConfigurationError("name a spec to serve, or add --meta to serve the optimizer")
 
     def make_tool() -> Duplex:
-        leaves, agent_model = load_library(library), make_model(model, base_url, record, replay)
+        leaves = load_library(library, plugins)
+        agent_model = make_model(model, base_url, record, replay, library=leaves)
         if spec and not meta:
             return create_bt_harness_tool(
                 spec, leaves, model=agent_model, ticks=ticks, carry=carry, events=events
             )
         from meta_harness import create_meta_bt_harness_tool
 
-        named = make_model(proposer_model, base_url) or agent_model
+        named = make_model(proposer_model, base_url, library=leaves) or agent_model
         # A name, unlike a Model, falls back on the offline proposers when it has no key and no server.
         proposer = named or (Model(base_url=base_url) if base_url else DEFAULT_MODEL)
         return create_meta_bt_harness_tool(

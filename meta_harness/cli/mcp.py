@@ -21,6 +21,7 @@ from meta_harness.cli.options import (
     EvaluateOption,
     LibraryOption,
     ModelOption,
+    PluginOption,
     ProposerModelOption,
     load_function,
     load_library,
@@ -55,20 +56,22 @@ def mcp(
         float | None, Option(metavar="DOLLARS", min=0, help="The most that one search may spend.")
     ] = None,
     library: LibraryOption = None,
+    plugins: PluginOption = None,
     model: ModelOption = None,
     proposer_model: ProposerModelOption = None,
     base_url: BaseUrlOption = None,
 ) -> int:
     def make_server() -> Any:
-        leaves, agent_model = load_library(library), make_model(model, base_url)
+        leaves = load_library(library, plugins)
+        agent_model = make_model(model, base_url, library=leaves)
         harnesses = [
             opened.enter_context(Harness(file, leaves, agent_model)) for file in spec_files(specs or [])
         ]
         tools: list[Harness | Offer] = [opened.enter_context(harness.session()) for harness in harnesses]
         if optimizer:
             served = {harness.spec.entry.name: harness.spec for harness in harnesses}
-            proposer = make_model(proposer_model, base_url)
-            function = load_function(evaluate) if evaluate else None
+            proposer = make_model(proposer_model, base_url, library=leaves)
+            function = load_function(evaluate, leaves) if evaluate else None
             tools.append(Optimizer(served, leaves, function, agent_model, proposer, usd).offer())
         return create_mcp_server(tools)
 

@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from bt_harness import ConfigurationError, InputError, Model
+from bt_harness import ConfigurationError, InputError, Library, Model
 from bt_harness.files import write_file
+from bt_harness.library import plugins_of
 from bt_harness.models import DEFAULT_MODEL
 from meta_harness.loading import load_function, load_library
 from meta_harness.settings import Trials
@@ -29,6 +32,7 @@ __all__ = [
     "LibraryOption",
     "MinimizeOption",
     "ModelOption",
+    "PluginOption",
     "ProposerModelOption",
     "RecordOption",
     "ReplayOption",
@@ -57,6 +61,10 @@ LibraryOption = Annotated[
         envvar="BTH_LIBRARY",
         help="The Library that holds the leaves. NAME is `library` unless given.",
     ),
+]
+PluginOption = Annotated[
+    list[str] | None,
+    Option("--plugin", metavar="NAME", envvar="BTH_PLUGINS", help="Turn on an installed plugin. Repeatable."),
 ]
 ModelOption = Annotated[str | None, Option("--model", metavar="NAME", help="The model that the agent calls.")]
 ProposerModelOption = Annotated[
@@ -105,14 +113,22 @@ def finite(number: float | None) -> float | None:
 
 
 def make_model(
-    name: str | None, base_url: str | None = None, record: Path | None = None, replay: Path | None = None
+    name: str | None,
+    base_url: str | None = None,
+    record: Path | None = None,
+    replay: Path | None = None,
+    *,
+    library: Library | None = None,
 ) -> Model | None:
     """None when no option asks for a model."""
     if record and replay:
         raise ConfigurationError("give --record or --replay, not both")
     if name is None and (record or replay):
         raise ConfigurationError(f"a recording is of one model; name it, as in --model {DEFAULT_MODEL}")
-    return None if name is None else Model(name, base_url=base_url, record=record, replay=replay)
+    if name is None:
+        return None
+    with redirect_stdout(sys.stderr):
+        return plugins_of(library).model(name, base_url=base_url, record=record, replay=replay)
 
 
 def make_trials(timeout: float | None, concurrency: int | None, *, calls_models: bool) -> Trials:

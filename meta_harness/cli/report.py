@@ -1,6 +1,7 @@
 """`bth report`: a saved run as one HTML page."""
 
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,8 @@ from typer import Argument, Option
 
 from bt_harness import InputError
 from bt_harness.files import write_file
+from bt_harness.library import plugins_of
+from meta_harness.cli.options import LibraryOption, PluginOption, load_library
 from meta_harness.report import render_report
 from meta_harness.store.schema import DATABASE
 
@@ -19,13 +22,16 @@ def report(
         Option(metavar="FILE", help="By default RUN_DIR/report.html; - is stdout.", dir_okay=False),
     ] = None,
     in_browser: Annotated[bool, Option("--open", help="Show it in the browser.")] = False,
+    library: LibraryOption = None,
+    plugins: PluginOption = None,
 ) -> None:
     """Write a run, finished or not, as one HTML page that works offline, and print the page's path."""
     folder = run_dir.parent if run_dir.name == DATABASE else run_dir
     out = out or folder / "report.html"
     if out.is_file() and out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{out} would be overwritten; name an .html file")
-    html = render_report(folder)
+    with redirect_stdout(sys.stderr):
+        html = render_report(folder, plugins_of(load_library(library, plugins)))
     if str(out) == "-":
         sys.stdout.buffer.write(html.encode())
         return

@@ -23,6 +23,7 @@ from meta_harness.cli.options import (
     LibraryOption,
     MinimizeOption,
     ModelOption,
+    PluginOption,
     RecordOption,
     ReplayOption,
     SpecsArgument,
@@ -49,6 +50,7 @@ def score(
     ] = None,
     minimize: MinimizeOption = None,
     library: LibraryOption = None,
+    plugins: PluginOption = None,
     model: ModelOption = None,
     base_url: BaseUrlOption = None,
     record: RecordOption = None,
@@ -65,11 +67,12 @@ def score(
     The score is the share of cases answered right, or what --evaluate returns. Without --cases, triage.bt
     takes triage.cases.csv from beside it. With no cases and no evaluator, only its structure is scored.
     """
+    leaves = load_library(library, plugins)
     gate = Gate(
-        load_library(library),
-        make_model(model, base_url, record, replay),
+        leaves,
+        make_model(model, base_url, record, replay, library=leaves),
         cases,
-        load_function(evaluate) if evaluate else None,
+        load_function(evaluate, leaves) if evaluate else None,
         minimum,
         minimize or (),
         make_trials(timeout, concurrency, calls_models=bool(model and not evaluate)),

@@ -16,6 +16,7 @@ from meta_harness.cli.options import (
     EvaluateOption,
     LibraryOption,
     ModelOption,
+    PluginOption,
     ProposerModelOption,
     finite,
     spec_files,
@@ -43,6 +44,7 @@ def serve(
         Option(metavar="DOLLARS", min=0, callback=finite, help="The most that one search may spend."),
     ] = None,
     library: LibraryOption = None,
+    plugins: PluginOption = None,
     evaluate: EvaluateOption = None,
     model: ModelOption = None,
     proposer_model: ProposerModelOption = None,
@@ -55,7 +57,9 @@ def serve(
     from meta_harness.server import Gateway, Setup, create_app, serving
 
     files, cores = spec_files(specs or []), cores or os.cpu_count() or 1
-    setup = Setup(files, library, evaluate, model, proposer_model, base_url, usd, cores, scheduler)
+    setup = Setup(
+        files, library, evaluate, model, proposer_model, base_url, usd, cores, scheduler, plugins or ()
+    )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),

@@ -12,6 +12,7 @@ from bt_harness.spec import load_spec, node_line, tree_line
 from meta_harness.cli import FAILED, complain
 from meta_harness.cli.options import (
     LibraryOption,
+    PluginOption,
     SpecArgument,
     SpecsArgument,
     load_library,
@@ -20,8 +21,8 @@ from meta_harness.cli.options import (
 )
 
 
-def check(specs: SpecsArgument, library: LibraryOption = None) -> int:
-    catalog, files = load_library(library), spec_files(specs)
+def check(specs: SpecsArgument, library: LibraryOption = None, plugins: PluginOption = None) -> int:
+    catalog, files = load_library(library, plugins), spec_files(specs)
 
     def check_file(file: Path) -> None:
         check_spec(load_spec(file), catalog)
@@ -61,11 +62,11 @@ def fmt(
     return _for_each(spec_files(specs), format_file)
 
 
-def show(spec: SpecArgument, library: LibraryOption = None) -> None:
+def show(spec: SpecArgument, library: LibraryOption = None, plugins: PluginOption = None) -> None:
     """Draw a spec as a tree. With --library, check it first."""
     loaded = load_spec(spec)
-    if library is not None:
-        check_spec(loaded, load_library(library))
+    if library or plugins:
+        check_spec(loaded, load_library(library, plugins))
     drawings = ["\n".join([tree_line(tree), *_branches((tree.root,), "")]) for tree in loaded.trees]
     print(*drawings, sep="\n\n")
 

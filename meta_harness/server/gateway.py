@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from bt_harness import ConfigurationError, Harness, Model
+from bt_harness import ConfigurationError, Harness
+from bt_harness.library import plugins_of
 from bt_harness.sessions import Sessions
 from meta_harness.loading import load_function, load_library
 from meta_harness.server.database import Database
@@ -44,6 +45,7 @@ class Setup:
     cores: int = field(default_factory=lambda: os.cpu_count() or 1)
     scheduler: str | None = None
     """A Dask scheduler's address. Searches then run their cases on its workers."""
+    plugins: Sequence[str] = ()
 
 
 class Gateway:
@@ -51,15 +53,18 @@ class Gateway:
         self, folder: str | Path, setup: Setup | None = None, clock: Callable[[], float] = time.time
     ) -> None:
         self.folder, self.setup = Path(folder).absolute(), setup or Setup()
-        self.library = load_library(self.setup.library)
-        self.model = Model(self.setup.model, base_url=self.setup.base_url) if self.setup.model else None
-        if self.setup.evaluate:
-            load_function(self.setup.evaluate)
+        self.library = load_library(self.setup.library, self.setup.plugins)
+        self.plugins = plugins_of(self.library)
         self.harnesses: dict[str, Harness] = {}
         self._sessions: dict[str, Sessions] = {}
         self._opening = threading.Lock()
         self._started = time.monotonic()
         with ExitStack() as opened:
+            opened.callback(self.plugins.close)
+            model = self.setup.model
+            self.model = self.plugins.model(model, base_url=self.setup.base_url) if model else None
+            if self.setup.evaluate:
+                load_function(self.setup.evaluate, self.library)
             for spec in self.setup.specs:
                 harness = opened.enter_context(Harness(spec, self.library, self.model))
                 if self.harnesses.setdefault(name := harness.spec.entry.name, harness) is not harness:

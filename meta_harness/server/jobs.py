@@ -114,11 +114,14 @@ class Jobs:
         options |= {split: file for split in SPLITS if (file := folder / f"{split}.jsonl").exists()}
         if job["kind"] == "optimize":
             options |= {"proposer-model": setup.proposer_model, "usd": setup.usd, "run-dir": folder / "run"}
-            options |= {"workers": setup.scheduler or job["cores"], **job["settings"]}
+            options |= job["settings"] | (
+                {"scheduler": setup.scheduler} if setup.scheduler else {"workers": job["cores"]}
+            )
         if options["model"] or options.get("proposer-model"):
             options["base-url"] = setup.base_url
         # With the equals sign, no client's value can pass for an option.
         flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
+        flags += [f"--plugin={name}" for name in setup.plugins]
         program = Path(__file__).with_name("job_process.py")
         return [sys.executable, "-P", str(program), job["kind"], str(folder / "spec.bt"), "--json", *flags]
 
@@ -129,7 +132,7 @@ class Jobs:
         end = {"metrics": metrics, "durationSeconds": round(database.clock() - epoch(job["startedAt"]), 3)}
         with database.transaction():
             if database.count("jobs", id=job["id"], status="CANCELLED"):
-                database.update("jobs", end, id=job["id"])
+                self._move(job, "stopped", end | {"status": "CANCELLED"})
             elif error or not metrics:
                 failure = {"status": "FAILED", "error": error or "the job gave no result"}
                 self._move(job, "failed", end | failure | {"endedAt": database.now()})
