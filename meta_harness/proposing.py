@@ -41,10 +41,18 @@ class Intake:
         self.trials, self.arms, full = [], {}, self.count + size
         while self._lead and self.count < full and self._turn(self._lead, round, full):
             pass
+        paid_in_vain = set[Arm]()
         for arm in self._bandit.turns(round, size * TURNS_PER_PROPOSAL):
             if self.count >= full:
                 break
-            self._turn(arm, round, full)
+            tokens = self._meter.read_tokens()
+            # Asking a model again, with nothing new to show it, would only bring the same answer.
+            if (
+                arm not in paid_in_vain
+                and not self._turn(arm, round, full)
+                and self._meter.read_tokens() > tokens
+            ):
+                paid_in_vain.add(arm)
 
     def fill_with_a_smaller_spec(self, round: int) -> None:
         self.trials, self.arms = [], {}

@@ -57,12 +57,14 @@ def gather(search: SearchView, parent: Candidate, count: int) -> list[Evidence]:
     return [Evidence(search.cases[index], outcome) for index, outcome in zip(chosen, outcomes, strict=True)]
 
 
-def briefing(search: SearchView, parent: Candidate, evidence: Sequence[Evidence], room: int) -> str:
+def briefing(
+    search: SearchView, parent: Candidate, evidence: Sequence[Evidence], offered: Sequence[str], room: int
+) -> str:
     """At most `room` characters. Cases come last, and get all that the other parts leave."""
     parts = [
         f"The spec ({parent.train.objectives}):\n{clipped(listing(parent), room // 2)}",
         _section("Other good specs, as changes to this one:", _front(search, parent), room // 8),
-        _section("Tried already:", _tried(search), room // 8),
+        _section("Tried already:", _tried(search, offered), room // 8),
     ]
     left = room - sum(map(len, parts)) - 100
     shown = evidence[: max(1, left // _SMALLEST_CASE)]
@@ -107,14 +109,18 @@ def _section(heading: str, items: Sequence[str], room: int) -> str:
     return "\n".join([heading, *kept]) if kept else ""
 
 
-def _tried(search: SearchView) -> list[str]:
-    """The latest first. Offline proposers try thousands, so of theirs only the winners are news."""
-    entries = [
-        entry
-        for entry in reversed(search.history)
-        if entry.status != "base" and (entry.proposer in ("model", "council") or entry.promoted)
+def _tried(search: SearchView, offered: Sequence[str]) -> list[str]:
+    """The latest first. Offline proposers try thousands, so of theirs only the winners are news.
+
+    `offered` has the reasons of the model's own proposals, some of which still wait for their round to end.
+    """
+    own = set(offered)
+    entries = [entry for entry in reversed(search.history) if entry.reason in own or entry.promoted]
+    scored = {entry.reason for entry in entries}
+    waiting = [
+        f"- {shorten(reason, 200)}: not scored yet" for reason in offered[::-1] if reason not in scored
     ]
-    return [
+    return waiting + [
         f"- {shorten(entry.reason, 200)}: "
         + (f"{entry.status}, {entry.score:.4g}" if entry.valid else f"invalid, {shorten(entry.error, 120)}")
         for entry in entries[:_TRIED]

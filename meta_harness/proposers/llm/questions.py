@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from bt_harness.leaves.text import mentions
 from bt_harness.models import Model
 from bt_harness.models.answers import object_schema
 from bt_harness.spec import Signature, Type, node_line
@@ -55,29 +56,41 @@ def _form(wording: str, **fields: Schema) -> Form:
 def _keywords(editor: Editor, evidence: Sequence[Evidence]) -> Iterator[Question]:
     if "rule" not in editor.ops:
         return
-    output = editor.tree.outputs[0]
-    kind = editor.tree.types()[output]
-    for item in evidence:
-        inputs = item.outcome.inputs or (item.case if isinstance(item.case, dict) else {})
-        given = {symbol.name: inputs.get(symbol.name) for symbol in editor.tree.inputs}
-        text, answer = given[editor.texts[0]], answer_in(item.case, output, given)
-        if not isinstance(text, str) or not (words := re.findall(r"\w[\w'-]{2,}", text.lower())):
+    values = editor.tree.types()[editor.tree.outputs[0]].values
+    names = {as_text(value).lower() for value in values}
+    for text, answers, verdict in _examples(editor, evidence):
+        words = [word for word in re.findall(r"\w[\w'-]{2,}", text.lower())[:100] if word not in names]
+        if not words:
             continue
-        fields = {"keyword": one_of(words[:100])}
-        topic = (
-            f"Its topic: {as_text(answer)}" if kind.offers(answer) else shorten(item.verdict, _LONGEST_CASE)
-        )
-        if not kind.offers(answer):
-            fields["answer"] = one_of(kind.values)
+        is_known = len(answers) == 1
+        fields = {"keyword": one_of(words)} | ({} if is_known else {"answer": one_of(answers or values)})
+        topic = f"Its topic: {as_text(answers[0])}" if is_known else shorten(verdict, _LONGEST_CASE)
 
-        def rule(reply: dict[str, Any], known: Any = answer) -> Edit:
-            return {"op": "rule", "word": reply["keyword"], "answer": reply.get("answer", known)}
+        def rule(reply: dict[str, Any], known: Sequence[Any] = answers) -> Edit:
+            answer = known[0] if len(known) == 1 else reply["answer"]
+            return {"op": "rule", "word": reply["keyword"], "answer": answer}
 
         yield Question(
             f"Text: {shorten(text, _LONGEST_CASE)}\n{topic}\nWhich word of the text shows that best?",
             _form("You pick the most telling keyword of a text.", **fields),
             rule,
         )
+
+
+def _examples(editor: Editor, evidence: Sequence[Evidence]) -> Iterator[tuple[str, list[Any], str]]:
+    """Texts that went wrong, each with the answers that may be right for it, and with its feedback."""
+    output = editor.tree.outputs[0]
+    kind = editor.tree.types()[output]
+    for item in evidence:
+        inputs = item.outcome.inputs or {}
+        text, answer = inputs.get(editor.texts[0]), answer_in(item.case, output, inputs)
+        if isinstance(text, str):
+            yield text, [answer] if kind.offers(answer) else [], item.verdict
+            continue
+        # An evaluator that keeps its cases to itself may still quote them.
+        for line in item.verdict.splitlines()[:_MOST_CHOICES]:
+            if named := [value for value in kind.values if mentions(line, as_text(value))]:
+                yield line, named, ""
 
 
 def _instructions(editor: Editor, evidence: Sequence[Evidence]) -> Iterator[Question]:

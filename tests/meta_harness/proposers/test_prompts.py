@@ -74,9 +74,22 @@ def test_sentences_change_places():
 
 
 def test_sentences_move_between_the_specs_of_the_front():
-    result = search(imitating, minimize=["tokens"], budget=Budget(evaluations=600))
-    assert any(entry.reason.startswith("borrow") for entry in result.history)
-    assert all('llm("{text}"' in entry.spec for entry in result.history)
+    class Halves:
+        name, eager = "halves", True
+
+        def propose(self, search):
+            return [SPEC.replace("Be brief.", advice) for advice in ("Shout at an ant.", "Shout at a bee.")]
+
+    def answer(request):
+        word = request.messages[-1]["content"].split()[0]
+        return word.upper() if f" {word.strip('{}')}." in request.prompt else "?"
+
+    def evaluate(harness, case):
+        right = answered_right(harness, case).objectives
+        return {"ants": right * (case["label"] == "ANT"), "bees": right * (case["label"] != "ANT")}
+
+    result = search(answer, evaluate=evaluate, train=CASES[::3], proposers=[Halves(), PromptEdits()])
+    assert list(result.objective_scores) == [0.5, 0.5]
 
 
 def test_only_allowed_models_are_tried():

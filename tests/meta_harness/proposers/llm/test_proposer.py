@@ -1,10 +1,11 @@
 import json
 import random
+import re
 
 import pytest
 
 from bt_harness import BudgetError, Harness, Library, ModelError, parse_bt_spec
-from meta_harness import Budget, Edits, answered_right, create_meta_bt_harness_tool, optimize
+from meta_harness import Budget, Edits, Score, answered_right, create_meta_bt_harness_tool, optimize
 from meta_harness.proposers.llm import ModelProposer
 from tests.model_server import ModelServer, Says, http_error
 
@@ -112,9 +113,14 @@ def test_the_model_sees_the_task_the_language_the_leaves_the_spec_and_traces():
 
 
 def test_the_model_is_told_what_was_tried_and_what_the_front_holds():
-    _, _, calls = search(GOOD, turns=60, minimize=["size"])
-    assert any("Tried already:\n- before 2 sequence" in call.prompt for call in calls)
-    assert any('\n+      set label = "billing"' in call.prompt for call in calls)
+    with ModelServer(GOOD) as server:
+        options = {"train": CASES, "minimize": ["size"], "budget": Budget(evaluations=60)}
+        optimize(BASE, answered_right, proposer_model=server.model(), proposers=[], **options)
+    first, second, third = (call.prompt for call in server.calls[:3])
+    assert "Tried already" not in first
+    assert "refunds have no rule: not scored yet" in second
+    assert "refunds have no rule: front, 0.75" in third
+    assert re.search(r"as changes to this one:\n.*\n[-+] +(sequence|condition)", third)
 
 
 def test_the_prompt_keeps_to_its_limit():
@@ -227,6 +233,15 @@ def test_a_model_that_cannot_write_the_language_still_yields_valid_candidates(sp
     assert max(len(call.text) for call in asked) < 1500
     assert len(tried) > 5
     assert all(entry.valid for entry in tried[1:])
+
+
+def test_a_weak_model_picks_keywords_from_feedback_when_it_sees_no_cases():
+    def evaluate(harness, case):
+        return Score(float("refund" in str(harness.spec)), "refund: billing")
+
+    with ModelServer(by_schema) as server:
+        result = optimize(BASE, evaluate, proposers=[Turns(server.model(), 3)])
+    assert 'word="refund")\n      set label = "billing"' in result.best_spec
 
 
 def test_a_prompt_that_is_too_long_for_the_model_gives_way_to_questions():
