@@ -40,7 +40,7 @@ def _replaced(old: list[str], new: list[str]) -> Iterator[tuple[str, str]]:
     removed, added = [highlight(line) for line in old], [highlight(line) for line in new]
     for index, pair in enumerate(zip(old[:MAX_DIFF_LINES], new, strict=False)):
         if max(map(len, pair)) <= MAX_DRAWN_LINE:
-            a, b = (re.findall(r"\w+|\s+|.", line) for line in pair)
+            a, b = (re.findall(r"\d+\.\d+|\w+|\s+|.", line) for line in pair)
             words = SequenceMatcher(None, a, b)
             if words.ratio() >= _ALIKE:
                 changes = words.get_opcodes()

@@ -12,7 +12,7 @@ def number(value: float | None, digits: int = 4) -> str:
 
 
 def signed(value: float) -> str:
-    return ("+" if value > 0 else "") + number(value)
+    return ("+" if value > 0 else "") + number(value, 3)
 
 
 def compact(value: float) -> str:

@@ -79,7 +79,7 @@ class Plots:
         stairs = [(x_of(row), scores_of(row)[0]) for row in self._unbeaten(rows, x_of, sign)]
         dots = self._dots([*{row.id: row for row in (self._shown[0], *rows)}.values()], x_of)
         better = f"{label} ({'higher' if sign > 0 else 'lower'} is better)"
-        return Chart(better, self._labels[0], self._cloud(column), stairs, dots)
+        return Chart(better, self._labels[0], self._cloud(column, estimates=False), stairs, dots)
 
     def _unbeaten(
         self, rows: Sequence[CandidateRow], x_of: Callable[[CandidateRow], float], sign: int
@@ -103,14 +103,14 @@ class Plots:
 
         return [dot(row) for row in rows if row.id in self._shown]
 
-    def _cloud(self, column: str) -> list[XY]:
+    def _cloud(self, column: str, *, estimates: bool = True) -> list[XY]:
         """A dropped candidate's score is an estimate, which counts only within the range of real ones."""
-        return self._run.rows(
-            f"""WITH real(y) AS (
-                SELECT {_objective(0)} FROM candidates WHERE status NOT IN ('invalid', 'dropped'))
-            SELECT {column} AS x, {_objective(0)} AS y FROM candidates WHERE status != 'invalid'
-            AND x IS NOT NULL AND y BETWEEN (SELECT min(y) FROM real) AND (SELECT max(y) FROM real)"""
-        )
+        points = f"SELECT {column} AS x, {_objective(0)} AS y FROM candidates WHERE x + y IS NOT NULL"
+        real: list[XY] = self._run.rows(f"{points} AND status NOT IN ('invalid', 'dropped')")
+        if not (estimates and real):
+            return real
+        low, high = min(y for _, y in real), max(y for _, y in real)
+        return real + self._run.rows(f"{points} AND status = 'dropped' AND y BETWEEN ? AND ?", low, high)
 
 
 def _objective(index: int) -> str:

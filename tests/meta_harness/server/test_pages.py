@@ -4,6 +4,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
+from bt_harness.models import Price
 from meta_harness.server.keys import Scope
 from meta_harness.server.pages.playground import MAX_SPEC_CHARACTERS
 from tests.browsing import MARKUP
@@ -161,3 +162,13 @@ def test_the_council_s_meter_follows_the_debate(page, start_server, cast):
 def test_the_council_says_when_it_has_no_model(server):
     assert "start the server with --model" in server.admin.get("/council").text
     assert server.admin.post("/council/run", json={"question": "Why?"}).status_code == 409
+
+
+def test_pages_spend_no_more_than_a_search_may(start_server, cast):
+    server = start_server(model="scripted", base_url=cast.url, usd=0.001)
+    server.gateway.model = cast.model(price=Price(1000, 1000))
+    spec = 'tree t -> said\n  action llm("Hello there") -> said'
+    for path, body in [("/playground/run", {"spec": spec}), ("/council/run", {"question": "Why?"})]:
+        with server.admin.events(path, "POST", json=body) as events:
+            assert "budget of $0.001" in list(events)[-1]["data"]["outcome"]
+    assert not cast.calls
