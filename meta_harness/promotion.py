@@ -37,12 +37,12 @@ class Standings:
         return len(self._validation) + repeats + min(MOST_REPEATS, len(self._cases)) - bool(repeats)
 
     def contenders(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Best first: those that lead on the training cases, and a child of the best spec that beats it."""
+        """Best first: those that lead on the training cases, and children of the best spec that match it."""
         pool = self._pool
         children = [
             c for c in candidates if pool.best.id in c.entry.parents and c.train.covers(pool.best.train)
         ]
-        rivals = {*pool.front, *sorted(children, key=best_first)[:1]}
+        rivals = {*pool.front, *children}
         return sorted((rival for rival in rivals if rival.checked is None), key=best_first)
 
     def compare(self, contender: Candidate, leader: Candidate) -> Candidate:

@@ -72,8 +72,6 @@ class HeldOut:
 
     @classmethod
     def of(cls, scores: Sequence[float], objectives: Objectives) -> HeldOut:
-        from scipy.special import stdtrit
-
         count, mean = len(scores), objectives[0]
         if set(scores) <= {0, 1}:  # Wilson's interval, which stays honest near 0 and 1.
             z = 1.959964
@@ -82,6 +80,8 @@ class HeldOut:
             return cls(
                 mean, max(0, min(mean, center - reach)), min(1, max(mean, center + reach)), count, objectives
             )
+        from scipy.special import stdtrit
+
         variance = sum((score - mean) ** 2 for score in scores) / max(1, count - 1)
         reach = float(stdtrit(max(1, count - 1), 0.975)) * math.sqrt(variance / count)
         return cls(mean, mean - reach, mean + reach, count, objectives)

@@ -46,6 +46,8 @@ class Outcome:
     symbols: dict[str, Any] | None = None
     """The symbols at the start and at the end of the evaluator's first run, if it was observed."""
     traces: Sequence[Trace] = ()
+    samples: Sequence[dict[str, Any]] = ()
+    """The symbols at some later ticks and runs, if it was observed."""
 
 
 def outcome_of(returned: object) -> Outcome:

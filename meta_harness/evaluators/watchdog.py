@@ -11,6 +11,7 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
+from types import FrameType
 from typing import Any, Self, TypeVar
 
 from bt_harness.runtime.jobs import in_thread
@@ -39,6 +40,7 @@ class Watchdog:
         if threading.current_thread() is threading.main_thread() and hasattr(signal, "pthread_kill"):
             # SIGURG, because it is rarely used and does no harm if it comes late.
             self._displaced = signal.signal(signal.SIGURG, self._interrupt)
+            self._on_ctrl_c = signal.getsignal(signal.SIGINT)
             self._closed.clear()
             self._thread = threading.Thread(target=self._watch, name="bth-watchdog", daemon=True)
             self._thread.start()
@@ -57,9 +59,14 @@ class Watchdog:
         return self._watched == threading.get_ident()
 
     def call(self, seconds: float, function: Callable[..., T], *arguments: Any) -> T:
+        self._has_fired = False
         try:
             self._due = time.monotonic() + min(seconds, 1e9)
             return function(*arguments)
+        except BaseException:
+            if self._has_fired:
+                raise Overdue from None
+            raise
         finally:
             self._due = math.inf
 
@@ -71,10 +78,14 @@ class Watchdog:
             if self._is_overdue():
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
 
-    def _interrupt(self, *_: object) -> None:
+    def _interrupt(self, number: int, frame: FrameType | None) -> None:
         if self._is_overdue():
-            self._due = math.inf
-            raise Overdue
+            self._has_fired, self._due = True, math.inf
+            # `trio.run` and `asyncio.run` put in a Ctrl-C handler of their own: the one safe way into them.
+            if callable(on_ctrl_c := signal.getsignal(signal.SIGINT)) and on_ctrl_c is not self._on_ctrl_c:
+                on_ctrl_c(signal.SIGINT, frame)
+            else:
+                raise Overdue
 
 
 class ThreadCall:

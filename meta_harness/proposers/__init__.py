@@ -7,7 +7,15 @@ __all__ = ["Proposal", "Proposer", "SearchView", "offline_proposers"]
 
 def offline_proposers() -> list[Proposer]:
     """The default proposers, which call no model."""
-    from meta_harness.proposers.edits import PARAMETRIC, STRUCTURAL, Ablation, Pruning, RandomEdit, Tuning
+    from meta_harness.proposers.edits import (
+        PARAMETRIC,
+        STRUCTURAL,
+        Ablation,
+        Pruning,
+        RandomEdit,
+        Trimming,
+        Tuning,
+    )
     from meta_harness.proposers.induction import Induction
     from meta_harness.proposers.prompts import PromptEdits
     from meta_harness.proposers.shortcuts import Shortcuts
@@ -16,6 +24,7 @@ def offline_proposers() -> list[Proposer]:
         Shortcuts(),
         Induction(),
         Pruning(),
+        Trimming(),
         Ablation(),
         Tuning(),
         PromptEdits(),

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
-    """A spec to try. It is raced against its first parent, by default the best spec.
+    """A spec to try. It is raced against its first parent, by default the best spec, starting with the
+    training `cases` that it is meant to fix.
 
     A `problem` records it as invalid without trying it. `on_result` gets its merit on the training cases (an
     estimate if it was dropped early), or None if it was invalid or had been tried before.
@@ -29,6 +30,7 @@ class Proposal:
     reason: str = ""
     parents: Sequence[Candidate] = ()
     problem: str = ""
+    cases: Sequence[int] = ()
     on_result: Callable[[Merit | None], None] | None = None
 
 

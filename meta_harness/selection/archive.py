@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import random
 from bisect import insort
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import combinations
 
-from bt_harness.runtime.fusion import FAILED, STARTED, SUCCEEDED
+from bt_harness.runtime.fusion import FAILED, SUCCEEDED
 from meta_harness.candidates import Candidate
 from meta_harness.coverage import Spot
 from meta_harness.selection.front import Front
@@ -17,6 +19,10 @@ MOST_FEATS = 200
 SHARES = {"front": 20, "lean": 25, "ranked": 35, "feats": 10, "cases": 10}
 """Of the parents that come from each part of the archive."""
 RIVALS = 2
+FRESH = 0
+TOPS = (8, 24, MOST_NICHES)
+PAIRS = 1
+SK = (2, 8)
 SIZE_POWER = 1
 
 
@@ -32,6 +38,8 @@ class Archive:
         self._ranked: list[Candidate] = []
         self._lean: list[Candidate] = []
         self._feats: dict[Hashable, Candidate] = {}
+        self._species: dict[frozenset[Hashable], Candidate] = {}
+        self._seen: Counter[Hashable] = Counter()
         self._winners: list[tuple[float, Candidate] | None] = [None] * cases
 
     def add(self, candidate: Candidate) -> bool:
@@ -60,29 +68,34 @@ class Archive:
             self.front.add(other)
         self._find_lean()
 
-    def news_in(self, spots: Sequence[Spot]) -> int:
-        """The bits of the visits that would be new feats."""
+    def news_in(self, spots: Sequence[Spot]) -> list[int]:
+        """For each feat that would be new, the bits that a run's visits must all have."""
         if len(self._feats) >= MOST_FEATS:
-            return 0
-        return sum(bit for feat, bit in _feats_in(spots) if feat not in self._feats)
+            return []
+        return [bits for feat, bits in _feats_in(spots) if feat not in self._feats]
 
     def parent(self, elite: bool) -> Candidate:
         rng = self._rng
-        (part,) = (
-            rng.choices(("front", "cases")) if elite else rng.choices(list(SHARES), list(SHARES.values()))
+        parts = (
+            rng.choices(("front", "cases"), k=2)
+            if elite
+            else rng.choices(list(SHARES), list(SHARES.values()), k=RIVALS)
         )
-        if part == "lean":
-            pool = self._lean[: rng.choice((3, 8, MOST_NICHES))]
-        elif part == "ranked":
-            pool = self._ranked[: rng.choice((8, 24, MOST_NICHES))]
-        elif part == "feats":
-            pool = list(self._feats.values())
-        else:
-            pool = self._case_winners() if part == "cases" else self.front.members
-        rivals = rng.choices(pool or self._ranked, k=RIVALS)
-        parent = min(rivals, key=lambda candidate: candidate.tries * candidate.size**SIZE_POWER)
+        parent = min(map(self._drawn_from, parts), key=lambda c: (c.tries + FRESH) * c.size**SIZE_POWER)
         parent.tries += 1
         return parent
+
+    def _drawn_from(self, part: str) -> Candidate:
+        rng = self._rng
+        if part == "feats" and self._feats:
+            return rng.choices(list(self._feats.values()), [1 / self._seen[feat] for feat in self._feats])[0]
+        if part == "species" and self._species:
+            return min(rng.choices(list(self._species.values()), k=rng.choice(SK)), key=best_first)
+        if part == "lean":
+            return rng.choice(self._lean[: rng.choice((3, 8, MOST_NICHES))])
+        if part == "ranked":
+            return rng.choice(self._ranked[: rng.choice(TOPS)])
+        return rng.choice(self._case_winners() if part == "cases" else self.front.members)
 
     def _case_winners(self) -> list[Candidate]:
         return [winner[1] for winner in self._rng.choices(self._winners, k=4) if winner] or self.front.members
@@ -102,13 +115,27 @@ class Archive:
         return worst
 
     def _note_feats(self, candidate: Candidate) -> bool:
-        visits, is_new = candidate.visits, False
-        for feat, bit in _feats_in(candidate.spots) if visits else ():
+        runs = list(dict.fromkeys(outcome.visits for outcome in candidate.outcomes[:32] if outcome.visits))
+        feats = dict.fromkeys(
+            feat for feat, bits in _feats_in(candidate.spots) if any(run & bits == bits for run in runs)
+        )
+        species = frozenset(
+            s.node.name or s.node.targets
+            for s in candidate.spots
+            if not s.node.children and s.node.kind != "check" and (candidate.visits or -1) & s.bits
+        )
+        rival = self._species.get(species)
+        is_new = "species" in SHARES and (
+            best_first(candidate) < best_first(rival) if rival else len(self._species) < MOST_NICHES
+        )
+        if is_new:
+            self._species[species] = candidate
+        for feat in feats:
             holder = self._feats.get(feat)
-            if not (visits or 0) & bit or (holder is None and len(self._feats) >= MOST_FEATS):
-                continue
-            if holder is None or candidate.size < holder.size:
-                self._feats[feat], is_new = candidate, True
+            if holder or len(self._feats) < MOST_FEATS:
+                self._seen[feat] += 1
+                if holder is None or candidate.size < holder.size:
+                    self._feats[feat], is_new = candidate, True
         return is_new
 
     def _note_wins(self, candidate: Candidate) -> bool:
@@ -129,11 +156,17 @@ def best_first(candidate: Candidate) -> tuple[float, ...]:
 
 
 def _feats_in(spots: Sequence[Spot]) -> Iterator[tuple[Hashable, int]]:
+    successes = []
     for spot in spots:
         node = spot.node
         if node.kind in ("action", "condition"):
             # Numbers and free text would make every call a feat of its own.
             words = [a.value.value for a in node.arguments if isinstance(a.value.value, str)]
             call = (node.name, *words) if node.kind == "action" and sum(map(len, words)) < 30 else node.name
-            for event in (STARTED, SUCCEEDED, FAILED):
-                yield (call, event), spot.bit(event)
+            yield (call, SUCCEEDED), spot.bit(SUCCEEDED)
+            yield (call, FAILED), spot.bit(FAILED)
+            if node.kind == "action" and PAIRS:
+                successes.append((call, spot.bit(SUCCEEDED)))
+    for (first, bit), (second, other) in combinations(successes[:12], 2):
+        if first != second:
+            yield (first, second), bit | other

@@ -28,6 +28,7 @@ class _Diagram:
         self._signatures = signatures
         self._tests: dict[int, tuple[Node, int, int]] = {}
         self._known: dict[tuple[int, int, bool], int] = {}
+        self._constants: dict[int, tuple[str, ...]] = {}
         self._steps = 0
 
     def of(self, node: Node, won: int, lost: int) -> int:
@@ -38,9 +39,11 @@ class _Diagram:
             signature = self._signatures.get(node.name or "")
             if kind == "check" or (signature and not signature.can_run):
                 return self._test(node, self._given(won, node, True), self._given(lost, node, False))
-        elif kind in ("action", "set"):
+        elif kind == "set":
+            return self._set(node, won)
+        elif kind == "action":
             signature = self._signatures.get(node.name or "")
-            if kind == "set" or (signature and not signature.can_fail):
+            if signature and not signature.can_fail:
                 lost = won
         elif kind in ("sequence", "selector") and not is_reactive(node):
             for child in reversed(children):
@@ -57,6 +60,16 @@ class _Diagram:
                 won = self.of(children[0], won, lost)
             return won
         return hash((node, won, lost))
+
+    def _set(self, node: Node, then: int) -> int:
+        """A constant that is replaced at once by another might as well not be written."""
+        is_constant = node.expr is not None and node.expr.is_literal
+        if is_constant and self._constants.get(then) == node.targets:
+            return then
+        step = hash((node, then))
+        if is_constant:
+            self._constants[step] = node.targets
+        return step
 
     def _test(self, test: Node, yes: int, no: int) -> int:
         if yes == no:

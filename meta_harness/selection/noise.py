@@ -14,6 +14,7 @@ AGREEING_REPEATS = 6
 MOST_REPEATS = 8
 FALSE_PROMOTIONS = 0.05
 """The chance that luck alone wins any of the duels against one best spec."""
+LOOKS = 4
 FEWEST_PAIRS, MOST_PAIRS = 4, 256
 
 Repeat = Callable[[Candidate, Sequence[int], int], list[Outcome]]
@@ -59,8 +60,8 @@ class Referee:
 
         self._duels += 1
         scale, cases = self._scale, range(len(best.checked_outcomes))
-        # The shares of all duels add up to one; the two is for looking after every doubling.
-        chance = FALSE_PROMOTIONS / (self._duels * (self._duels + 1)) / 2 / len(scale.compared)
+        # The shares of all duels add up to one; a duel looks at its evidence several times.
+        chance = FALSE_PROMOTIONS / (self._duels * (self._duels + 1)) / LOOKS / len(scale.compared)
         needed, most = -NormalDist().inv_cdf(chance), max(MOST_PAIRS, 2 * len(cases))
         new: list[Outcome] = []
         old: list[Outcome] = []

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from meta_harness.evaluators.scores import Outcome
 from meta_harness.selection.merit import Scale
 
+LOSSES = 2
 FEWEST_TO_RACE = 3
 """With fewer cases than this, every candidate meets them all."""
 
@@ -18,14 +19,14 @@ class Heat:
     """One candidate's race. `order` lists the cases that the edit can have reached, in a random order.
 
     `telling` are some of them on which the parent is weak. `parent` has the parent's objectives for
-    every case. A run with any of the `news` bits did something that no spec has done before.
+    every case. A run with all the bits of any of the `news` did something that no spec has done before.
     """
 
     order: Sequence[int]
     telling: Sequence[int]
     parent: Sequence[Sequence[float] | None]
     is_smaller: bool
-    news: int
+    news: Sequence[int]
     stride: int = 1
     """How many cases can run at once."""
 
@@ -49,7 +50,7 @@ def race(heat: Heat, scale: Scale, run: Callable[[Sequence[int]], list[Outcome]]
         for case, outcome in zip(fresh, run(fresh), strict=True):
             outcomes[case] = outcome
             gains[case] = scale.gain(outcome.objectives, heat.parent[case])
-        return any((outcomes[case].visits or 0) & heat.news for case in fresh)
+        return any((outcomes[case].visits or 0) & bits == bits for case in fresh for bits in heat.news)
 
     def dropped(sample: Sequence[int]) -> Finish:
         share = len(heat.order) / len(heat.parent) / len(sample)
@@ -61,12 +62,17 @@ def race(heat: Heat, scale: Scale, run: Callable[[Sequence[int]], list[Outcome]]
         return Finish(dict(zip(heat.order, run(heat.order), strict=True)))
     if heat.order:
         settled = False
-        for count in () if heat.is_smaller else _stages(len(heat.telling), heat.stride):
+        for count in _stages(len(heat.telling), heat.stride):
             if (settled := meet(heat.telling[:count])) or any(max(gain) > 0 for gain in gains.values()):
                 break
-            if count == len(heat.telling) or any(not outcome.objectives for outcome in outcomes.values()):
+            losses = sum(min(gain) < 0 for gain in gains.values())
+            if (
+                losses >= LOSSES
+                or _is_rout(gains, heat.parent)
+                or (count == len(heat.telling) and not heat.is_smaller)
+            ):
                 return dropped(list(gains))
-        for count in () if settled else _stages(len(heat.order), heat.stride)[:-1]:
+        for count in () if settled else _stages(len(heat.order), max(2, heat.stride))[:-1]:
             if meet(sample := heat.order[:count]):
                 break
             if not _may_pay(gains, sample, len(heat.order) - len(gains)):
@@ -76,11 +82,17 @@ def race(heat: Heat, scale: Scale, run: Callable[[Sequence[int]], list[Outcome]]
 
 
 def _stages(total: int, stride: int) -> list[int]:
-    counts, count = [], max(2, stride)
+    counts, count = [], stride
     while count < total:
         counts.append(count)
         count *= 2
     return [*counts, total] if total else []
+
+
+def _is_rout(gains: dict[int, list[float]], parent: Sequence[Sequence[float] | None]) -> bool:
+    """It lost more on one case than the parent's scores differ among cases."""
+    scores = [objectives[0] for objectives in parent[:: len(parent) // 50 + 1] if objectives]
+    return bool(scores) and min(gain[0] for gain in gains.values()) < min(scores) - max(scores) < 0
 
 
 def _may_pay(gains: dict[int, list[float]], sample: Sequence[int], unseen: int) -> bool:

@@ -2,8 +2,8 @@
 
 from meta_harness.proposers.edits.ablation import Ablation
 from meta_harness.proposers.edits.operators import PARAMETRIC, STRUCTURAL
-from meta_harness.proposers.edits.pruning import Pruning
+from meta_harness.proposers.edits.pruning import Pruning, Trimming
 from meta_harness.proposers.edits.random_edit import RandomEdit
 from meta_harness.proposers.edits.tuning import Tuning
 
-__all__ = ["PARAMETRIC", "STRUCTURAL", "Ablation", "Pruning", "RandomEdit", "Tuning"]
+__all__ = ["PARAMETRIC", "STRUCTURAL", "Ablation", "Pruning", "RandomEdit", "Trimming", "Tuning"]

@@ -12,6 +12,7 @@ from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.edits.numbers import is_settled, knobs_of, rounded, with_expression
 from meta_harness.proposers.edits.palette import Palette
 from meta_harness.proposers.edits.surgery import copy_of, group, put
+from meta_harness.proposers.finishing import can_fail
 from meta_harness.proposers.slots import with_argument
 
 _TESTS = ("condition", "check")
@@ -37,11 +38,7 @@ class Site:
         return self.put(group(kind, *pair))
 
     def can_fail(self, node: Node) -> bool:
-        if node.kind == "action":
-            return self.palette.signatures[str(node.name)].can_fail
-        if node.kind in ("sequence", "selector", "loop") and not node.option("until"):
-            return (all if node.kind == "selector" else any)(map(self.can_fail, node.children))
-        return node.kind not in ("set", "optional")
+        return can_fail(node, self.palette.signatures)
 
     def can_run(self, node: Node) -> bool:
         leaf = self.palette.signatures.get(node.name or "") if node.kind in LEAF_KINDS else None
@@ -203,7 +200,7 @@ def nudge(site: Site) -> Node | None:
     if not knobs:
         return None
     knob = rng.choice(knobs)
-    step = knob.span * rng.choice((0.03, 0.1, 0.3)) * rng.gauss(0, 1)
+    step = knob.span * rng.choice((0.03, 0.1, 0.1, 0.3, 0.3, 2)) * rng.gauss(0, 1)
     step += knob.whole * (0.5 if step > 0 else -0.5)
     return site.put(
         knob.turned(site.node, rounded(knob.value + step, abs(step) * 5, knob.whole, knob.bounds))

@@ -12,6 +12,7 @@ from bt_harness.spec.types import ANY, BOOL, FLOAT, INT, STR
 from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.edits.numbers import rounded
 from meta_harness.proposers.rules.candidates import is_number
+from meta_harness.proposers.sensors import Sensors
 from meta_harness.proposers.subjects import Subject, scalars_in, subjects_of, words_in
 
 SAMPLED_CASES = 500
@@ -27,7 +28,8 @@ class Palette:
         self.rng: random.Random = search.rng
         self.case = 0
         self.signatures = {leaf.name: leaf for leaf in search.leaves}
-        self._search, self._tree = search, spec.trees[tree]
+        self._search, self._sensors = search, Sensors.of(search)
+        self._tree = spec.trees[tree] if tree else self._sensors.extended(spec.entry)
         self.types = self._tree.types()
         self._inputs = [symbol.name for symbol in self._tree.inputs]
         self.subjects = self._find_subjects(is_entry=tree == 0)
@@ -43,9 +45,8 @@ class Palette:
         leaves = [leaf for leaf in (*search.leaves, *_callees(search, spec, tree)) if self._can_call(leaf)]
         self._tests = self._calls(leaves, "condition") + [self._check] * min(len(self.subjects), 2)
         self._deeds = self._calls(leaves, "action") + self._calls(leaves, "call")
-        self._settable = [
-            name for name in self.types if name not in self._inputs or name in self._tree.outputs
-        ]
+        fixed = {*self._inputs, *filter(self._sensors.__contains__, self.types)} - set(self._tree.outputs)
+        self._settable = [name for name in self.types if name not in fixed]
         self._deeds += [self._set] * min(len(self._settable), 2)
         self.decorators = self._calls(leaves, "decorator")
         self.composites = self._calls(leaves, "composite")
@@ -73,7 +74,9 @@ class Palette:
         fitting = [name for name, kind in self.types.items() if leaf.returns and kind.accepts(leaf.returns)]
         # An input is overwritten only by a step that reads it, such as one that cleans a text.
         read = {argument.value.value for argument in arguments}
-        fitting = [name for name in fitting if name in self._settable or name in read]
+        fitting = [
+            name for name in fitting if name in self._settable or (name in read and name in self._inputs)
+        ]
         is_kept = fitting and (leaf.returns != ANY or self.rng.random() < 0.7)
         return Node(
             leaf.kind, leaf.name, tuple(arguments), targets=(self.rng.choice(fitting),) if is_kept else ()
@@ -238,15 +241,13 @@ class Palette:
         return True
 
     def _find_subjects(self, is_entry: bool) -> list[Subject]:
-        outcomes = [outcome for outcome in self._search.base.outcomes if outcome.symbols is not None]
-        # A run that is ticked with new inputs ends with other values than it began with; both are real.
-        rows = [outcome.symbols or {} for outcome in outcomes] if is_entry else []
-        firsts = [outcome.inputs or {} for outcome in outcomes[:SAMPLED_CASES]] if is_entry else []
-        started = {subject.expr: subject.values for subject in subjects_of(firsts)}
-        found = []
-        for expr, values in subjects_of(rows):
-            first = started.get(expr, ())
-            found.append(Subject(expr, values if values[: len(first)] == first else [*values, *first]))
+        outcomes = [outcome for outcome in self._sensors.outcomes if outcome.symbols] if is_entry else []
+        found = subjects_of([outcome.symbols or {} for outcome in outcomes])
+        # A tree that is ticked many times sees far more values than those that it ends with.
+        samples = [sample for outcome in outcomes[:SAMPLED_CASES] for sample in outcome.samples]
+        rows = ([{name: sample[name]} for sample in samples if name in sample] for name in self.types)
+        more = {expr: values for column in rows for expr, values in subjects_of(column)}
+        found = [Subject(expr, [*more.get(expr, ()), *values]) for expr, values in found]
         names = {part.value for subject in found for part in subject.expr.walk() if part.op == "name"}
         for name, kind in self.types.items():
             usual = kind.values or {INT: (0, 1, 2, 3), FLOAT: (-1.0, 0.0, 0.5, 1.0)}.get(kind, ())

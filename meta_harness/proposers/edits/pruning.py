@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from bt_harness.runtime.fusion import FAILED, SUCCEEDED
 from bt_harness.spec import Node, Spec
@@ -10,14 +11,16 @@ from meta_harness.candidates import Candidate
 from meta_harness.coverage import Spot
 from meta_harness.proposers.base import Proposal, SearchView
 from meta_harness.proposers.edits.surgery import holds_frozen, put
+from meta_harness.proposers.finishing import finished
 from meta_harness.selection.behavior import fingerprint
 
 MOST_SPOTS_TO_SIMPLIFY = 60
+MOST_SPOTS_TO_TRIM = 300
 
 
 class Pruning:
     name = "prune"
-    eager = True
+    eager = shrinks = True
 
     def propose(self, search: SearchView) -> list[Proposal]:
         done = search.notes.setdefault(Pruning, set())
@@ -25,10 +28,35 @@ class Pruning:
         if not leaders or not search.edits.structure:
             return []
         done.add((leader := leaders[0]).id)
-        spec = _simplified(_without(leader.spec, list(_idle_spots(leader))), search)
+        spec = finished(search, _simplified(_without(leader.spec, list(_idle_spots(leader))), search))
         if spec.size < leader.size and search.is_admissible(spec):
             return [Proposal(spec, "remove what never ran or never mattered", [leader])]
         return []
+
+
+class Trimming:
+    """Tries the best spec without each of its parts in turn, the largest first."""
+
+    name = "trim"
+    shrinks = True
+
+    def propose(self, search: SearchView) -> Iterator[Proposal]:
+        best = search.best
+        for spec in sorted(_smaller(best.spec), key=lambda spec: spec.size) if search.edits.structure else ():
+            if search.best is not best:
+                return
+            spec = finished(search, spec)
+            if spec.size < best.size and search.is_new(spec) and search.is_admissible(spec):
+                yield Proposal(spec, "do without a part", [best])
+
+
+def _smaller(spec: Spec) -> Iterator[Spec]:
+    """Each spec that lacks one subtree, or has one child in the place of its parent."""
+    for index, tree in enumerate(spec.trees):
+        for address, node in islice(tree.root.walk(), MOST_SPOTS_TO_TRIM):
+            for new in () if holds_frozen(node) else (None, *node.children):
+                if root := put(tree.root, address, new):
+                    yield spec.with_root(root, index)
 
 
 def _idle_spots(candidate: Candidate) -> Iterator[Spot]:
@@ -54,7 +82,7 @@ def _without(spec: Spec, spots: list[Spot]) -> Spec:
         gone = {spot.address for spot in spots if spot.tree == tree}
 
         def kept(node: Node, address: tuple[int, ...], gone: set[tuple[int, ...]] = gone) -> Node:
-            if not any(other[: len(address)] == address for other in gone):
+            if not node.children or not any(other[: len(address)] == address for other in gone):
                 return node
             indexes = [i for i in range(len(node.children)) if (*address, i) not in gone] or [0]
             thinned = node.with_children(tuple(kept(node.children[i], (*address, i)) for i in indexes))
@@ -67,15 +95,11 @@ def _without(spec: Spec, spots: list[Spot]) -> Spec:
 
 
 def _simplified(spec: Spec, search: SearchView) -> Spec:
-    """Removes nodes for as long as the entry tree must still behave the same."""
+    """Removes nodes for as long as the spec must still behave the same."""
     signatures = search.library.signatures
     wanted = fingerprint(spec, signatures)
-    while spec.entry.root.size <= MOST_SPOTS_TO_SIMPLIFY:
-        root = spec.entry.root
-        places = [(address, node) for address, node in root.walk() if not holds_frozen(node)]
-        roots = (put(root, address, new) for address, node in places for new in (None, *node.children))
-        specs = (spec.with_root(smaller) for smaller in roots if smaller)
-        same = next((other for other in specs if fingerprint(other, signatures) == wanted), None)
+    while spec.size <= MOST_SPOTS_TO_SIMPLIFY:
+        same = next((other for other in _smaller(spec) if fingerprint(other, signatures) == wanted), None)
         if same is None:
             break
         spec = same

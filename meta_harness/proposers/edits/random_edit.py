@@ -8,14 +8,17 @@ from meta_harness.coverage import Spot
 from meta_harness.proposers.base import Proposal, SearchView
 from meta_harness.proposers.edits.operators import PARAMETRIC, STRUCTURAL, Operator, Site
 from meta_harness.proposers.edits.palette import Palette
+from meta_harness.proposers.finishing import finished
+from meta_harness.proposers.sensors import Sensors
 
 ATTEMPTS = 6
 GOING_ON = 0.5
+WEAR = 0
 
 
 def palette_for(search: SearchView, spec: Spec, tree: int) -> Palette:
     palettes, header = search.notes.setdefault(Palette, {}), spec.trees[tree]
-    key = tree, id(header.symbols), id(header.inputs)
+    key = tree, header.inputs, *(symbol for symbol in header.symbols if symbol.name not in Sensors.of(search))
     if key not in palettes:
         palettes[key] = Palette(search, spec, tree)
     palette: Palette = palettes[key]
@@ -47,11 +50,12 @@ class RandomEdit:
             names = [self.name]
             # Where single edits have been tried, a second one reaches further.
             while root:
-                spec = parent.spec.with_root(root, spot.tree)
+                spec = finished(search, parent.spec.with_root(root, spot.tree))
                 if search.is_new(spec):
                     if search.is_admissible(spec):
-                        return [Proposal(spec, ", ".join(names), [parent])]
+                        return [Proposal(spec, ", ".join(names), [parent], cases=[case])]
                     break
+                parent.tries += WEAR
                 if rng.random() > GOING_ON:
                     break
                 operator = rng.choice(allowed)

@@ -17,7 +17,7 @@ from meta_harness.proposers.edits.random_edit import palette_for
 from meta_harness.selection.merit import Merit
 
 MOST_KNOBS = 30
-FRUITLESS_GENERATIONS = 8
+FRUITLESS_GENERATIONS = 6
 
 
 class Tuning:
@@ -27,7 +27,7 @@ class Tuning:
     def propose(self, search: SearchView) -> Iterator[Proposal | None]:
         parent = search.parent(elite=True)
         knobs = list(_knobs(search, parent)) if search.edits.parameters else []
-        if any(not knob.whole or knob.span > 20 for _, knob in knobs):
+        if any(not spot.node.children and (not knob.whole or knob.span > 20) for spot, knob in knobs):
             yield from _tune(search, parent, search.rng.sample(knobs, min(len(knobs), MOST_KNOBS)))
 
 
@@ -41,9 +41,10 @@ def _knobs(search: SearchView, parent: Candidate) -> Iterator[tuple[Spot, Knob]]
 
 def _tune(search: SearchView, parent: Candidate, knobs: list[tuple[Spot, Knob]]) -> Iterator[Proposal | None]:
     """None stands for a turn that is passed, while results are awaited."""
-    strategy = _strategy(len(knobs), search.rng.choice((0.1, 0.3)), search.rng.getrandbits(32))
-    record, fruitless = parent.train.rank, 0
-    ranks: dict[Spec, tuple[float, ...] | None] = {parent.spec: record}
+    strategy = _strategy(len(knobs), search.rng.choice((0.02, 0.1, 0.3)), search.rng.getrandbits(32))
+    record: tuple[float, ...] = ()
+    fruitless = 0
+    ranks: dict[Spec, tuple[float, ...] | None] = {parent.spec: parent.train.rank}
 
     def note(spec: Spec, merit: Merit | None) -> None:
         ranks[spec] = merit.rank if merit else (-math.inf,)
@@ -52,7 +53,9 @@ def _tune(search: SearchView, parent: Candidate, knobs: list[tuple[Spot, Knob]])
         points = strategy.ask()
         specs = [_turned(parent.spec, knobs, point, strategy.stds) for point in points]
         for spec in specs:
-            if spec not in ranks:
+            if spec not in ranks and not search.is_admissible(spec):
+                note(spec, None)
+            elif spec not in ranks:
                 ranks[spec] = None
                 yield Proposal(spec, "tune numbers", [parent], on_result=partial(note, spec))
         while any(ranks[spec] is None for spec in specs):
@@ -65,7 +68,7 @@ def _tune(search: SearchView, parent: Candidate, knobs: list[tuple[Spot, Knob]])
             fruitless += 2
         fruitless = 0 if max(scores) > record else fruitless + 1
         record = max(record, *scores)
-        if search.front[0].train.rank > record and fruitless > 1:
+        if search.front[0].train.rank > max(record, parent.train.rank) and fruitless > 1:
             return
 
 

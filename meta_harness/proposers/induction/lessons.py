@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from bt_harness.spec import Node
 from bt_harness.spec.types import ANY, BOOL, FLOAT, INT
 from meta_harness.proposers.base import Proposal, SearchView
 from meta_harness.proposers.edits.surgery import group
+from meta_harness.proposers.finishing import finished
 from meta_harness.proposers.induction.answers import (
     NO,
     YES,
@@ -22,12 +24,16 @@ from meta_harness.proposers.induction.questions import surveyed, worked_out, wor
 from meta_harness.proposers.induction.slot import Slot
 from meta_harness.proposers.rules import Answer, Test, formulas, learn
 from meta_harness.proposers.rules.terms import inverted
+from meta_harness.proposers.sensors import Sensors
 from meta_harness.proposers.subjects import subjects_of
+from meta_harness.selection.merit import Merit
 
 FEWEST_CASES = 4
-MOST_LESSONS = 4
-PASSES_BETWEEN_LESSONS = 10
-"""Between lessons, other proposers get this many times the cases in evaluations, doubling each time."""
+LATER_EFFORTS = (2, 4, 8)
+PASSES_BETWEEN_LESSONS = 5
+"""Between lessons, other proposers get this many times the cases in evaluations, for each unit of effort."""
+
+Teacher = Callable[[int], Iterator[Node]]
 
 
 class Induction:
@@ -49,44 +55,46 @@ class _Course:
         decided = {target for _, node in slot.content.walk() for target in node.targets} | set(
             self.tree.outputs
         )
-        outcomes = [search.base.outcomes[case] for case in cases]
-        rows = [
-            {k: v for k, v in (o.symbols or {}).items() if k not in decided} | (o.inputs or {})
-            for o in outcomes
-        ]
+        self.sensors, rows = Sensors.of(search), []
+        for case in cases:
+            outcome = self.sensors.outcomes[case]
+            prepared = {name: value for name, value in (outcome.symbols or {}).items() if name not in decided}
+            rows.append(prepared | (outcome.inputs or {}))
         self.subjects = [s for s in subjects_of(rows) if any(value != s.values[0] for value in s.values)]
         self.stated = stated_answers(search, self.tree, cases)
-        self.room = search.max_nodes and search.max_nodes - slot.filled(YES).size + 1
+        for_sensors = 1 + min(len(self.sensors), 3) if self.sensors else 0
+        self.room = search.max_nodes and max(1, search.max_nodes - slot.filled(YES).size + 1 - for_sensors)
         self._tests: list[Test] | None = None
 
     def proposals(self) -> Iterator[Proposal | None]:
-        search, tried = self.search, None
-        for lesson in range(MOST_LESSONS):
-            effort, before = 2**lesson, search.front[0].train
-            if self.stated and tried is None:
-                yield from self._offered(
-                    self._from_stated(effort), "rules that give the answers in the cases"
-                )
-                yield None  # The last of them is evaluated in the meantime.
-            # Reading the answers was a guess, and it knows nothing of what the library's actions can do.
-            has_actions = any(
-                leaf.kind == "action" and not any(p.template for p in leaf.parameters)
-                for leaf in search.leaves
-            )
-            if lesson == 0 and (has_actions or before.covers(search.front[0].train)):
-                nodes = possible_answers(search, self.slot, self.stated)
-                if len(nodes) > 1 and search.can_afford(2 * (len(nodes) + 2) * len(self.cases)):
-                    tried = tried_answers(search, self.slot, nodes, self.cases)
-            if tried:
-                yield from self._offered(self._from_tried(tried, effort), "rules that pick the best step")
+        search = self.search
+        teachers: list[Teacher] = [self._from_stated] if self.stated else []
+        has_gained = self.stated and (yield from self._lesson(self._from_stated, 1))
+        # Reading the answers was a guess, and it knows nothing of what the library's actions can do.
+        nodes = possible_answers(search, self.slot, self.stated)
+        is_worth_trying = not has_gained or any(node.kind == "action" for node in nodes[1:])
+        if is_worth_trying and len(nodes) > 1 and search.can_afford(2 * (len(nodes) + 2) * len(self.cases)):
+            from_tried = partial(self._from_tried, tried_answers(search, self.slot, nodes, self.cases))
+            if (yield from self._lesson(from_tried, 1)):
+                teachers = [from_tried]
+        for effort in LATER_EFFORTS if teachers else ():
             due = search.evaluations + PASSES_BETWEEN_LESSONS * effort * len(search.cases)
             while search.evaluations < due:
                 yield None
+            if not (yield from self._lesson(teachers[0], effort)):
+                return
 
-    def _offered(self, nodes: Iterator[Node], reason: str) -> Iterator[Proposal]:
-        for node in nodes:
-            if self.search.is_admissible(spec := self.slot.filled(node)):
-                yield Proposal(spec, reason, [self.slot.owner])
+    def _lesson(self, teacher: Teacher, effort: int) -> Generator[Proposal | None, None, bool]:
+        """Whether any of its trees beat the leader."""
+        search, merits = self.search, list[Merit | None]()
+        before = search.front[0].train
+        for node in teacher(effort):
+            if search.is_admissible(spec := finished(search, self.slot.filled(node))):
+                yield Proposal(
+                    spec, "rules learned from the cases", [self.slot.owner], on_result=merits.append
+                )
+        yield None  # The last of them is evaluated in the meantime.
+        return any(merit and not before.covers(merit) for merit in merits)
 
     def _from_stated(self, effort: int) -> Iterator[Node]:
         """With several outputs, each is learned by itself."""

@@ -15,8 +15,9 @@ from bt_harness.spec import Argument, Expr, Node, Parameter, Range, Signature, T
 from bt_harness.spec.types import FLOAT, INT, STR
 from meta_harness.coverage import spots_of
 from meta_harness.proposers.base import SearchView
+from meta_harness.proposers.calls import every_call
 from meta_harness.proposers.edits.numbers import rounded
-from meta_harness.proposers.induction.answers import YES, every_call
+from meta_harness.proposers.induction.answers import YES
 from meta_harness.proposers.induction.slot import Slot
 from meta_harness.proposers.rules import Answer, Test, mask_of, pair_tests, value_tests, word_tests
 from meta_harness.proposers.rules.candidates import is_number

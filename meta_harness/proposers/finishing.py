@@ -1,0 +1,37 @@
+"""The last touches to an offline edit, before it is proposed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from bt_harness.spec import Node, Signature, Spec
+from meta_harness.proposers.base import SearchView
+from meta_harness.proposers.sensors import Sensors
+
+_FAIL_WITH_A_CHILD = ("sequence", "loop", "case", "default", "try", "scope", "each")
+
+
+def finished(search: SearchView, spec: Spec) -> Spec:
+    """An evaluator that reads only outputs would not notice a tree that now fails, but its callers would."""
+    spec, signatures = Sensors.of(search).supplied(spec), search.library.signatures
+    base, root = search.base.spec.entry, spec.entry.root
+    if base.outputs and can_fail(root, signatures) and not can_fail(base.root, signatures):
+        return spec.with_root(Node("optional", children=(root,)))
+    return spec
+
+
+def can_fail(node: Node, signatures: Mapping[str, Signature]) -> bool:
+    kind, children = node.kind, node.children
+    if kind == "action":
+        return node.name not in signatures or signatures[str(node.name)].can_fail
+    if kind in ("selector", "retry"):
+        return all(can_fail(child, signatures) for child in children)
+    if kind == "branch" and len(children) == 3:
+        children = children[1:]
+    elif (kind not in _FAIL_WITH_A_CHILD or node.option("until")) and not _has_default(node):
+        return kind not in ("set", "optional")
+    return any(can_fail(child, signatures) for child in children)
+
+
+def _has_default(node: Node) -> bool:
+    return node.kind == "switch" and node.children[-1].kind == "default"
