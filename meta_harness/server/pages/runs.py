@@ -45,7 +45,11 @@ async def report_page(caller: RunReader, request: Request, id: str, seen: Seen =
     def draw() -> Markup:
         folder = _run_of(caller, job)
         standing = _standing(folder)
-        report = _report(caller.gateway, folder, job["strategyName"], str(standing)) if standing else None
+        report = (
+            _report(caller.gateway, folder, job["strategyName"], str(standing), caller.gateway.plugins)
+            if standing
+            else None
+        )
         log = "" if report and not job["error"] else request.app.state.jobs.log_of(id)
         return fragment("job.html", job=job, report=report, log=log)
 
@@ -90,7 +94,7 @@ def _standing(folder: Path) -> Json:
 
 
 @lru_cache(maxsize=8)
-def _report(gateway: Gateway, folder: Path, name: str, standing: str) -> Markup:
+def _report(gateway: Gateway, folder: Path, name: str, standing: str, plugins: Plugins) -> Markup:
     """Drawn once for each `standing`, however many people watch."""
     with open_run(folder) as run:
         return report_body(run, name, gateway.plugins)
