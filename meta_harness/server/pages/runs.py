@@ -94,7 +94,7 @@ def _standing(folder: Path) -> Json:
 
 
 @lru_cache(maxsize=8)
-def _report(gateway: Gateway, folder: Path, name: str, standing: str, plugins: Plugins) -> Markup:
+def _report(gateway: Gateway, folder: Path, name: str, standing: str) -> Markup:
     """Drawn once for each `standing`, however many people watch."""
     with open_run(folder) as run:
         return report_body(run, name, gateway.plugins)
