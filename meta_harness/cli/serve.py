@@ -61,17 +61,16 @@ def serve(
         files, library, evaluate, model, proposer_model, base_url, usd, cores, scheduler, plugins or ()
     )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with (
-        suppress(KeyboardInterrupt),
-        Gateway(data, setup) as gateway,
-        serving(create_app(gateway), host, port) as address,
-    ):
-        # Only now, so that a start that fails does not use up the one showing.
-        key = gateway.keys.replace_admin() if new_admin_key or not gateway.keys.has_admin else None
-        print(f"BTH_SERVER={address}" + (f"\nBTH_KEY={key}" if key else ""), flush=True)
-        _welcome(address, key, list(gateway.harnesses), host)
-        while True:
-            time.sleep(3600)
+    with suppress(KeyboardInterrupt), Gateway(data, setup) as gateway:
+        if new_admin_key:
+            gateway.keys.revoke_admin()
+        with serving(create_app(gateway), host, port) as address:
+            # Only now, so that a start that fails does not use up the one showing.
+            key = None if gateway.keys.has_admin else gateway.keys.replace_admin()
+            print(f"BTH_SERVER={address}" + (f"\nBTH_KEY={key}" if key else ""), flush=True)
+            _welcome(address, key, list(gateway.harnesses), host)
+            while True:
+                time.sleep(3600)
 
 
 def _welcome(address: str, key: str | None, harnesses: list[str], host: str) -> None:

@@ -34,8 +34,10 @@ def serving(app: ASGIApp, host: str = "127.0.0.1", port: int = 0) -> Iterator[st
     started: Future[None] = Future()
     stop = threading.Event()
 
+    async def stopped() -> None:
+        await trio.to_thread.run_sync(stop.wait, abandon_on_cancel=True)
+
     async def run() -> None:
-        stopped = partial(trio.to_thread.run_sync, stop.wait, abandon_on_cancel=True)
         async with trio.open_nursery() as nursery:
             await nursery.start(partial(serve, cast(Any, app), config, shutdown_trigger=stopped))
             started.set_result(None)

@@ -73,7 +73,7 @@ class Jobs:
     async def _run(self, job: Json) -> None:
         try:
             error = await self._execute(job)
-        except OSError as failure:
+        except Exception as failure:
             error = f"the job could not run: {failure}"
         finally:
             del self._running[job["id"]]

@@ -101,11 +101,14 @@ class Keys:
     def has_admin(self) -> bool:
         return any(key.may(Scope.ADMIN) for key in self._by_hash.values())
 
+    def revoke_admin(self) -> None:
+        """The keys that it made stay valid."""
+        for key in [key for key in self._by_hash.values() if key.may(Scope.ADMIN)]:
+            self.revoke(key.id)
+
     def replace_admin(self) -> str:
-        """The keys that the old one made stay valid."""
         with self._database.transaction():
-            for key in [key for key in self._by_hash.values() if key.may(Scope.ADMIN)]:
-                self.revoke(key.id)
+            self.revoke_admin()
             return self.create("admin", [Scope.ADMIN], None, rate=ADMIN_RATE)
 
     def revoke(self, id: str) -> list[str]:

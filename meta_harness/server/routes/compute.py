@@ -44,7 +44,7 @@ class Parameters(StrictBody):
 
 
 class Dispatch(Body):
-    parameters: Parameters = Parameters()
+    parameters: Parameters = Parameters.model_validate({})
     strategy_name: Title | None = None
     backtest_script: str | None = Field(None, description="Refused: the server runs no client's code.")
     cores_requested: int = Field(1, ge=1, description="A job gets at most all that the server has.")

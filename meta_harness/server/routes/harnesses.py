@@ -117,14 +117,14 @@ async def _inputs(request: Request) -> Json:
 
 
 async def _run(harness: Harness, inputs: Json, emit: Emit | None = None) -> bytes:
-    on_event = emit and (lambda content: emit("progress", {"content": content}))
+    on_event = (lambda content: emit("progress", {"content": content})) if emit else None
     result, name = (
         await harness.prepare(inputs, on_event=on_event, offload=True).drive(),
         harness.spec.entry.name,
     )
     try:
         return pack_result(
-            None, result.outcome, result.outputs, result.error and describe(result.error, name)
+            None, result.outcome, result.outputs, describe(result.error, name) if result.error else None
         ).line
     except InputError as unsendable:
         error = ToolError(f"the result cannot be sent: {unsendable}", code="invalid_output")

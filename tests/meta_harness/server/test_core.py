@@ -1,3 +1,4 @@
+import re
 import socket
 import sqlite3
 
@@ -148,3 +149,31 @@ def test_a_folder_serves_one_server_and_one_format(server, tmp_path):
     server.stop()
     with pytest.raises(ConfigurationError, match="version 2"):
         Gateway(server.gateway.folder)
+
+
+def test_no_odd_value_makes_a_route_fail(server):
+    """Each documented field and parameter in turn gets each odd value, while the others are plausible."""
+    document, odd = (
+        server.admin.get("/openapi.json").json(),
+        ["\0", "", "é" * 300, -1, 10**30, [{}], {"a": None}],
+    )
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            if not path.startswith(("/api", "/v1")) or "text/event-stream" in str(operation["responses"]):
+                continue
+            named = re.search(r"schemas/(\w+)", str(operation.get("requestBody")))
+            schema = document["components"]["schemas"][named[1]] if named else {}
+            usual, url = (
+                dict.fromkeys(schema.get("required", ()), "x"),
+                path.replace("{workspace}", "default"),
+            )
+            tries = [
+                {"json": usual | {name: value}} for name in schema.get("properties", ()) for value in odd
+            ]
+            names = [each["name"] for each in operation.get("parameters", ()) if each["in"] == "query"]
+            tries += [
+                {"params": {name: value}} for name in names if name != "workspace" for value in odd[:5:2]
+            ]
+            for options in [{}, *tries]:
+                reply = server.admin.request(method, re.sub(r"\{.*?\}", "%00", url), **options)
+                assert reply.status_code < 500, (method, path, options)
