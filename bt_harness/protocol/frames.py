@@ -72,6 +72,7 @@ _strict_encoder = json.JSONEncoder(
 )
 _SPARE_LEVELS = 255 - MAX_NESTING
 _ONLY_PLAIN_DATA = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
+_EXAMPLE = '{"type": "TOOL_CALL", "content": {…}}'
 _TOO_LONG = f"the frame is over the limit of {MAX_FRAME_BYTES:,} bytes"
 _TOO_DEEP = f"the frame is nested deeper than the limit of {MAX_NESTING} levels"
 
@@ -123,16 +124,22 @@ def from_line(line: bytes) -> Frame:
     try:
         data = parse(line)
     except ValueError as error:
-        return Malformed(_why_not_json(error))
+        return Malformed(_why_not_json(error) + _advice_on(line))
     fault = _fault_in(data)
     return Malformed(fault) if fault else Frame(data["type"], line, data)
+
+
+def _advice_on(line: bytes) -> str:
+    if b"\0" in line[:4]:
+        return "; it looks like UTF-16, and frames are UTF-8"
+    return f"; a call is one whole line, such as {_EXAMPLE}"
 
 
 def _fault_in(data: Any) -> str | None:
     if not isinstance(data, dict):
         return f"a frame is a JSON object, not {type(data).__name__}"
     if not isinstance(kind := data.get("type"), str) or kind not in TYPES:
-        found = f", not {kind[:40]!r}" if isinstance(kind, str) else ""
+        found = f", not {kind[:40]!r}" if isinstance(kind, str) else f"; inputs go in a call: {_EXAMPLE}"
         return f"a frame's type is one of {', '.join(TYPES)}{found}"
     if data.get("id") is not None and not is_id(data["id"]):
         return f"a frame's id is a number, or a string of at most {MAX_ID_LENGTH:,} characters"

@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bt_harness.errors import ConfigurationError
+from bt_harness.errors import ConfigurationError, InputError
 from bt_harness.harness import Harness
 from bt_harness.protocol.call import Answer, Call
 from bt_harness.protocol.tool import TickMode, Tool
+from bt_harness.spec.messages import shorten
 
 if TYPE_CHECKING:
     from bt_harness.library import Library
@@ -55,7 +56,19 @@ async def _run(harness: Harness, call: Call) -> Answer:
     inputs = call.content
     if call.from_upstream:
         inputs = {s.name: inputs[s.name] for s in harness.spec.entry.inputs if s.name in inputs}
+        if missing := [
+            s.name for s in harness.spec.entry.inputs if s.default is None and s.name not in inputs
+        ]:
+            raise InputError(_not_sent(missing, call))
     run = harness.prepare(inputs, on_event=call.emit if call.wants_events else None, offload=True)
     call.so_far = lambda: run.outputs
     result = await run.drive(pace=call.pace)
     return Answer(result.outcome, result.outputs, result.error)
+
+
+def _not_sent(missing: Sequence[str], call: Call) -> str:
+    return (
+        f"missing input {', '.join(map(repr, missing))}; the stage before sent "
+        f"{shorten(', '.join(call.content), 200) or 'nothing'}. A stage passes on what it was given "
+        "only with --carry, or carry=True"
+    )

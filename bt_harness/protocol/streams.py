@@ -64,30 +64,31 @@ class Source(Stage):
         self.why_ended = "the tool is closed"
         self._readable = Gate(lambda: bool(self._frames) or self.done.done())
 
-    def pipe(self, sink: Target) -> Target:
-        """Send every frame to `sink`, which needs only a `write`. Several sinks each get every frame."""
+    def pipe(self, target: Target) -> Target:
+        """Send every frame to a tool or a sink, which needs only a `write`. Several each get every frame."""
+        sink = _sink_of(target)
         if isinstance(sink, Sink):
             if self in sink.onward():
                 raise ConfigurationError("a tool cannot be piped back into itself")
             if sink.closed:
                 raise ToolError("cannot pipe into a tool that is closed", code="closed")
         elif not callable(member(sink, "write")):
-            raise ConfigurationError("pipe needs a tool's .sink, or an object with a write(frame) method")
+            raise ConfigurationError("pipe needs a tool, its .sink, or an object with a write(frame) method")
         with self.lock:
             if self._stage_for(sink):
-                return sink
+                return target
             stage = sink if isinstance(sink, Sink) else ForeignSink(sink)
             self.feed(stage)
             while frame := self._take():
                 stage.put(frame)
             if self.done.done():
                 stage.end_of(self)
-        return sink
+        return target
 
-    def unpipe(self, sink: object) -> None:
-        """Stop sending frames to `sink`, and leave it open."""
+    def unpipe(self, target: object) -> None:
+        """Stop sending frames to a tool or a sink, and leave it open."""
         with self.lock:
-            if not (stage := self._stage_for(sink)):
+            if not (stage := self._stage_for(_sink_of(target))):
                 return
             self.downstream = tuple(other for other in self.downstream if other is not stage)
         if isinstance(stage, ForeignSink):
@@ -256,3 +257,7 @@ class ForeignSink(Pump):
 def member(holder: Any, name: str) -> Any:
     """A part of a duplex, which may be an object or a dict."""
     return getattr(holder, name, holder.get(name) if isinstance(holder, dict) else None)
+
+
+def _sink_of(target: object) -> Any:
+    return target if member(target, "write") else member(target, "sink")

@@ -151,7 +151,7 @@ def test_wrong_pipes_are_refused(make):
     with pytest.raises(ConfigurationError, match="itself"):
         second.source.pipe(first.sink)
     with pytest.raises(ConfigurationError, match=r"\.sink"):
-        first.source.pipe(second)
+        first.source.pipe(print)
 
 
 def test_a_sink_that_raises_aborts_the_work_that_nobody_reads(make, worker, caplog):

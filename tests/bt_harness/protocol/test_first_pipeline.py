@@ -1,0 +1,38 @@
+"""What people try first when they chain tools."""
+
+import pytest
+
+from bt_harness import create_bt_harness_tool
+from bt_harness.protocol.frames import from_line
+
+DOUBLE = "tree double(n: int) -> twice\n  set twice = n * 2\n"
+NEXT = "tree next(twice: int) -> odd\n  set odd = twice + 1\n"
+ADD = "tree add(twice: int, odd: int) -> total\n  set total = twice + odd\n"
+
+
+def through_three(carry):
+    first, second = create_bt_harness_tool(DOUBLE), create_bt_harness_tool(NEXT, carry=carry)
+    last = first.source.pipe(second).source.pipe(create_bt_harness_tool(ADD))
+    first.sink.write({"type": "TOOL_CALL", "content": {"n": 2}})
+    first.close()
+    (result,) = last.source
+    return result
+
+
+def test_tools_pipe_into_tools():
+    assert through_three(carry=True)["content"] == {"total": 9}
+
+
+def test_an_input_that_a_stage_dropped_points_to_carry():
+    error = through_three(carry=False)["error"]
+    assert error["code"] == "invalid_input"
+    assert "missing input 'twice'; the stage before sent odd" in error["message"]
+    assert "--carry" in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [(b'{"n": 2}', "inputs go in a call"), (b"{", "one whole line"), ("{}".encode("utf-16"), "UTF-16")],
+)
+def test_a_line_that_is_no_frame_says_what_to_write(line, advice):
+    assert advice in from_line(line).error.message
