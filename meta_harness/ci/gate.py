@@ -7,7 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bt_harness import ConfigurationError, Harness, Library, Model, SearchError, Spec, SpecError, check_spec
+from bt_harness import (
+    ConfigurationError,
+    Harness,
+    InputError,
+    Library,
+    Model,
+    SearchError,
+    Spec,
+    SpecError,
+    check_spec,
+)
 from bt_harness.spec import load_spec
 from bt_harness.spec.messages import shorten, suggest
 from bt_harness.spec.operations import as_text
@@ -45,6 +55,7 @@ class Verdict:
     column: int = 1
     valid: bool = True
     executed: bool = False
+    has_bad_cases: bool = False
     objectives: dict[str, float] = field(default_factory=dict)
     outcomes: Sequence[Outcome] = ()
     problems: list[str] = field(default_factory=list)
@@ -111,8 +122,14 @@ class Gate:
         except SpecError as error:
             return Verdict(str(path), str(path), valid=False).refuse(error)
         file = self.cases or cases_beside(path)
-        cases = read_cases(file, spec, self.library, complete=self.evaluate is None) if file else None
+        try:
+            cases = read_cases(file, spec, self.library, complete=self.evaluate is None) if file else None
+        except InputError as error:
+            place = spec.entry.source[:2]
+            return Verdict(spec.file, spec.file, *place, problems=[str(error)], has_bad_cases=True)
         verdict = self._score(spec, cases)
+        if not verdict.executed and (stray := path.with_suffix(".csv")).is_file():
+            verdict.notes.insert(0, f"if {stray.name} holds its cases, name it {path.stem}.cases.csv")
         if verdict.problems:
             return verdict
         if self.minimum is not None and verdict.score < self.minimum - _ROUNDING:

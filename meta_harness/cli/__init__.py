@@ -66,6 +66,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         app(words, prog_name="bth")
     except KeyboardInterrupt:
         return INTERRUPTED
+    except Exception as error:
+        from bt_harness.errors import HarnessError
+
+        # Importing a command refuses when it needs an extra.
+        if os.environ.get("BTH_DEBUG") or not isinstance(error, HarnessError):
+            raise
+        return complain(error)
     except SystemExit as end:
         if isinstance(end.code, str):
             raise
@@ -97,6 +104,12 @@ def _exiting(command: Callable[..., int | None]) -> Callable[..., None]:
     return run
 
 
+def reworded(message: str) -> str:
+    """Advice for Python, as advice for the command line."""
+    message = message.replace("pass model=…", "pass --model NAME")
+    return message.replace("add it to the library,", "add it to a library and pass --library FILE.py,")
+
+
 def complain(error: Exception) -> int:
     """Print an error, and return the exit code that it calls for."""
     from bt_harness.errors import ConfigurationError, InputError
@@ -104,5 +117,5 @@ def complain(error: Exception) -> int:
     if isinstance(error, OSError) and error.filename:
         print(f"{error.filename}: {error.strerror}", file=sys.stderr)
     else:
-        print(str(error).replace("pass model=…", "pass --model NAME"), file=sys.stderr)
+        print(reworded(str(error)), file=sys.stderr)
     return BAD_INPUT if isinstance(error, ConfigurationError | InputError | OSError) else FAILED

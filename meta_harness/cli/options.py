@@ -138,7 +138,7 @@ def make_trials(timeout: float | None, concurrency: int | None, *, calls_models:
 
 
 def spec_files(paths: Sequence[Path]) -> list[Path]:
-    """Each file once. A folder stands for the .bt files under it, outside hidden folders."""
+    """Each file once. A folder stands for the .bt files under it, outside hidden folders and packages."""
     files: list[Path] = []
     for path in paths:
         found = _specs_under(path) if path.is_dir() else [path]
@@ -151,6 +151,11 @@ def spec_files(paths: Sequence[Path]) -> list[Path]:
 def _specs_under(root: Path) -> list[Path]:
     found: list[Path] = []
     for folder, subfolders, names in os.walk(root):
-        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        subfolders[:] = [name for name in subfolders if _is_users(Path(folder, name))]
         found += [Path(folder, name) for name in names if name.lower().endswith(".bt")]
     return sorted(found)
+
+
+def _is_users(folder: Path) -> bool:
+    """An environment inside the project holds this package's own specs."""
+    return not folder.name.startswith(".") and folder.name not in ("site-packages", "node_modules")

@@ -13,7 +13,7 @@ from bt_harness import SpecError
 from bt_harness.files import write_file
 from meta_harness.ci.formats import as_annotations, as_junit, as_lines, as_markdown
 from meta_harness.ci.gate import Gate, Verdict
-from meta_harness.cli import FAILED
+from meta_harness.cli import BAD_INPUT, FAILED, reworded
 from meta_harness.cli.options import (
     BaseUrlOption,
     CasesOption,
@@ -81,6 +81,7 @@ def score(
     for file in files:
         with redirect_stdout(sys.stderr):
             verdict = _judge(gate, file, against, specs)
+        verdict.problems = list(map(reworded, verdict.problems))
         verdicts.append(verdict)
         print(json.dumps(verdict.to_json()) if as_json else as_lines(verdict), flush=True)
         for annotation in as_annotations(verdict) if github else ():
@@ -92,19 +93,23 @@ def score(
     if github and (page := os.environ.get("GITHUB_STEP_SUMMARY")):
         with open(page, "a", encoding="utf-8", errors="replace") as shared:
             shared.write(as_markdown(verdicts))
+    if any(verdict.has_bad_cases for verdict in verdicts):
+        return BAD_INPUT
     return FAILED if any(verdict.problems for verdict in verdicts) else 0
 
 
 def _judge(gate: Gate, file: Path, against: str | None, roots: list[Path]) -> Verdict:
     if against is None or not file.exists():
         return gate.judge(file)
-    from meta_harness.ci.baseline import old_spec
+    from meta_harness.ci.baseline import find_baseline
 
     try:
-        old, why_not = old_spec(against, file, roots), f"it is not in {against}"
+        old, why_not = find_baseline(against, file, roots), f"it is not in {against}"
     except SpecError as error:
         old, why_not = None, f"the old spec is invalid: {error}"
-    verdict = gate.judge(file, old)
+    verdict = gate.judge(file, old.spec if old else None)
     if old is None:
         verdict.notes.append(f"not compared, as {why_not}")
+    elif old.cases and verdict.objectives and not verdict.executed:
+        verdict.problems.append(f"its cases are gone, so it was not run; {against} has {old.cases}")
     return verdict

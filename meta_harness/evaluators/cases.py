@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -14,7 +15,7 @@ from bt_harness.spec import Tree, Type, load_spec
 from bt_harness.spec.messages import shorten
 from bt_harness.spec.operations import as_text, to_json
 from bt_harness.spec.types import ANY, FLOAT, INT, STR, choice
-from meta_harness.evaluators.cells import decimal_mark, parse_cell
+from meta_harness.evaluators.cells import TRUTHS, decimal_mark, parse_cell
 from meta_harness.evaluators.scores import Score
 from meta_harness.evaluators.tables import Table, folded, read_table
 
@@ -25,7 +26,7 @@ EXPECTED = "expected_"
 STATUS = "status"
 """The answer of a tree that has no outputs."""
 
-_CASE_SUFFIXES = (".cases.csv", ".cases.tsv", ".cases.jsonl")
+_CASE_SUFFIXES = (".cases.csv", ".cases.tsv", ".cases.jsonl", ".cases.json")
 _RIGHT = Score(1.0)
 _NOTHING: Any = object()
 
@@ -74,6 +75,9 @@ def _is_close(given: Any, wanted: Any, tree: Tree, name: str) -> bool:
     # A cell cannot say whether an untyped 42 is text.
     if isinstance(given, str):
         return tree.types()[name] == ANY and given == as_text(wanted)
+    # Nor whether an untyped "yes" is true.
+    if isinstance(given, bool) and isinstance(wanted, str):
+        return TRUTHS.get(wanted.strip().casefold()) is given
     return _same(given if isinstance(given, int | float) else to_json(given), wanted)
 
 
@@ -104,8 +108,18 @@ def _either(names: Iterable[str]) -> str:
 
 def cases_beside(spec: Path) -> Path | None:
     """`triage.cases.csv` belongs to `triage.bt`."""
-    files = (spec.with_name(spec.stem + suffix) for suffix in _CASE_SUFFIXES)
-    return next((file for file in files if file.is_file()), None)
+    for suffix in _CASE_SUFFIXES:  # Listing a large folder for each of its specs is slow.
+        if (file := spec.with_name(spec.stem + suffix)).is_file():
+            return file
+    name = cases_among(os.listdir(spec.parent), spec.stem) if spec.parent.is_dir() else None
+    return spec.with_name(name) if name else None
+
+
+def cases_among(names: Iterable[str], stem: str) -> str | None:
+    """Letter case does not matter, so that Linux finds the file that Windows and macOS do."""
+    alike = sorted(name for name in names if name.lower().startswith(f"{stem.lower()}.cases."))
+    fitting = [name for suffix in _CASE_SUFFIXES for name in alike if name[len(stem) :].lower() == suffix]
+    return min(fitting, key=lambda name: not name.startswith(stem), default=None)
 
 
 def read_cases(

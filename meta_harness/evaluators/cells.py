@@ -15,7 +15,7 @@ from bt_harness.spec.operations import as_text
 from bt_harness.spec.types import ANY, BOOL, FLOAT, INT, STR
 from meta_harness.evaluators.tables import parse_json
 
-_TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True) | dict.fromkeys(
+TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True) | dict.fromkeys(
     ["false", "f", "no", "n", "0", "0.0"], False
 )
 _NUMBERS = {
@@ -39,9 +39,9 @@ def parse_cell(cell: str, declared: Type, what: str, mark: str | None = None) ->
     if declared in (INT, FLOAT):
         return _number(text, declared, what, mark)
     if declared == BOOL:
-        if text.casefold() not in _TRUTHS:
+        if text.casefold() not in TRUTHS:
             raise InputError(f"{what} must be true or false, not {shorten(repr(cell))}")
-        return _TRUTHS[text.casefold()]
+        return TRUTHS[text.casefold()]
     try:
         return parse_json(text.lower() if text.lower() in ("true", "false") else text)
     except ValueError:
