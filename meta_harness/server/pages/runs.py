@@ -45,11 +45,7 @@ async def report_page(caller: RunReader, request: Request, id: str, seen: Seen =
     def draw() -> Markup:
         folder = _run_of(caller, job)
         standing = _standing(folder)
-        report = (
-            _report(caller.gateway, folder, job["strategyName"], str(standing), caller.gateway.plugins)
-            if standing
-            else None
-        )
+        report = _report(caller.gateway, folder, job["strategyName"], str(standing)) if standing else None
         log = "" if report and not job["error"] else request.app.state.jobs.log_of(id)
         return fragment("job.html", job=job, report=report, log=log)
 

@@ -13,6 +13,7 @@ from tests.polaris_cast import Cast, gate, opinion
 
 DISPATCH = "/api/polarislink/compute/dispatch"
 ROUTER = 'tree t(ticket: str) -> label\n  symbol label: "billing" | "bug" | "human"\n  set label = "bug"'
+CLICK = "(it) => document.querySelector(it).dispatchEvent(new MouseEvent('click', {bubbles: true}))"
 HELD_EVALUATOR = """
 import time
 from pathlib import Path
@@ -48,8 +49,8 @@ def test_a_job_appears_in_the_list_and_its_report_follows_it(page, start_server,
     page.get_by_role("link", name=MARKUP).click()
     expect(page.locator("#report")).to_have_attribute("data-state", "running")
     expect(page.locator(".answers")).to_contain_text("Not tested yet")
-    page.get_by_role("button", name="seconds").click()
-    page.locator("#progress svg:visible [data-pick='0']").dispatch_event("click")
+    for control in ("[data-tab=seconds]", ".chart [data-pick='0']"):  # In one step, between two updates.
+        page.evaluate(CLICK, control)
     (tmp_path / "go").touch()
     expect(page.locator(".answers")).to_contain_text("on 4 test cases")
     expect(page.locator("[data-live]")).to_have_count(0)
@@ -69,7 +70,7 @@ def test_a_job_appears_in_the_list_and_its_report_follows_it(page, start_server,
     page.get_by_role("link", name="Runs").click()
     expect(page.locator("#jobs tr").last).to_contain_text("score 0.3333 → 1")
     page.get_by_text("Log out").click()
-    expect(page.get_by_role("heading")).to_have_text("Log in")
+    expect(page.locator("h1")).to_have_text("Log in")
 
 
 def test_a_failed_job_shows_why_and_the_ledger_takes_any_metrics(page, server):
