@@ -1,7 +1,6 @@
 """Packages that add to a library. Installing one changes nothing until it is named."""
 
 from bt_harness.plugins.active import Plugins
-from bt_harness.plugins.finding import GROUP, installed
 from bt_harness.plugins.plugin import Plugin, PluginError
 
-__all__ = ["GROUP", "Plugin", "PluginError", "Plugins", "installed"]
+__all__ = ["Plugin", "PluginError", "Plugins"]

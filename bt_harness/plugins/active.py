@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 
 from bt_harness.errors import ConfigurationError
 from bt_harness.models import PROVIDERS, Model
-from bt_harness.plugins.finding import resolve
 from bt_harness.plugins.plugin import BEFORE_START, Plugin, PluginError, blamed
 from bt_harness.runtime import Hook, Middleware, Registry, Result
 
@@ -44,6 +43,8 @@ class Plugins(Mapping[str, Plugin]):
         return Plugins, (), {"_plugins": self._plugins}
 
     def add(self, wanted: Sequence[str | Plugin], library: Registry) -> None:
+        from bt_harness.plugins.finding import resolve
+
         for plugin in resolve(wanted, self):
             with blamed(plugin.name, "build"):
                 plugin.build(library)

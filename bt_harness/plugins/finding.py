@@ -6,22 +6,17 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
-from typing import TYPE_CHECKING
+from importlib.metadata import EntryPoint, entry_points
 
 from bt_harness.errors import ConfigurationError
 from bt_harness.plugins.plugin import Plugin, PluginError, blamed
 from bt_harness.spec.messages import suggest
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
 
 GROUP = "bt_harness.plugins"
 
 
 def installed() -> dict[str, list[EntryPoint]]:
     """Who offers each name. It reads every package's metadata, which is slow, and imports none."""
-    from importlib.metadata import entry_points
-
     found: dict[str, list[EntryPoint]] = {}
     for entry in sorted(entry_points(group=GROUP), key=lambda entry: entry.name):
         found.setdefault(entry.name, []).append(entry)

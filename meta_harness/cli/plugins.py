@@ -1,6 +1,6 @@
 """`bth plugins`: what can be turned on."""
 
-from bt_harness.plugins import installed
+from bt_harness.plugins.finding import installed
 
 
 def plugins() -> None:

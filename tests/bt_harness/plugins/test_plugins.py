@@ -59,7 +59,7 @@ def test_an_installed_plugin_is_neither_imported_nor_on_until_it_is_named(instal
 
 
 def test_no_entry_point_is_read_unless_a_name_asks_for_it(monkeypatch):
-    monkeypatch.setattr("importlib.metadata.entry_points", lambda **_: pytest.fail("they were read"))
+    monkeypatch.setattr("bt_harness.plugins.finding.entry_points", lambda **_: pytest.fail("they were read"))
     assert Harness(TREE, Library(plugins=[plugin()])).run().outputs == {"n": 1}
 
 
@@ -187,7 +187,7 @@ def test_resources_hooks_middleware_and_providers():
                 "echo": lambda config: lambda request: f"{config['model']}: {request.messages[-1]['content']}"
             }
 
-    spec = 'tree t -> reply\n  symbol word: str\n  sequence\n    action title -> word\n    action llm("{word}") -> reply\n'
+    spec = 'tree t -> reply\n  sequence\n    action title -> reply\n    action llm("{reply}") -> reply\n'
     with Library(plugins=[Office()]) as library:
         harness = Harness(spec, library, "echo/small")
         assert harness.run().outputs == {"reply": "echo/small: Dr"}
