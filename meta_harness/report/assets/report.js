@@ -30,7 +30,8 @@ document.addEventListener("click", (event) => {
   if (!control) return;
   const { pick, tab, save: file } = control.dataset;
   if (file) return save(file, control.value);
-  if (pick) chosen.candidate = pick === document.getElementById("candidate").dataset.best ? null : pick;
+  // A point or a row means that spec; the other links mean whichever is the best.
+  if (pick) chosen.candidate = control.closest(".chart, table") ? pick : null;
   else if (tab) chosen.tabs.set(control.closest("section").id, tab);
   else return chosen.folds.set(control.parentElement.dataset.key, !control.parentElement.open);
   showChosen();
