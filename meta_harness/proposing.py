@@ -21,7 +21,6 @@ from meta_harness.proposers.base import Proposal, Proposer
 from meta_harness.screening import Trial, plan
 
 T = TypeVar("T")
-TURNS_PER_PROPOSAL = 12
 
 
 class Intake:
@@ -42,7 +41,7 @@ class Intake:
         while self._lead and self.count < full and self._turn(self._lead, round, full):
             pass
         paid_in_vain = set[Arm]()
-        for arm in self._bandit.turns(round, size * TURNS_PER_PROPOSAL):
+        for arm in self._bandit.turns(round, size):
             if self.count >= full:
                 break
             tokens = self._meter.read_tokens()

@@ -13,6 +13,7 @@ TOKENS_PER_EVALUATION = 10
 MEMORY = 0.99
 LOWEST_SHARE, HIGHEST_SHARE = 0.25, 4.0
 LONGEST_REST = 64
+TURNS_PER_PROPOSAL = 12
 
 
 @dataclass(eq=False)
@@ -44,12 +45,15 @@ class Bandit:
         self.arms = [Arm(proposer, getattr(proposer, "weight", 1)) for proposer in proposers]
         self._rng = rng
 
-    def turns(self, round: int, count: int) -> list[Arm]:
-        """The arms to ask in one round, in order."""
+    def turns(self, round: int, proposals: int) -> list[Arm]:
+        """The arms to ask in one round, in order: more than it has room for, since some will pass."""
+        count = proposals * TURNS_PER_PROPOSAL
         eager = [arm for arm in self.arms if getattr(arm.proposer, "eager", False)]
         others = [arm for arm in self.arms if arm not in eager]
         awake = [arm for arm in others if arm.rests_until <= round] or others
         due = [arm for arm in awake if arm.paid_for or (not arm.turns and arm.weight > 1)]
+        # Where proposals come singly each is dear, and too dear to give every proposer a first try.
+        due += [arm for arm in awake if not arm.turns and arm not in due and proposals > 1]
         if not awake:
             return eager * count
         usual_gain = (sum(arm.gained for arm in awake) + 1) / (sum(arm.cost for arm in awake) + 1)
