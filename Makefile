@@ -22,6 +22,11 @@ lint: .venv/.dev
 bench: .venv/.bench
 	$(BIN)/python benchmarks/ticks.py
 	$(BIN)/python benchmarks/frames.py
+	$(BIN)/python benchmarks/server.py
+	$(BIN)/python benchmarks/server_scars.py
+	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/scale_kills.py
+	$(BIN)/python benchmarks/scale_cluster.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

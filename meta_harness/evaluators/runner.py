@@ -128,6 +128,7 @@ class Ledger(Protocol):
 
 class Runner:
     ledger: Ledger | None = None
+    poll_seconds = POLL_SECONDS
 
     def __init__(self, evaluate: Evaluator, trials: Trials, meter: Meter) -> None:
         if not callable(evaluate):
@@ -222,7 +223,7 @@ class Runner:
                     index, case = waiting.pop()
                     task = self._start(call := _Call(sitting, case))
                     running[task.outcome] = index, call, task, time.monotonic()
-                wait(running, POLL_SECONDS, FIRST_COMPLETED)
+                wait(running, self.poll_seconds, FIRST_COMPLETED)
                 seconds = self._deadline(sitting.harness)
                 for future, (index, call, task, started) in list(running.items()):
                     took = time.monotonic() - started

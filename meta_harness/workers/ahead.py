@@ -1,7 +1,7 @@
 """Running a round's races on workers, ahead of the search.
 
-The search still reads the races one by one, in order, and finds their evaluations done. A race starts early
-only if the budget has room for all that it could take, so the run is the one that a single process makes.
+The search still reads the races one by one, in order, and finds their evaluations done. A race goes ahead
+only with what the earlier ones cannot need of the budget, so the run is the one that a single process makes.
 """
 
 from __future__ import annotations
@@ -21,7 +21,8 @@ from meta_harness.selection.racing import Finish
 from meta_harness.workers.dispatch import Dispatcher
 from meta_harness.workers.jobs import Job, Lost, Order, Reply
 
-PROPOSALS_FOR_A_WORKER = 4
+PROPOSALS_FOR_A_WORKER = 8
+PROMISING, LEAP = 2, 8
 PASSES_LEFT_TO_PROPOSERS = 100
 """Races start while proposers are still at work only if the budget leaves those this many times the cases."""
 
@@ -35,7 +36,7 @@ class _Race:
     held: int = 0
     is_over: bool = False
     is_broken: bool = False
-    """By an outage or a crash, which the search deals with when it reads the race."""
+    """By an outage, a crash or the budget, which the search deals with when it reads the race."""
 
 
 class _Needs(Exception):
@@ -48,6 +49,8 @@ class RacesAhead(Races):
         assert isinstance(pool.runner, Dispatcher)
         self._dispatcher, self._meter = pool.runner, pool.runner.meter
         self._races: dict[int, _Race] = {}
+        self._last: _Race | None = None
+        """A race that the budget has no room for as a whole. It goes stage by stage, and none follows it."""
         self._is_in_step = True
         """Every trial of this round so far has been started."""
 
@@ -55,7 +58,7 @@ class RacesAhead(Races):
         if problem.trials.proposals or problem.budget.evaluations:
             return problem.proposals
         each = 1 if problem.model else PROPOSALS_FOR_A_WORKER
-        return max(problem.proposals, each * self._dispatcher.crew.size)
+        return max(problem.proposals, each * (self._dispatcher.crew.size - 1))
 
     def expect(self, trial: Trial) -> None:
         spare = PASSES_LEFT_TO_PROPOSERS * len(self._pool.cases)
@@ -86,10 +89,11 @@ class RacesAhead(Races):
             raise
         finally:
             self._dispatcher.abandon()
-            self._races, self._is_in_step, self._meter.held = {}, True, 0
+            self._races, self._last, self._is_in_step, self._meter.held = {}, None, True, 0
 
     def _read(self, trial: Trial) -> Finish:
         race, prepaid = self._races.pop(trial.entry.id, None), self._dispatcher.prepaid
+        self._last = None if race is self._last else self._last
         try:
             for case, outcome in race.outcomes.items() if race else ():
                 prepaid.setdefault(id(self._pool.cases[case]), []).append(outcome)
@@ -99,15 +103,27 @@ class RacesAhead(Races):
 
     def _start(self, trial: Trial, spare: int = 0) -> bool:
         most, dispatcher = len(self._pool.cases), self._dispatcher
-        if not self.may_run_ahead or self._meter.room < most + spare:
+        if self._last and not self._hold(self._last, most - len(self._last.outcomes)):
             return False
-        race = self._races[trial.entry.id] = _Race(trial, self._pool.sitting(trial.harness), held=most)
-        self._meter.held += most
-        if dispatcher.is_cheap and not (dispatcher.ledger and dispatcher.ledger.knows(race.sitting)):
+        if not self.may_run_ahead or (spare and self._meter.room < most + spare):
+            return False
+        race = self._races[trial.entry.id] = _Race(trial, self._pool.sitting(trial.harness))
+        self._last = None if self._hold(race, most) else race
+        is_stored = dispatcher.ledger and dispatcher.ledger.knows(race.sitting)
+        if dispatcher.is_cheap and not (is_stored or self._last):
             job = dispatcher.job(race.sitting, course=trial.course)
             dispatcher.queue.append(Order(job, partial(self._on_race, race)))
         else:
             dispatcher.queue += self._next_orders(race)
+        return True
+
+    def _hold(self, race: _Race, evaluations: int) -> bool:
+        """Whether that many are now set aside for it."""
+        more = max(0, evaluations - race.held)
+        if race.is_over or (more and more > self._meter.room):
+            return race.is_over and not race.is_broken
+        race.held += more
+        self._meter.held += more
         return True
 
     def _next_orders(self, race: _Race) -> list[Order]:
@@ -124,14 +140,34 @@ class RacesAhead(Races):
                 break
             except _Needs as needs:
                 self._recall(race, needs.args[0])
-                if missing := [case for case in needs.args[0] if case not in race.outcomes]:
+                missing = [case for case in needs.args[0] if case not in race.outcomes]
+                race.is_broken = not self._hold(race, len(missing))
+                if missing and not race.is_broken:
                     self._meter.start_clock()
+                    missing += self._for_idle_workers(race, missing)
                     race.awaited = len(missing)
                     return self._dispatcher.orders(
                         race.sitting, missing, partial(self._on_case, race, missing)
                     )
         self._end(race)
         return []
+
+    def _for_idle_workers(self, race: _Race, needed: Sequence[int]) -> list[int]:
+        """Cases that a promising race may never need. They spare the round its long tail of stages."""
+        dispatcher, ledger = self._dispatcher, self._dispatcher.ledger
+        idle = dispatcher.crew.size - dispatcher.crew.busy - len(dispatcher.queue) - len(needed)
+        is_free = not (self._meter.budget.evaluations or race.trial.harness.model)
+        if (
+            idle <= 0
+            or len(race.outcomes) < PROMISING
+            or not is_free
+            or (ledger and ledger.knows(race.sitting))
+        ):
+            return []
+        order = [
+            case for case in race.trial.course.heat.order if case not in race.outcomes and case not in needed
+        ]
+        return order[: min(idle, LEAP * len(race.outcomes))]
 
     def _recall(self, race: _Race, cases: Sequence[int]) -> None:
         if ledger := self._dispatcher.ledger:

@@ -6,15 +6,16 @@ import pickle
 import threading
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
-from bt_harness.errors import ConfigurationError, SearchError
+from bt_harness.errors import ConfigurationError, HarnessError, SearchError
 from bt_harness.library import plugins_of
 from bt_harness.runtime.jobs import in_thread
+from meta_harness.evaluators.watchdog import POLL_SECONDS
 from meta_harness.workers.jobs import Lost, OnQuestion, Order, Reply
 from meta_harness.workers.kit import Bench, Kit
 
@@ -23,6 +24,7 @@ try:
 except ImportError:
     raise ConfigurationError("a cluster needs Dask: pip install 'meta-bt-harness[dask]'") from None
 
+T = TypeVar("T")
 CONNECT_SECONDS = 10
 SECONDS_WITHOUT_WORKERS = 300
 COUNT_SECONDS = 2
@@ -31,12 +33,16 @@ _unpacking = threading.Lock()
 
 
 class Cluster:
-    cheap_seconds = 0.01
+    cheap_seconds, spare_orders = 0.01, 0.25
 
     def __init__(self, where: Any, kit: Kit, on_question: OnQuestion) -> None:
         self._name, self._on_question = f"bth-{uuid.uuid4().hex}", on_question
-        self._orders: dict[distributed.Future[Any], Order] = {}
-        self._done: SimpleQueue[distributed.Future[Any]] = SimpleQueue()
+        self._orders: dict[str, Order] = {}
+        self._futures: dict[str, Any] = {}
+        self._outgoing: SimpleQueue[tuple[str, bytes]] = SimpleQueue()
+        self._finished: SimpleQueue[Any] = SimpleQueue()
+        self._incoming: SimpleQueue[tuple[str, Reply | Lost]] = SimpleQueue()
+        self._error: HarnessError | None = None
         plugin = _Delivery(self._name, kit.pickled())
         with ExitStack() as exits:
             self._client: Any = exits.enter_context(_connect(where)) if isinstance(where, str) else where
@@ -49,73 +55,79 @@ class Cluster:
                 exits.callback(self._client.unsubscribe_topic, self._name)
             self._had_workers_at = time.monotonic()
             self._count()
-            self._exits = exits.pop_all()
+            self._exits, self._is_open = exits.pop_all(), True
+        steps = self._submit, self._collect
+        self._threads = [threading.Thread(target=self._repeat, args=[step], daemon=True) for step in steps]
+        for thread in self._threads:
+            thread.start()
 
     @property
     def busy(self) -> int:
         return len(self._orders)
 
     def send(self, orders: Sequence[Order]) -> None:
-        self._check_connection()
-        jobs = [pickle.dumps(order.job) for order in orders]
-        keys = [f"evaluate-{uuid.uuid4().hex}" for _ in orders]
-        futures = self._client.map(_do, [self._name] * len(jobs), jobs, key=keys, pure=False)
-        for future, order in zip(futures, orders, strict=True):
-            self._orders[future] = order
-            future.add_done_callback(self._done.put)
+        for order in orders:
+            self._orders[key := f"evaluate-{uuid.uuid4().hex}"] = order
+            self._outgoing.put((key, pickle.dumps(order.job)))
 
     def receive(self, timeout: float) -> list[tuple[Order, Reply | Lost]]:
-        futures = []
-        with suppress(Empty):
-            futures.append(self._done.get(timeout=timeout))
-            while True:
-                futures.append(self._done.get_nowait())
-        self._check_connection()
-        if time.monotonic() > self._count_due:
-            self._count()
-        futures = [future for future in futures if future in self._orders]
-        fine = [future for future in futures if future.status == "finished"]
-        try:
-            replies = dict(zip(fine, self._client.gather(fine), strict=True))
-        except Exception:  # Each is asked again, to see which.
-            replies = {}
-        return [(self._orders.pop(future), replies.get(future) or self._result(future)) for future in futures]
+        done = [
+            (self._orders.pop(key), r) for key, r in _all_in(self._incoming, timeout) if key in self._orders
+        ]
+        if not done and (self._error or self._client.status != "running"):
+            raise self._error or _outage("the connection to the Dask scheduler is lost")
+        return done
 
     def abandon(self) -> None:
-        futures, self._orders = list(self._orders), {}
-        if futures and self._client.status == "running":
+        self._orders = {}
+        if (futures := list(self._futures.values())) and self._client.status == "running":
+            self._futures.clear()
             self._client.cancel(futures)
 
     def close(self) -> None:
         with suppress(OSError), self._exits:
+            self._is_open = False
+            for thread in self._threads:
+                thread.join(CONNECT_SECONDS)
             self.abandon()
 
-    def _result(self, future: distributed.Future[Any]) -> Reply | Lost:
+    def _repeat(self, step: Callable[[], None]) -> None:
+        """A trip to the scheduler takes milliseconds, so threads make the trips, each for many jobs."""
         try:
-            reply: Reply = future.result()
-        except distributed.KilledWorker:
-            return Lost("Crash: every worker that was given this case died")
-        except ConfigurationError:
-            raise
+            while self._is_open:
+                step()
+        except HarnessError as error:
+            self._error = error
         except Exception as error:
-            raise _outage(f"the cluster lost a job: {type(error).__name__}: {error}") from error
-        return reply
+            self._error = _outage(f"the cluster failed: {type(error).__name__}: {error}")
+
+    def _submit(self) -> None:
+        if jobs := {key: job for key, job in _all_in(self._outgoing, POLL_SECONDS) if key in self._orders}:
+            futures = self._client.map(_do, [self._name] * len(jobs), list(jobs.values()), key=list(jobs))
+            for future in futures:
+                self._futures[future.key] = future
+                future.add_done_callback(self._finished.put)
+        if time.monotonic() > self._count_due:
+            self._count()
+
+    def _collect(self) -> None:
+        futures = [f for f in _all_in(self._finished, POLL_SECONDS) if self._futures.pop(f.key, None)]
+        fine, replies = [future for future in futures if future.status == "finished"], {}
+        with suppress(Exception):  # Then each is asked by itself.
+            replies = dict(zip(fine, self._client.gather(fine), strict=True)) if fine else {}
+        for future in futures:
+            try:
+                self._incoming.put((future.key, replies.get(future) or future.result()))
+            except distributed.KilledWorker:
+                self._incoming.put((future.key, Lost("Crash: every worker that was given this case died")))
 
     def _count(self) -> None:
-        try:
-            threads = sum(self._client.nthreads().values())
-        except OSError as error:
-            raise _outage(f"the Dask scheduler does not answer: {error}") from error
-        now = time.monotonic()
+        threads, now = sum(self._client.nthreads().values()), time.monotonic()
         self.size, self._count_due = max(1, threads), now + COUNT_SECONDS
         if threads:
             self._had_workers_at = now
         elif now > self._had_workers_at + SECONDS_WITHOUT_WORKERS:
             raise _outage(f"the cluster has had no workers for {SECONDS_WITHOUT_WORKERS} s")
-
-    def _check_connection(self) -> None:
-        if self._client.status != "running":
-            raise _outage("the connection to the Dask scheduler is lost")
 
     def _hear(self, event: tuple[float, Any]) -> None:
         run = partial(self._client.run, _deliver, self._name, workers=[event[1]["from"]], on_error="ignore")
@@ -125,6 +137,16 @@ class Cluster:
         if self._client.status == "running":
             with suppress(Exception):  # A worker that is dying cannot say that it has let go.
                 self._client.unregister_worker_plugin(self._name)
+
+
+def _all_in(queue: SimpleQueue[T], timeout: float) -> list[T]:
+    """Waits for the first."""
+    items = []
+    with suppress(Empty):
+        items.append(queue.get(timeout=timeout))
+        while True:
+            items.append(queue.get_nowait())
+    return items
 
 
 def _connect(address: str) -> Any:

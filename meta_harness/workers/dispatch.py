@@ -135,7 +135,8 @@ class Dispatcher(Runner):
     def dispatch(self) -> None:
         crew, queue = self.crew, self.queue
         is_brief = self._case_seconds < SECONDS_WORTH_A_WAIT and len(queue) > crew.size
-        room = crew.size * (CHEAP_ORDERS_EACH if self.is_cheap else 1 + is_brief) - crew.busy
+        each = CHEAP_ORDERS_EACH if self.is_cheap else 2 if is_brief else 1 + crew.spare_orders
+        room = int(crew.size * each) - crew.busy
         if queue and room > 0:
             orders, deadline = (
                 [queue.popleft() for _ in range(min(room, len(queue)))],

@@ -56,6 +56,8 @@ OnQuestion = Callable[[bytes, Callable[[bytes], object]], object]
 class Crew(Protocol):
     cheap_seconds: float
     """A case that takes less is not worth a trip of its own."""
+    spare_orders: float
+    """For each worker, to have at hand while a reply and the next order travel."""
 
     @property
     def size(self) -> int: ...

@@ -82,6 +82,7 @@ class Bench:
         kit, started = self.kit, time.monotonic()
         runner = Runner(kit.evaluate, replace(kit.trials, timeout=job.deadline), Meter(Budget()))
         runner.watchdog, runner.ledger = self.watchdog, _Counting(on_case)
+        runner.poll_seconds = min(job.deadline / 10, 60)  # Only the deadline can end a case here.
         numbers: list[int] = []
         rows: list[list[Any] | str] = []
 

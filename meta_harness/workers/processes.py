@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import ctypes
 import io
 import multiprocessing
@@ -32,11 +33,11 @@ PIPE_BYTES = 100_000 if sys.platform == "linux" else 8000
 
 def can_fork() -> bool:
     """A fork starts in milliseconds, and is safe only where no other thread can hold a lock."""
-    return sys.platform == "linux" and len(sys._current_frames()) == 1
+    return sys.platform == "linux" and _thread._count() == 0
 
 
 class Processes:
-    cheap_seconds = 0.001
+    cheap_seconds, spare_orders = 0.001, 0.0
 
     def __init__(self, count: int, kit: Kit, on_question: OnQuestion) -> None:
         self.size, self._kit, self._on_question = count, kit, on_question
