@@ -167,7 +167,7 @@ class Pool:
     def sitting(
         self, harness: Harness, sample: int = 0, *, observe: bool = False, trace: bool = False
     ) -> Sitting:
-        return Sitting.of(harness, f"{self.seed}/{sample}", observe=observe, trace=trace)
+        return self.runner.seat(harness, f"{self.seed}/{sample}", observe=observe, trace=trace)
 
     def run(self, sitting: Sitting, cases: Sequence[Any]) -> list[Outcome]:
         outcomes, size = self.runner.run(sitting, cases), sitting.harness.spec.size

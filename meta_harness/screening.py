@@ -114,6 +114,9 @@ class Races:
     def expect(self, trial: Trial) -> None:
         """Hears of each trial as soon as it is planned."""
 
+    def notes(self, proposals: int) -> list[str]:
+        return []
+
     def run(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, Finish]]:
         return ((trial, run_trial(self._pool, trial)) for trial in trials)
 

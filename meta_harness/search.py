@@ -214,6 +214,7 @@ class Search:
             yield "Scores varied between repeats, so each promotion was confirmed on fresh evaluations."
         if failures := [outcome.error for outcome in best.checked_outcomes if outcome.objectives is None]:
             yield f"{len(failures)} case(s) failed with the best spec. The first: {failures[0]}"
+        yield from self.races.notes(problem.proposals)
         if problem.test and not self._test:
             yield "The test cases were not scored."
 

@@ -74,7 +74,9 @@ class CallFile:
                     )
                 return database.execute(statement, values).fetchone()
         except (sqlite3.Error, OSError) as error:
-            raise ConfigurationError(f"{self.path} cannot hold model calls: {error}") from error
+            raise ConfigurationError(
+                f"{self.path} cannot hold model calls: {error}", code="call_cache"
+            ) from error
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from bt_harness.spec.model import Expr, Extern, Node, Source, Spec, Symbol, Tree
 
@@ -22,14 +22,15 @@ _BINDING = {
 _CALLERS = ("action", "condition", "call", "composite", "decorator")
 
 
-def print_spec(spec: Spec) -> str:
+def print_spec(spec: Spec, line_of: Callable[[Node], str] | None = None) -> str:
+    """`line_of` stands in for `node_line`, for a caller that remembers the lines of many like specs."""
     externs = [line for extern in spec.externs for line in _commented(_extern(extern), extern.source, 0)]
-    blocks = [externs, *(list(_tree(tree)) for tree in spec.trees), list(spec.closing_comments)]
+    blocks = [externs, *(list(_tree(tree, line_of or node_line)) for tree in spec.trees), list(spec.closing_comments)]
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
 def print_node(node: Node) -> str:
-    return "\n".join(_node(node, 0))
+    return "\n".join(_node(node, 0, node_line))
 
 
 def node_line(node: Node) -> str:
@@ -115,16 +116,25 @@ def _extern(extern: Extern) -> str:
     return f"extern {extern.kind} {_name(extern.name)}{_ports(extern.ports)}{returns}"
 
 
-def _tree(tree: Tree) -> Iterator[str]:
+def _tree(tree: Tree, line_of: Callable[[Node], str]) -> Iterator[str]:
     yield from _commented(tree_line(tree), tree.source, 0)
     for symbol in tree.symbols:
         yield from _commented(f"symbol {_port(symbol)}", symbol.source, 1)
-    yield from _node(tree.root, 1)
+    yield from _node(tree.root, 1, line_of)
 
 
-def _node(root: Node, depth: int) -> Iterator[str]:
-    for address, node in root.walk():
-        yield from _commented(node_line(node), node.source, depth + len(address))
+def _node(root: Node, depth: int, line_of: Callable[[Node], str]) -> list[str]:
+    lines: list[str] = []
+    pending = [(root, depth)]
+    while pending:
+        node, depth = pending.pop()
+        if node.source.above or node.source.beside:
+            lines += _commented(line_of(node), node.source, depth)
+        else:
+            lines.append("  " * depth + line_of(node))
+        if node.children:
+            pending += [(child, depth + 1) for child in reversed(node.children)]
+    return lines
 
 
 def _commented(line: str, source: Source, depth: int) -> Iterator[str]:

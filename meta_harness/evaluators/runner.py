@@ -23,7 +23,7 @@ from meta_harness.settings import Trials
 
 ASYNC_CONCURRENCY = 16
 OUTAGE_PAUSES = (0.1, 0.5, 2.0)
-FATAL_CODES = ("unauthorized", "replay_miss", "budget")
+FATAL_CODES = ("unauthorized", "replay_miss", "call_cache", "budget")
 """These say nothing about the spec, and trying again will not help."""
 
 LONG_DEADLINE = 600.0
@@ -169,6 +169,9 @@ class Runner:
             for index, outcome in zip(out, self._attempt(sitting, [cases[i] for i in out]), strict=True):
                 outcomes[index] = outcome
         return outcomes
+
+    def seat(self, harness: Harness, seed: str, *, observe: bool, trace: bool) -> Sitting:
+        return Sitting.of(harness, seed, observe=observe, trace=trace)
 
     def seconds_for(self, evaluations: int) -> float:
         """An estimate, for a few batches of cases."""

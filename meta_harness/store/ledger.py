@@ -10,6 +10,8 @@ from typing import Any
 import orjson
 
 from bt_harness import Spec, Usage
+from bt_harness.spec import Node, node_line
+from bt_harness.spec.printer import print_spec
 from meta_harness.evaluators.runner import Sitting
 from meta_harness.evaluators.scores import Outcome
 from meta_harness.meter import Meter
@@ -19,6 +21,7 @@ from meta_harness.store.schema import StoreError
 from meta_harness.store.writer import RunWriter
 
 CLOCK_SECONDS = 0.5
+LINES_REMEMBERED = 20_000
 _Repeats = dict[tuple[int, str, int], list[Any]]
 
 
@@ -30,6 +33,7 @@ class RunLedger:
         self._store, self._meter, self._records = store, meter, problem.library.models
         self._numbers = problem.case_numbers()
         self._texts: dict[int, tuple[Spec, str, int]] = {}
+        self._lines: dict[int, tuple[Node, str]] = {}
         self._earlier: dict[int, _Repeats] = {}
         ((self._last_row,),) = store.rows("SELECT max(id) FROM evaluations")
         self._clock_due = 0.0
@@ -71,13 +75,20 @@ class RunLedger:
 
     def forget_texts(self) -> None:
         self._texts.clear()
+        if len(self._lines) > LINES_REMEMBERED:
+            self._lines.clear()
+
+    def _line_of(self, node: Node) -> str:
+        if (known := self._lines.get(id(node))) is None:
+            known = self._lines[id(node)] = node, node_line(node)
+        return known[1]
 
     def _key(self, sitting: Sitting, case: Any) -> tuple[int, str, int]:
         return self._numbers[id(case)], sitting.seed, sitting.observe + sitting.trace
 
     def _named(self, spec: Spec) -> tuple[Spec, str, int]:
         if (named := self._texts.get(id(spec))) is None:
-            text = storable(str(spec))
+            text = storable(print_spec(spec, self._line_of))
             named = self._texts[id(spec)] = spec, text, digest_of(text)
         return named
 

@@ -60,6 +60,11 @@ class RacesAhead(Races):
         each = 1 if problem.model else PROPOSALS_FOR_A_WORKER
         return max(problem.proposals, each * (self._dispatcher.crew.size - 1))
 
+    def notes(self, proposals: int) -> list[str]:
+        workers = self._dispatcher.crew.size
+        note = f"Rounds of {proposals} proposals are few for {workers} workers; raise Trials(proposals=…)."
+        return [note] * (workers > proposals)
+
     def expect(self, trial: Trial) -> None:
         spare = PASSES_LEFT_TO_PROPOSERS * len(self._pool.cases)
         self._is_in_step = self._is_in_step and not trial.harness.model and self._start(trial, spare)

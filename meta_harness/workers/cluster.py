@@ -7,6 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from concurrent.futures import wait
 from contextlib import ExitStack, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -135,8 +136,8 @@ class Cluster:
 
     def _take_back(self) -> None:
         if self._client.status == "running":
-            with suppress(Exception):  # A worker that is dying cannot say that it has let go.
-                self._client.unregister_worker_plugin(self._name)
+            # A worker that is stuck or dying cannot say that it has let go.
+            wait([in_thread(partial(self._client.unregister_worker_plugin, self._name))], CONNECT_SECONDS)
 
 
 def _all_in(queue: SimpleQueue[T], timeout: float) -> list[T]:

@@ -72,6 +72,10 @@ class Dispatcher(Runner):
     def is_cheap(self) -> bool:
         return self._case_seconds < self.crew.cheap_seconds and not self._problem.model
 
+    def seat(self, harness: Harness, seed: str, *, observe: bool, trace: bool) -> Sitting:
+        """Workers read the visits."""
+        return Sitting(harness, seed, lambda visits: 0, observe or trace, trace)
+
     def seconds_for(self, evaluations: int) -> float:
         trips = min(evaluations, BATCHES_IN_A_CHECK + evaluations / self.crew.size)
         return self._case_seconds * trips if self._case_seconds < math.inf else 0

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from bt_harness import ConfigurationError
+from bt_harness import ConfigurationError, HarnessError, Model
 from meta_harness.loading import load_function, load_library
 from meta_harness.store import StoreError, open_run
 from tests.counting_up import CASES, answering, count_up, course_of
@@ -165,3 +165,15 @@ def test_a_full_disk_stops_the_run_which_then_resumes(tmp_path, room):
         for name in ("run", "unbroken")
     )
     assert course_of(resumed) == course_of(unbroken)
+
+
+def test_a_call_cache_that_cannot_be_written_stops_the_run_and_scores_nothing(tmp_path):
+    (tmp_path / "calls.sqlite").mkdir()
+    options = {
+        "base": 'tree t -> out\n  action llm("hello") -> out\n',
+        "model": Model("m", create_adapter=lambda config: lambda request: "hi"),
+    }
+    with pytest.raises(HarnessError, match="cannot hold model calls"):
+        count_up(lambda harness, case: len(harness.run().outputs), run_dir=tmp_path, **options)
+    with open_run(tmp_path) as run:
+        assert run.spent.evaluations == 0
