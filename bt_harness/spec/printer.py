@@ -25,7 +25,11 @@ _CALLERS = ("action", "condition", "call", "composite", "decorator")
 def print_spec(spec: Spec, line_of: Callable[[Node], str] | None = None) -> str:
     """`line_of` stands in for `node_line`, for a caller that remembers the lines of many like specs."""
     externs = [line for extern in spec.externs for line in _commented(_extern(extern), extern.source, 0)]
-    blocks = [externs, *(list(_tree(tree, line_of or node_line)) for tree in spec.trees), list(spec.closing_comments)]
+    blocks = [
+        externs,
+        *(list(_tree(tree, line_of or node_line)) for tree in spec.trees),
+        list(spec.closing_comments),
+    ]
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
