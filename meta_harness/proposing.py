@@ -69,7 +69,7 @@ class Intake:
             arm.cost += self.spent() - before
         while arm.paid_for and self.count < full:
             self._admit(arm, arm.paid_for.pop(0), round)
-        arm.end_turn(round, len(self.trials) > admitted)
+        arm.end_turn(round, len(self.trials) > admitted or arm.waiting is not None)
         return len(self.trials) > admitted
 
     def spent(self) -> float:

@@ -89,7 +89,7 @@ def plan(pool: Pool, proposal: Proposal, entry: Entry, harness: Harness) -> Tria
         [outcome.objectives for outcome in parent.outcomes],
         spec.size < parent.size,
         # Where each case is paid for, being new is no reason to meet them all.
-        () if harness.model else pool.archive.news_in(spots_of(spec)),
+        () if harness.model else pool.archive.feats.news_in(spots_of(spec)),
         pool.runner.concurrency,
     )
     before = None if control is None else parent.outcomes[control].objectives

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from bt_harness.spec import Node, Signature, Spec
+from bt_harness.spec.kinds import options
 from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.sensors import Sensors
 
+MOST_PASSES = 100
+_COUNTS = {"loop": "max", "retry": "times"}
 _FAIL_WITH_A_CHILD = ("sequence", "loop", "case", "default", "try", "scope", "each")
 
 
@@ -18,6 +21,20 @@ def finished(search: SearchView, spec: Spec) -> Spec:
     if base.outputs and can_fail(root, signatures) and not can_fail(base.root, signatures):
         return spec.with_root(Node("optional", children=(root,)))
     return spec
+
+
+def is_sensible(search: SearchView, spec: Spec) -> bool:
+    """Loops within loops cost a few nodes, and could make one evaluation take hours."""
+    passes = max(_passes(tree.root) for tree in spec.trees)
+    if passes > MOST_PASSES and passes > max(_passes(tree.root) for tree in search.base.spec.trees):
+        return False
+    return search.is_admissible(spec)
+
+
+def _passes(node: Node) -> int:
+    """How often its busiest leaf can run."""
+    count = options(node)[_COUNTS[node.kind]].value if node.kind in _COUNTS else 1
+    return (count if type(count) is int else 1) * max(map(_passes, node.children), default=1)
 
 
 def can_fail(node: Node, signatures: Mapping[str, Signature]) -> bool:

@@ -4,42 +4,34 @@ from __future__ import annotations
 
 import random
 from bisect import insort
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
-from itertools import combinations
+from collections.abc import Hashable
 
-from bt_harness.runtime.fusion import FAILED, SUCCEEDED
 from meta_harness.candidates import Candidate
-from meta_harness.coverage import Spot
+from meta_harness.selection.feats import Feats
 from meta_harness.selection.front import Front
 from meta_harness.selection.merit import Merit, Scale
 
-MOST_NICHES = 200
-MOST_FEATS = 200
-SHARES = {"front": 20, "lean": 25, "ranked": 35, "feats": 10, "cases": 10}
+MOST_NICHES, FEWEST_NICHES = 200, 10
+MOST_OUTCOMES = 500_000
+"""Each kept spec holds an outcome for every case, so with many cases fewer are kept."""
+SHARES = {"front": 15, "lean": 15, "ranked": 20, "species": 30, "feats": 15, "cases": 5}
 """Of the parents that come from each part of the archive."""
-RIVALS = 2
-FRESH = 0
-TOPS = (8, 24, MOST_NICHES)
-PAIRS = 1
-SK = (2, 8)
-SIZE_POWER = 1
 
 
 class Archive:
-    """It keeps the smallest spec for each score, the best for each size and for each case, and the smallest
-    that achieves each feat: a leaf that runs, succeeds or fails. Feats lead across plateaus of the score.
+    """It keeps the smallest spec for each score and each feat, and the best for each size, each case and each
+    species: the set of leaves that it uses.
     """
 
     def __init__(self, scale: Scale, cases: int, rng: random.Random) -> None:
+        self._room = max(FEWEST_NICHES, min(MOST_NICHES, MOST_OUTCOMES // cases))
         self.front = Front(lambda candidate: candidate.train)
+        self.feats = Feats(self._room)
         self._scale, self._rng = scale, rng
         self._niches: dict[tuple[float, ...], Candidate] = {}
         self._ranked: list[Candidate] = []
         self._lean: list[Candidate] = []
-        self._feats: dict[Hashable, Candidate] = {}
         self._species: dict[frozenset[Hashable], Candidate] = {}
-        self._seen: Counter[Hashable] = Counter()
         self._winners: list[tuple[float, Candidate] | None] = [None] * cases
 
     def add(self, candidate: Candidate) -> bool:
@@ -53,9 +45,11 @@ class Archive:
             insort(self._ranked, candidate, key=best_first)
             self.front.add(candidate)
             self._find_lean()
-            if len(self._ranked) > MOST_NICHES:
+            if len(self._ranked) > self._room:
                 kept = self._evict() is not candidate and kept
-        return any([self._note_feats(candidate), self._note_wins(candidate), kept])
+        return any(
+            [self.feats.add(candidate), self._note_species(candidate), self._note_wins(candidate), kept]
+        )
 
     def holds(self, merit: Merit) -> bool:
         return merit.rank in self._niches
@@ -68,33 +62,24 @@ class Archive:
             self.front.add(other)
         self._find_lean()
 
-    def news_in(self, spots: Sequence[Spot]) -> list[int]:
-        """For each feat that would be new, the bits that a run's visits must all have."""
-        if len(self._feats) >= MOST_FEATS:
-            return []
-        return [bits for feat, bits in _feats_in(spots) if feat not in self._feats]
-
     def parent(self, elite: bool) -> Candidate:
-        rng = self._rng
-        parts = (
-            rng.choices(("front", "cases"), k=2)
-            if elite
-            else rng.choices(list(SHARES), list(SHARES.values()), k=RIVALS)
-        )
-        parent = min(map(self._drawn_from, parts), key=lambda c: (c.tries + FRESH) * c.size**SIZE_POWER)
+        """The less tried of two, so that a stale part of the archive gives way to the others."""
+        shares = {"front": 1, "cases": 1} if elite else SHARES
+        parts = self._rng.choices(list(shares), list(shares.values()), k=2)
+        parent = min(map(self._drawn_from, parts), key=lambda candidate: candidate.tries)
         parent.tries += 1
         return parent
 
     def _drawn_from(self, part: str) -> Candidate:
         rng = self._rng
-        if part == "feats" and self._feats:
-            return rng.choices(list(self._feats.values()), [1 / self._seen[feat] for feat in self._feats])[0]
-        if part == "species" and self._species:
-            return min(rng.choices(list(self._species.values()), k=rng.choice(SK)), key=best_first)
+        if part == "feats" and self.feats.holders:
+            return self.feats.rare_holder(rng)
+        if part == "species":
+            return min(rng.choices(list(self._species.values()), k=rng.choice((2, 8))), key=best_first)
         if part == "lean":
-            return rng.choice(self._lean[: rng.choice((3, 8, MOST_NICHES))])
+            return rng.choice(self._lean[: rng.choice((3, 8, None))])
         if part == "ranked":
-            return rng.choice(self._ranked[: rng.choice(TOPS)])
+            return rng.choice(self._ranked[: rng.choice((8, 24, None))])
         return rng.choice(self._case_winners() if part == "cases" else self.front.members)
 
     def _case_winners(self) -> list[Candidate]:
@@ -114,29 +99,17 @@ class Archive:
         self._niches = {rank: other for rank, other in self._niches.items() if other is not worst}
         return worst
 
-    def _note_feats(self, candidate: Candidate) -> bool:
-        runs = list(dict.fromkeys(outcome.visits for outcome in candidate.outcomes[:32] if outcome.visits))
-        feats = dict.fromkeys(
-            feat for feat, bits in _feats_in(candidate.spots) if any(run & bits == bits for run in runs)
-        )
-        species = frozenset(
-            s.node.name or s.node.targets
-            for s in candidate.spots
-            if not s.node.children and s.node.kind != "check" and (candidate.visits or -1) & s.bits
-        )
+    def _note_species(self, candidate: Candidate) -> bool:
+        visits = -1 if candidate.visits is None else candidate.visits
+        leaves = [spot.node for spot in candidate.spots if not spot.node.children and visits & spot.bits]
+        species = frozenset(leaf.name or leaf.targets for leaf in leaves if leaf.kind != "check")
         rival = self._species.get(species)
-        is_new = "species" in SHARES and (
-            best_first(candidate) < best_first(rival) if rival else len(self._species) < MOST_NICHES
-        )
-        if is_new:
-            self._species[species] = candidate
-        for feat in feats:
-            holder = self._feats.get(feat)
-            if holder or len(self._feats) < MOST_FEATS:
-                self._seen[feat] += 1
-                if holder is None or candidate.size < holder.size:
-                    self._feats[feat], is_new = candidate, True
-        return is_new
+        if rival and best_first(rival) < best_first(candidate):
+            return False
+        self._species[species] = candidate
+        if len(self._species) > self._room:
+            del self._species[max(self._species, key=lambda other: best_first(self._species[other]))]
+        return species in self._species
 
     def _note_wins(self, candidate: Candidate) -> bool:
         sign, has_won = self._scale.signs[0], False
@@ -153,20 +126,3 @@ class Archive:
 
 def best_first(candidate: Candidate) -> tuple[float, ...]:
     return (*(-value for value in candidate.train.rank), candidate.size, candidate.id)
-
-
-def _feats_in(spots: Sequence[Spot]) -> Iterator[tuple[Hashable, int]]:
-    successes = []
-    for spot in spots:
-        node = spot.node
-        if node.kind in ("action", "condition"):
-            # Numbers and free text would make every call a feat of its own.
-            words = [a.value.value for a in node.arguments if isinstance(a.value.value, str)]
-            call = (node.name, *words) if node.kind == "action" and sum(map(len, words)) < 30 else node.name
-            yield (call, SUCCEEDED), spot.bit(SUCCEEDED)
-            yield (call, FAILED), spot.bit(FAILED)
-            if node.kind == "action" and PAIRS:
-                successes.append((call, spot.bit(SUCCEEDED)))
-    for (first, bit), (second, other) in combinations(successes[:12], 2):
-        if first != second:
-            yield (first, second), bit | other

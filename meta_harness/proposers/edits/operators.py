@@ -200,7 +200,7 @@ def nudge(site: Site) -> Node | None:
     if not knobs:
         return None
     knob = rng.choice(knobs)
-    step = knob.span * rng.choice((0.03, 0.1, 0.1, 0.3, 0.3, 2)) * rng.gauss(0, 1)
+    step = knob.span * rng.choice((0.003, 0.03, 0.1, 0.1, 0.3, 0.3, 2)) * rng.gauss(0, 1)
     step += knob.whole * (0.5 if step > 0 else -0.5)
     return site.put(
         knob.turned(site.node, rounded(knob.value + step, abs(step) * 5, knob.whole, knob.bounds))

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from itertools import islice
 
 from bt_harness.runtime.fusion import FAILED, SUCCEEDED
-from bt_harness.spec import Node, Spec
+from bt_harness.spec import Address, Node, Spec
 from meta_harness.candidates import Candidate
 from meta_harness.coverage import Spot
 from meta_harness.proposers.base import Proposal, SearchView
-from meta_harness.proposers.edits.surgery import holds_frozen, put
+from meta_harness.proposers.edits.surgery import holds_frozen, put, regrouped
 from meta_harness.proposers.finishing import finished
 from meta_harness.selection.behavior import fingerprint
 
@@ -77,21 +77,19 @@ def _idle_spots(candidate: Candidate) -> Iterator[Spot]:
 
 
 def _without(spec: Spec, spots: list[Spot]) -> Spec:
-    """Last first, and with nothing regrouped until the end, so that the other addresses stay right."""
-    for tree in {spot.tree for spot in spots}:
-        gone = {spot.address for spot in spots if spot.tree == tree}
-
-        def kept(node: Node, address: tuple[int, ...], gone: set[tuple[int, ...]] = gone) -> Node:
-            if not node.children or not any(other[: len(address)] == address for other in gone):
-                return node
-            indexes = [i for i in range(len(node.children)) if (*address, i) not in gone] or [0]
-            thinned = node.with_children(tuple(kept(node.children[i], (*address, i)) for i in indexes))
-            for index in reversed(range(len(indexes)) if len(indexes) > 1 else [0]):
-                thinned = put(thinned, (index,), thinned.children[index]) or thinned
-            return thinned
-
-        spec = spec.with_root(kept(spec.trees[tree].root, ()), tree)
+    for index, tree in enumerate(spec.trees):
+        if gone := {spot.address for spot in spots if spot.tree == index}:
+            spec = spec.with_root(_thinned(tree.root, gone), index)
     return spec
+
+
+def _thinned(node: Node, gone: set[Address]) -> Node:
+    """The node without those at the addresses, though with at least one child if it had any."""
+    if not gone or not node.children:
+        return node
+    staying = [index for index in range(len(node.children)) if (index,) not in gone] or [0]
+    below = ({address[1:] for address in gone if address[0] == index and address[1:]} for index in staying)
+    return regrouped(node, [_thinned(node.children[i], rest) for i, rest in zip(staying, below, strict=True)])
 
 
 def _simplified(spec: Spec, search: SearchView) -> Spec:

@@ -8,12 +8,11 @@ from meta_harness.coverage import Spot
 from meta_harness.proposers.base import Proposal, SearchView
 from meta_harness.proposers.edits.operators import PARAMETRIC, STRUCTURAL, Operator, Site
 from meta_harness.proposers.edits.palette import Palette
-from meta_harness.proposers.finishing import finished
+from meta_harness.proposers.finishing import finished, is_sensible
 from meta_harness.proposers.sensors import Sensors
 
 ATTEMPTS = 6
 GOING_ON = 0.5
-WEAR = 0
 
 
 def palette_for(search: SearchView, spec: Spec, tree: int) -> Palette:
@@ -37,11 +36,9 @@ class RandomEdit:
             return []
         parent = search.parent()
         case = rng.choice(search.weak_cases(parent))
-        spots = (
-            _blamed(parent, case)
-            if self._operator in STRUCTURAL
-            else [s for s in _blamed(parent, case) if s.node.arguments or s.node.expr]
-        )
+        spots = _blamed(parent, parent.outcomes[case].visits)
+        if self._operator in PARAMETRIC:
+            spots = [spot for spot in spots if spot.node.arguments or spot.node.expr]
         for _ in range(ATTEMPTS if spots else 0):
             spot = rng.choice(spots)
             palette = palette_for(search, parent.spec, spot.tree)
@@ -52,10 +49,9 @@ class RandomEdit:
             while root:
                 spec = finished(search, parent.spec.with_root(root, spot.tree))
                 if search.is_new(spec):
-                    if search.is_admissible(spec):
+                    if is_sensible(search, spec):
                         return [Proposal(spec, ", ".join(names), [parent], cases=[case])]
                     break
-                parent.tries += WEAR
                 if rng.random() > GOING_ON:
                     break
                 operator = rng.choice(allowed)
@@ -64,7 +60,6 @@ class RandomEdit:
         return []
 
 
-def _blamed(parent: Candidate, case: int) -> list[Spot]:
-    visits = parent.outcomes[case].visits
+def _blamed(parent: Candidate, visits: int | None) -> list[Spot]:
     spots = [spot for spot in parent.spots if not spot.frozen and spot.node.kind not in ("case", "default")]
     return [spot for spot in spots if visits is None or visits & spot.bits] or spots

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from bt_harness.spec import KINDS, Address, Node
 
 
@@ -21,22 +23,21 @@ def put(root: Node, address: Address, new: Node | None) -> Node | None:
         return new
     index, children = address[0], root.children
     child = put(children[index], address[1:], new)
-    if child is None:
-        middle: tuple[Node, ...] = ()
-        if root.kind == "branch" and index < 2:
-            return children[1] if index == 0 else None
-        if root.kind == "try":
-            return children[0] if index else None
-    else:
-        middle = (
-            child.children
-            if child.kind == root.kind and _dissolves(child) and not root.arguments
-            else (child,)
-        )
-    children = (*children[:index], *middle, *children[index + 1 :])
-    if len(children) < KINDS[root.kind].children[0]:
-        return None
-    return children[0] if len(children) == 1 and _dissolves(root) else root.with_children(children)
+    if child is None and root.kind == "branch" and index < 2:
+        return children[1] if index == 0 else None
+    if child is None and root.kind == "try":
+        return children[0] if index else None
+    rest = [*children[:index], *filter(None, [child]), *children[index + 1 :]]
+    return regrouped(root, rest) if len(rest) >= KINDS[root.kind].children[0] else None
+
+
+def regrouped(node: Node, children: Sequence[Node]) -> Node:
+    """The node with new children. A plain group of one, or in a group of its own kind, gives way to them."""
+    if len(children) == 1 and _dissolves(node):
+        return children[0]
+    if node.kind in ("sequence", "selector") and not node.arguments:
+        children = (group(node.kind, *children) or node).children
+    return node.with_children(tuple(children))
 
 
 def _dissolves(node: Node) -> bool:

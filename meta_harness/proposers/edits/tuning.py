@@ -14,6 +14,7 @@ from meta_harness.coverage import Spot
 from meta_harness.proposers.base import Proposal, SearchView
 from meta_harness.proposers.edits.numbers import Knob, knobs_of, rounded
 from meta_harness.proposers.edits.random_edit import palette_for
+from meta_harness.proposers.finishing import is_sensible
 from meta_harness.selection.merit import Merit
 
 MOST_KNOBS = 30
@@ -53,7 +54,7 @@ def _tune(search: SearchView, parent: Candidate, knobs: list[tuple[Spot, Knob]])
         points = strategy.ask()
         specs = [_turned(parent.spec, knobs, point, strategy.stds) for point in points]
         for spec in specs:
-            if spec not in ranks and not search.is_admissible(spec):
+            if spec not in ranks and not is_sensible(search, spec):
                 note(spec, None)
             elif spec not in ranks:
                 ranks[spec] = None

@@ -312,3 +312,20 @@ def test_a_result_that_the_spec_has_no_symbol_for_gets_one(cases):
     )
     assert "  symbol weigh_result: float\n" in result.best_spec
     assert all(entry.valid for entry in result.history)
+
+
+def test_loops_do_not_multiply_without_bound(steps):
+    def evaluate(harness, case):
+        return len(steps.done(harness))
+
+    result = optimize("tree t\n  action a\n", evaluate, library=steps, max_nodes=4, budget=Budget(400))
+    assert 50 < result.best_score <= 200
+
+
+def test_pruning_copes_with_a_group_of_which_nothing_mattered():
+    group = "    sequence named\n      check x > -1\n      check x < 9\n"
+    base = f"tree t(x: int) -> y\n  sequence\n{group}    set y = 1\n"
+    result = optimize(
+        base, lambda h, x: h.run({"x": x}).outputs.get("y") == 1, train=range(5), budget=Budget(100)
+    )
+    assert result.best_spec == "tree t(x: int) -> y\n  set y = 1\n"

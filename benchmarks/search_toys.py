@@ -1,0 +1,143 @@
+"""Small problems of different kinds, quick enough to be solved hundreds of times in an ablation."""
+
+import math
+import random
+from collections.abc import Generator
+from typing import Annotated, Literal
+
+from annotated_types import Interval
+from search_problems import HEADINGS, Problem
+
+from bt_harness import Harness, Library, Res, Status
+from meta_harness import Budget, Edits, answered_right
+
+
+def door() -> Problem:
+    """Six steps in the right order, and no score until the last."""
+    library = Library(builtins=False)
+
+    @library.action
+    def go_to(room: Res[set], thing: Literal["key", "door", "goal"]) -> Generator[None, None, Status]:
+        if (thing == "key" and "held" in room) or (thing == "goal" and "open" not in room):
+            return Status.FAILURE
+        room -= {"key", "door", "goal"}
+        room.add(thing)
+        yield
+        return Status.SUCCESS
+
+    def step(needs: set[str], gives: str):
+        def act(room: Res[set]) -> Status:
+            if not needs <= room:
+                return Status.FAILURE
+            room.add(gives)
+            return Status.SUCCESS
+
+        return act
+
+    library.action(step({"key"}, "held"), name="pick_up")
+    library.action(step({"door", "held"}, "open"), name="unlock")
+    library.action(step({"goal"}, "out"), name="leave")
+
+    def evaluate(harness: Harness, case: int) -> bool:
+        with harness.start(resources=[room := set()]) as run:
+            for _ in range(12):
+                run.tick()
+        return "out" in room
+
+    options = {"library": library, "train": range(12), "target": 1, "budget": Budget(6000)}
+    return Problem('tree escape\n  action go_to(thing="goal")\n', evaluate, options)
+
+
+def pole() -> Problem:
+    """Balance a pole on a cart for 300 steps, from thresholds on four numbers."""
+
+    def evaluate(harness: Harness, case: int) -> int:
+        rng = random.Random(case)
+        x, speed, angle, spin = (rng.uniform(-0.05, 0.05) for _ in range(4))
+        with harness.start() as run:
+            for step in range(300):
+                run.tick(inputs={"x": x, "speed": speed, "angle": angle, "spin": spin})
+                push = ((10 if run.symbols.get("right") else -10) + 0.05 * spin**2 * math.sin(angle)) / 1.1
+                turn = (9.8 * math.sin(angle) - math.cos(angle) * push) / (2 / 3 - math.cos(angle) ** 2 / 22)
+                x, speed = x + 0.02 * speed, speed + 0.02 * (push - turn * math.cos(angle) / 22)
+                angle, spin = angle + 0.02 * spin, spin + 0.02 * turn
+                if abs(x) > 2.4 or abs(angle) > 0.21:
+                    return step
+        return 300
+
+    inputs = "x: float, speed: float, angle: float, spin: float"
+    spec = f"tree balance({inputs}) -> right\n  symbol right: bool\n  set right = true\n"
+    return Problem(spec, evaluate, {"train": range(10), "target": 300, "budget": Budget(4000)})
+
+
+def _is_floor(y: int, x: int) -> bool:
+    in_a_pillar = (y < 2 and 4 <= x < 7) or (y > 6 and x > 7) or (4 <= y < 6 and x < 2)
+    return 0 <= y < 9 and 0 <= x < 11 and not in_a_pillar
+
+
+class Robot:
+    def __init__(self) -> None:
+        self.place, self.heading, self.moves, self.visited = (4, 9), 0, 0, set()
+
+    def toward(self, side: str) -> tuple[int, int]:
+        down, right = HEADINGS[(self.heading + {"left": -1, "ahead": 0, "right": 1}[side]) % 4]
+        return self.place[0] + down, self.place[1] + right
+
+
+def walls() -> Problem:
+    """Visit every cell along the walls of a room in 110 moves. There are no cases, only a total."""
+    library = Library(builtins=False)
+    floor = [(y, x) for y in range(9) for x in range(11) if _is_floor(y, x)]
+    edge = {(y, x) for y, x in floor if not all(_is_floor(y + n // 3 - 1, x + n % 3 - 1) for n in range(9))}
+
+    @library.condition
+    def wall(robot: Res[Robot], side: Literal["left", "ahead", "right"]) -> bool:
+        return not _is_floor(*robot.toward(side))
+
+    @library.action
+    def step(robot: Res[Robot]) -> None:
+        robot.moves += 1
+        if robot.moves <= 110 and not wall(robot, "ahead"):
+            robot.place = robot.toward("ahead")
+            robot.visited.add(robot.place)
+
+    @library.action
+    def turn(robot: Res[Robot], side: Literal["left", "right"]) -> None:
+        robot.moves, robot.heading = robot.moves + 1, robot.heading + (1 if side == "right" else -1)
+
+    def evaluate(harness: Harness, case: None) -> int:
+        robot, before = Robot(), -1
+        with harness.start(resources=[robot]) as run:
+            while before < robot.moves < 110:
+                before = robot.moves
+                run.tick()
+        return len(robot.visited & edge)
+
+    options = {"library": library, "target": len(edge), "budget": Budget(4000)}
+    return Problem("tree follow\n  action step\n", evaluate, options)
+
+
+def dials() -> Problem:
+    """Three numbers, two of them in a narrow valley."""
+    library, ten = Library(builtins=False), Annotated[float, Interval(ge=-10, le=10)]
+
+    @library.action
+    def aim(x: ten, y: ten, z: ten) -> float:
+        return -((x - 7.3) ** 2) - 10 * (y + x - 4) ** 2 - abs(z - 4.2)
+
+    options = {"library": library, "target": -0.02, "edits": Edits(structure=False), "budget": Budget(3000)}
+    spec = "tree t -> hit\n  action aim(x=0, y=0, z=0) -> hit\n"
+    return Problem(spec, lambda harness, case: harness.run().outputs["hit"], options)
+
+
+def _tickets() -> list[dict[str, str]]:
+    rng, teams = random.Random(0), {"refund": "a", "charge": "a", "crash": "b", "late": "c", "hello": "d"}
+    words = [rng.choice(list(teams)) for _ in range(100)]
+    fillers = ["my", "the", "app", "card", "is", "was", "today", "again"]
+    return [{"text": " ".join([word, *rng.sample(fillers, 2)]), "team": teams[word]} for word in words]
+
+
+def router() -> Problem:
+    """Route 100 texts by their words."""
+    spec = 'tree route(text: str) -> team\n  symbol team: "a" | "b" | "c" | "d"\n  set team = "d"\n'
+    return Problem(spec, answered_right, {"train": _tickets(), "target": 1, "budget": Budget(30_000)})

@@ -1,0 +1,65 @@
+"""What a spec's leaves achieve, whatever it scores. That leads a search across plateaus of the score."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import combinations
+
+from bt_harness.runtime.fusion import FAILED, SUCCEEDED
+from meta_harness.candidates import Candidate
+from meta_harness.coverage import Spot
+
+MOST_FEATS = 200
+MOST_PAIRED_ACTIONS = 12
+CASES_LOOKED_AT = 32
+
+
+class Feats:
+    """A feat is a leaf that succeeds or fails, or two actions that succeed in one run."""
+
+    def __init__(self, room: int) -> None:
+        self.holders: dict[Hashable, Candidate] = {}
+        """The smallest spec that achieves each."""
+        self._seen: Counter[Hashable] = Counter()
+        self._room = min(room, MOST_FEATS)
+
+    def add(self, candidate: Candidate) -> bool:
+        """Whether it now holds any."""
+        runs = {outcome.visits for outcome in candidate.outcomes[:CASES_LOOKED_AT] if outcome.visits}
+        achieved = [feat for feat, bits in _possible(candidate.spots) if any(r & bits == bits for r in runs)]
+        holds = False
+        for feat in dict.fromkeys(achieved):
+            holder = self.holders.get(feat)
+            if holder or len(self.holders) < self._room:
+                self._seen[feat] += 1
+                if holder is None or candidate.size < holder.size:
+                    self.holders[feat], holds = candidate, True
+        return holds
+
+    def news_in(self, spots: Sequence[Spot]) -> list[int]:
+        """For each feat that would be new, the bits that a run's visits must all have."""
+        if len(self.holders) >= self._room:
+            return []
+        return [bits for feat, bits in _possible(spots) if feat not in self.holders]
+
+    def rare_holder(self, rng: random.Random) -> Candidate:
+        return rng.choices(list(self.holders.values()), [1 / self._seen[feat] for feat in self.holders])[0]
+
+
+def _possible(spots: Sequence[Spot]) -> Iterator[tuple[Hashable, int]]:
+    successes = []
+    for spot in spots:
+        node = spot.node
+        if node.kind in ("action", "condition"):
+            # Numbers and free text would make every call a feat of its own.
+            words = [a.value.value for a in node.arguments if isinstance(a.value.value, str)]
+            call = (node.name, *words) if node.kind == "action" and sum(map(len, words)) < 30 else node.name
+            yield (call, SUCCEEDED), spot.bit(SUCCEEDED)
+            yield (call, FAILED), spot.bit(FAILED)
+            if node.kind == "action":
+                successes.append((call, spot.bit(SUCCEEDED)))
+    for (first, bit), (second, other) in combinations(successes[:MOST_PAIRED_ACTIONS], 2):
+        if first != second:
+            yield (first, second), bit | other
