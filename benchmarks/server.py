@@ -179,9 +179,7 @@ async def large_body(server):
     connection, began = await Connection.to(server), time.perf_counter()
     async with connection.stream:
         status, _ = await connection.ask(P + "/runs", {}, length=10**10)
-    print(
-        f"a body of 10 GB gets {status} after {(time.perf_counter() - began) * 1000:.1f} ms and 2 of its bytes"
-    )
+    print(f"a 10 GB body gets {status} after {(time.perf_counter() - began) * 1000:.1f} ms and 2 bytes")
 
 
 async def killed(server, folder):
@@ -207,7 +205,7 @@ async def killed(server, folder):
 
 async def main():
     with tempfile.TemporaryDirectory() as folder, started(folder) as server:
-        for measure in (calls, claims, streams, large_body):
+        for measure in (calls, large_body, claims, streams):
             await measure(server)
         await killed(server, folder)
 

@@ -64,11 +64,15 @@ class Caller:
 class Needs:
     scope: Scope | None
 
-    async def __call__(self, connection: HTTPConnection, workspace: str | None = None) -> Caller:
+    async def __call__(self, connection: HTTPConnection) -> Caller:
+        """Reads `workspace` itself, since a declared parameter costs a tenth of a quick call."""
         key: Key = connection.scope["key"]
         if self.scope and not key.may(self.scope):
             raise Refusal(403, f"this key lacks the scope {self.scope}", requiredScope=self.scope)
-        return Caller(connection.app.state.gateway, key, key.workspace).within(workspace)
+        named = connection.path_params.get("workspace")
+        if named is None and connection.scope["query_string"]:
+            named = connection.query_params.get("workspace")
+        return Caller(connection.app.state.gateway, key, key.workspace).within(named)
 
 
 AnyKey = Annotated[Caller, Depends(Needs(None))]

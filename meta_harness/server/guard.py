@@ -28,6 +28,8 @@ _JSON_UTF8 = (b"content-type", b"application/json; charset=utf-8")
 _STANDARD_HEADERS = [
     (b"x-polarislink-protocol", PROTOCOL.encode()),
     (b"x-polarislink-version", VERSION.encode()),
+]
+_BROWSER_HEADERS = [
     (b"x-content-type-options", b"nosniff"),
     (b"x-frame-options", b"SAMEORIGIN"),
     (b"cache-control", b"no-store"),
@@ -51,7 +53,9 @@ class Guard:
             nonlocal has_begun
             if message["type"] in _OPENINGS:
                 own = [_JSON_UTF8 if header == _JSON else header for header in message.get("headers", ())]
-                has_begun, message["headers"] = True, own + _STANDARD_HEADERS
+                # No browser frames or caches the reply to a POST.
+                more = _BROWSER_HEADERS if scope.get("method") == "GET" else []
+                has_begun, message["headers"] = True, own + _STANDARD_HEADERS + more
             await send(message)
 
         headers, response = Headers(scope=scope), None

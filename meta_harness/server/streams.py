@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import trio
 from starlette.responses import Response
@@ -20,6 +20,8 @@ SSE: dict[int | str, Json] = {
 """For a route's `responses=`."""
 KEEP_ALIVE_SECONDS = 15
 MAX_WAITING_EVENTS = 10_000
+QUICK_SECONDS = 0.05
+_unwatched = trio.lowlevel.RunVar[dict[trio.CancelScope, Receive] | None]("unwatched", None)
 
 
 def event(name: str, data: Json | bytes, id: int | None = None) -> bytes:
@@ -29,25 +31,35 @@ def event(name: str, data: Json | bytes, id: int | None = None) -> bytes:
 
 
 async def while_connected(receive: Receive, work: Callable[[], Awaitable[T]]) -> T:
-    """Call it once the request's body has been read."""
+    """Call it once the request's body has been read.
 
-    async def watch() -> None:
+    Watching a connection costs more than a quick call does, so only work that lasts gets a watcher.
+    """
+    if (unwatched := _unwatched.get()) is None:
+        _unwatched.set(unwatched := {})
+        trio.lowlevel.spawn_system_task(_watch_what_lasts, unwatched)
+    with trio.CancelScope() as scope:
+        unwatched[scope] = receive
+        try:
+            return await work()
+        finally:
+            del unwatched[scope]
+    raise Refusal(499, "the client has left")
+
+
+async def _watch_what_lasts(unwatched: dict[trio.CancelScope, Receive]) -> None:
+    await trio.sleep(QUICK_SECONDS)
+    _unwatched.set(None)
+    for scope, receive in unwatched.items():
+        trio.lowlevel.spawn_system_task(_cancel_on_disconnect, scope, receive)
+
+
+async def _cancel_on_disconnect(scope: trio.CancelScope, receive: Receive) -> None:
+    """The end of a response is a disconnect too, so this never outlives its request."""
+    with suppress(Exception):  # An error in a system task would end the server.
         while (await receive())["type"] != "http.disconnect":
             pass
-        nursery.cancel_scope.cancel()
-
-    try:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(watch)
-            result = await work()
-            nursery.cancel_scope.cancel()
-            return result
-    except BaseExceptionGroup as group:
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-            error = error.exceptions[0]
-        raise error from error.__cause__
-    raise Refusal(499, "the client has left")
+    scope.cancel()
 
 
 class EventStream(Response):
@@ -65,7 +77,10 @@ class EventStream(Response):
         try:
             if scope["method"] != "HEAD":
                 await while_connected(receive, lambda: self._produce(write))
-        except HarnessError as error:
+        except* HarnessError as group:
+            error: Any = group
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
             await write(event("error", {"error": str(error), "code": error.code}))
         await send({"type": "http.response.body"})
 

@@ -127,12 +127,16 @@ def openapi(caller: AnyKey, request: Request) -> Json:
     document = copy.deepcopy(request.app.openapi())
     document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     document["security"] = [{"key": []}]
-    for operations in document["paths"].values():
+    for path, operations in document["paths"].items():
         for operation in operations.values():
             operation["responses"].pop("422", None)
             operation["responses"]["default"] = _ERROR
             if operation.get("tags") == public.tags:
                 operation["security"] = []
+            else:
+                place = {"in": "path", "required": True} if "{workspace}" in path else {"in": "query"}
+                workspace = {"name": "workspace", "schema": {"type": "string"}} | place
+                operation["parameters"] = [workspace, *operation.get("parameters", ())]
     for harness in caller.gateway.harnesses.values():
         add_to_openapi(document, harness)
     return dict(document)
