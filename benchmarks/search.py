@@ -86,22 +86,26 @@ def intents(seeds: range) -> None:
 
 
 def overhead(seeds: range, candidates: int = 100_000) -> None:
-    """An evaluation here is one tick, so that nearly all of the time is the search's own."""
-    marks: dict[int, int] = {}
+    """Scores here are all but random, which keeps the archive as busy as it can be."""
+    peaks: dict[int, int] = {}
+    evaluating = 0.0
 
     def evaluate(harness: Any, case: None) -> int:
+        nonlocal evaluating
+        started = time.process_time()
         harness.run(resources=[ant := problems.Ant()])
+        evaluating += time.process_time() - started
         return hash((ant.place, ant.heading, ant.moves % 50)) % 1000
 
     def note(progress: Any) -> None:
-        marks.setdefault(progress.proposals * 5 // candidates, resident_megabytes())
+        peaks[progress.proposals * 5 // candidates] = resident_megabytes()
 
     started, budget = time.process_time(), Budget(evaluations=candidates)
     options = {"library": problems.ant_library, "budget": budget, "on_progress": note}
-    result = optimize("tree ant\n  action move\n", evaluate, **options)
-    each = (time.process_time() - started) / result.proposals * 1000
-    print(f"overhead: {each:.2f} ms for each of {result.proposals:,} candidates")
-    print(f"peak MB at each fifth: {[*marks.values(), resident_megabytes()]}")
+    count = optimize("tree ant\n  action move\n", evaluate, **options).proposals
+    own, rest = ((part / count * 1000) for part in (time.process_time() - started - evaluating, evaluating))
+    print(f"overhead: {own:.2f} ms for each of {count:,} candidates, and {rest:.2f} ms to compile and run it")
+    print(f"peak MB after each fifth: {list(peaks.values())}")
 
 
 def resident_megabytes() -> int:

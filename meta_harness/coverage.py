@@ -38,18 +38,18 @@ class Spot(NamedTuple):
 
 def spots_of(spec: Spec) -> list[Spot]:
     spots: list[Spot] = []
-
-    def visit(tree: int, address: Address, node: Node, frozen: bool) -> None:
-        start, frozen = len(spots), frozen or node.frozen
-        spots.append(spot := Spot(tree, address, node, start, start + 1, frozen))
-        if node.children:
-            for index, child in enumerate(node.children):
-                visit(tree, (*address, index), child, frozen)
-            spots[start] = Spot(*spot[:4], len(spots), frozen)
-
     for index, tree in enumerate(spec.trees):
-        visit(index, (), tree.root, False)
+        _add_spots(spots, index, (), tree.root, False)
     return spots
+
+
+def _add_spots(spots: list[Spot], tree: int, address: Address, node: Node, frozen: bool) -> None:
+    start, frozen = len(spots), frozen or node.frozen
+    spots.append(Spot(tree, address, node, start, start + 1, frozen))
+    if node.children:
+        for index, child in enumerate(node.children):
+            _add_spots(spots, tree, (*address, index), child, frozen)
+        spots[start] = Spot(tree, address, node, start, len(spots), frozen)
 
 
 def children_of(spot: Spot, spots: list[Spot]) -> list[Spot]:

@@ -55,6 +55,7 @@ class Pool:
         self._admission = Admission(
             harness.spec, harness.library, names, self.edits, self.max_nodes, self.edits.models
         )
+        self._last_printed: tuple[Spec | None, int] = None, 0
         self._tried: list[dict[int, float]] = [{}, {}]
         self._on_entry, self.recorded = on_entry, -1
         self._still_scale: Scale | None = None
@@ -158,7 +159,11 @@ class Pool:
         self._tried[0][self._key(spec)] = 0 if in_vain else spec.size
 
     def _key(self, spec: Spec) -> int:
-        return fingerprint(spec, self.library.signatures) if self.trusts_runs else hash(spec.trees)
+        if not self.trusts_runs:
+            return hash(spec.trees)
+        if spec is not self._last_printed[0]:  # A proposal is asked after three times in a row.
+            self._last_printed = spec, fingerprint(spec, self.library.signatures)
+        return self._last_printed[1]
 
     def observe(self, spec: Spec, cases: Sequence[int], *, trace: bool = False) -> list[Outcome]:
         sitting = self.sitting(self.harness_for(spec), observe=True, trace=trace)

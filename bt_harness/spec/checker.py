@@ -13,7 +13,7 @@ from bt_harness.spec.scope import Scope, scope_arguments
 from bt_harness.spec.signatures import Catalog, Parameter, Signature, bind
 from bt_harness.spec.types import ANY, Type, list_of
 
-_REMEMBERED_NODES = 50_000
+_REMEMBERED_NODES = 4_000
 
 
 def check_spec(spec: Spec, catalog: Catalog | None = None) -> Facts:
@@ -49,7 +49,7 @@ class Checker:
         return self._tree_facts[self.spec.entry.name]
 
     def check_root(self, root: Node) -> Facts:
-        if len(self._node_facts) > _REMEMBERED_NODES:
+        if len(self._node_facts) > _REMEMBERED_NODES + 2 * root.size:
             self._node_facts.clear()
         with in_file(self.spec.file):
             return self._root(self.spec.entry, root)

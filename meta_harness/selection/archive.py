@@ -29,6 +29,7 @@ class Archive:
         self.feats = Feats(self._room)
         self._scale, self._rng = scale, rng
         self._niches: dict[tuple[float, ...], Candidate] = {}
+        self._filed_under: dict[Candidate, tuple[float, ...]] = {}
         self._ranked: list[Candidate] = []
         self._lean: list[Candidate] = []
         self._species: dict[frozenset[Hashable], Candidate] = {}
@@ -37,16 +38,17 @@ class Archive:
     def add(self, candidate: Candidate) -> bool:
         """Whether it is better than what was kept, in any of these ways."""
         rank, rival = candidate.train.rank, self._niches.get(candidate.train.rank)
-        kept = rival is None or candidate.size < rival.size
+        kept = candidate.size < rival.size if rival else self._has_room_for(candidate)
         if kept or (rival and candidate.size == rival.size):
             if rival:
                 self._ranked.remove(rival)
-            self._niches[rank] = candidate
+                del self._filed_under[rival]
+            self._niches[rank], self._filed_under[candidate] = candidate, rank
             insort(self._ranked, candidate, key=best_first)
             self.front.add(candidate)
             self._find_lean()
             if len(self._ranked) > self._room:
-                kept = self._evict() is not candidate and kept
+                self._evict()
         return any(
             [self.feats.add(candidate), self._note_species(candidate), self._note_wins(candidate), kept]
         )
@@ -55,8 +57,9 @@ class Archive:
         return merit.rank in self._niches
 
     def remove(self, candidate: Candidate) -> None:
-        self._niches = {rank: other for rank, other in self._niches.items() if other is not candidate}
-        self._ranked = [other for other in self._ranked if other is not candidate]
+        if candidate in self._filed_under:
+            del self._niches[self._filed_under.pop(candidate)]
+            self._ranked.remove(candidate)
         self.front.remove(candidate)
         for other in self._ranked:
             self.front.add(other)
@@ -92,12 +95,24 @@ class Archive:
             if candidate.size < self._lean[-1].size:
                 self._lean.append(candidate)
 
-    def _evict(self) -> Candidate:
+    def _has_room_for(self, candidate: Candidate) -> bool:
+        return (
+            len(self._ranked) < self._room
+            or any(
+                other not in self._lean and candidate.train.rank > other.train.rank
+                for other in self._ranked[-20:]
+            )
+            or all(
+                other.size > candidate.size or other.train.rank < candidate.train.rank for other in self._lean
+            )
+            or self.front.has_room_for(candidate.train, candidate.size)
+        )
+
+    def _evict(self) -> None:
         spared = {*self._lean, *self.front.members}
         worst = next((other for other in reversed(self._ranked) if other not in spared), self._ranked[-1])
         self._ranked.remove(worst)
-        self._niches = {rank: other for rank, other in self._niches.items() if other is not worst}
-        return worst
+        del self._niches[self._filed_under.pop(worst)]
 
     def _note_species(self, candidate: Candidate) -> bool:
         visits = -1 if candidate.visits is None else candidate.visits

@@ -45,7 +45,7 @@ class Feats:
         return [bits for feat, bits in _possible(spots) if feat not in self.holders]
 
     def rare_holder(self, rng: random.Random) -> Candidate:
-        return rng.choices(list(self.holders.values()), [1 / self._seen[feat] for feat in self.holders])[0]
+        return self.holders[rng.choices(list(self._seen), [1 / count for count in self._seen.values()])[0]]
 
 
 def _possible(spots: Sequence[Spot]) -> Iterator[tuple[Hashable, int]]:
