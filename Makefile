@@ -22,6 +22,8 @@ lint: .venv/.dev
 bench: .venv/.bench
 	$(BIN)/python benchmarks/ticks.py
 	$(BIN)/python benchmarks/frames.py
+	$(BIN)/python benchmarks/search.py
+	$(BIN)/python benchmarks/search_ablation.py
 	$(BIN)/python benchmarks/server.py
 	$(BIN)/python benchmarks/server_scars.py
 	$(BIN)/python benchmarks/scale.py

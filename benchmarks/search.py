@@ -18,14 +18,14 @@ from meta_harness import Budget, Optimized, optimize
 
 FIRST_SEED = 100
 """The defaults were chosen on seeds below this."""
+DEAP_RUNS = 5
 
 
 def attempt(search: Callable[..., Optimized], seed: int, **options: Any) -> Attempt:
     started = time.process_time()
     result = search(seed=seed, **options)
-    return Attempt(
-        result.stop_reason == "target", result.evaluations, time.process_time() - started, result.best.size
-    )
+    seconds, unseen = time.process_time() - started, result.test and result.test.score
+    return Attempt(result.stop_reason == "target", result.evaluations, seconds, result.best.size, unseen)
 
 
 def show(problem: str, searcher: str, attempts: Iterable[Attempt]) -> None:
@@ -35,42 +35,52 @@ def show(problem: str, searcher: str, attempts: Iterable[Attempt]) -> None:
     over = "" if solved else "over "
     costs = f"{over}{evaluations / (len(solved) or 1):,.0f} | {over}{seconds / (len(solved) or 1):.3g} s"
     size = f"{median(run.size for run in solved):g}" if solved else ""
-    print(f"| {problem} | {searcher} | {len(solved)} of {len(runs)} | {costs} | {size} |", flush=True)
+    unseen = [run.unseen for run in runs if run.unseen is not None]
+    cells = [
+        problem,
+        searcher,
+        f"{len(solved)} of {len(runs)}",
+        costs,
+        size,
+        f"{median(unseen):.4g}" if unseen else "",
+    ]
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def with_random_search(problem: str, search: Callable[..., Optimized], seeds: range) -> None:
-    show(problem, "ours", (attempt(search, seed) for seed in seeds))
-    show("", "random search", (attempt(search, seed, proposers=[RandomTrees()]) for seed in seeds))
+def compare(
+    problem: str, search: Callable[..., Optimized], seeds: range, deap: Callable[[int], Attempt] | None = None
+) -> None:
+    """The searchers take turns, so that a change in the machine's load meets them all."""
+    runs: dict[str, list[Attempt]] = {"ours": [], "random search": [], "DEAP": []}
+    for seed in seeds:
+        runs["ours"].append(attempt(search, seed))
+        runs["random search"].append(attempt(search, seed, proposers=[RandomTrees()]))
+        if deap:  # So few of its runs succeed that it needs more of them for a steady figure.
+            runs["DEAP"] += map(deap, range(DEAP_RUNS * seed, DEAP_RUNS * (seed + 1)))
+    for searcher, attempts in runs.items():
+        if attempts:
+            show(problem, searcher, attempts)
 
 
 def trail(seeds: range) -> None:
-    with_random_search("Santa Fe trail", problems.santa_fe().search, seeds)
-    # So few of its runs succeed that it needs more of them for a steady figure.
-    show("", "DEAP", map(deap_on_the_trail, range(seeds.start, seeds.start + 5 * len(seeds))))
+    compare("Santa Fe trail", problems.santa_fe().search, seeds, deap_on_the_trail)
 
 
 def boolean(seeds: range) -> None:
     for name in problems.BOOLEAN:
         search = problems.boolean(name).search
-        if name == "11-multiplexer":  # Neither of the others comes near it.
+        if name == "11-multiplexer":  # The others would take hours to come near it.
             show(name, "ours", (attempt(search, seed) for seed in seeds))
         else:
-            with_random_search(name, search, seeds)
-            show("", "DEAP", map(partial(deap_on_a_table, name), seeds))
+            compare(name, search, seeds, partial(deap_on_a_table, name))
 
 
-def control(seeds: range) -> None:
-    for name in ("mountain_car", "door_key"):
-        tests: list[float] = []
+def mountain_car(seeds: range) -> None:
+    compare("MountainCar", problems.example("mountain_car").search, seeds)
 
-        def search(name: str = name, tests: list[float] = tests, **options: Any) -> Optimized:
-            result: Optimized = problems.example(name).search(**options)
-            tests.append(result.test.score if result.test else float("nan"))
-            return result
 
-        with_random_search(name, search, seeds)
-        ours, drawn = tests[: len(seeds)], tests[len(seeds) :]
-        print(f"{name}, median on unseen cases: ours {median(ours):.4g}, random search {median(drawn):.4g}")
+def door_key(seeds: range) -> None:
+    compare("DoorKey", problems.example("door_key").search, seeds)
 
 
 def intents(seeds: range) -> None:
@@ -112,7 +122,7 @@ def resident_megabytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
 
 
-PARTS = {part.__name__: part for part in (overhead, trail, boolean, control, intents)}
+PARTS = {part.__name__: part for part in (overhead, trail, boolean, mountain_car, door_key, intents)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -120,8 +130,8 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=20)
     arguments = parser.parse_args()
     print(
-        "| Problem | Search | Solved | Evaluations per solution | Time per solution | Nodes |\n"
-        + "|---" * 6
+        "| Problem | Search | Solved | Evaluations per solution | Time per solution | Nodes | Unseen cases |\n"
+        + "|---" * 7
         + "|"
     )
     for part in arguments.parts:

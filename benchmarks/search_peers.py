@@ -23,6 +23,7 @@ class Attempt(NamedTuple):
     evaluations: int
     seconds: float
     size: int
+    unseen: float | None = None
 
 
 class Settings(NamedTuple):

@@ -107,7 +107,7 @@ def boolean(name: str) -> Problem:
     names = [f"x{index}" for index in range(BOOLEAN[name][0])]
     cases = [dict(zip(names, bits, strict=True), y=answer) for bits, answer in truth_table(name)]
     spec = f"tree f({', '.join(f'{n}: bool' for n in names)}) -> y\n  symbol y: bool\n  set y = false\n"
-    return Problem(spec, answered_right, {"train": cases, "target": 1, "budget": Budget(500 * len(cases))})
+    return Problem(spec, answered_right, {"train": cases, "target": 1, "budget": Budget(100 * len(cases))})
 
 
 def queries(split: str) -> list[dict[str, str]]:

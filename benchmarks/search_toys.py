@@ -131,13 +131,13 @@ def dials() -> Problem:
 
 
 def _tickets() -> list[dict[str, str]]:
-    rng, teams = random.Random(0), {"refund": "a", "charge": "a", "crash": "b", "late": "c", "hello": "d"}
-    words = [rng.choice(list(teams)) for _ in range(100)]
+    rng, teams = random.Random(0), {"refund": "a", "charge": "a", "crash": "b", "hello": "c"}
+    words = [rng.choice(list(teams)) for _ in range(60)]
     fillers = ["my", "the", "app", "card", "is", "was", "today", "again"]
     return [{"text": " ".join([word, *rng.sample(fillers, 2)]), "team": teams[word]} for word in words]
 
 
 def router() -> Problem:
-    """Route 100 texts by their words."""
-    spec = 'tree route(text: str) -> team\n  symbol team: "a" | "b" | "c" | "d"\n  set team = "d"\n'
-    return Problem(spec, answered_right, {"train": _tickets(), "target": 1, "budget": Budget(30_000)})
+    """Route 60 texts by their words."""
+    spec = 'tree route(text: str) -> team\n  symbol team: "a" | "b" | "c"\n  set team = "c"\n'
+    return Problem(spec, answered_right, {"train": _tickets(), "target": 1, "budget": Budget(10_000)})

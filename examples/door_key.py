@@ -22,7 +22,7 @@ tree escape
 """
 Thing = Literal["key", "door", "goal"]
 HEADINGS = [tuple(map(int, vector)) for vector in DIR_TO_VEC]
-MOST_TICKS = 80
+MOST_STEPS = 60
 
 
 class Unseen(DoorKeyEnv):
@@ -35,6 +35,7 @@ class Room:
         self.env = Unseen(size=8)
         self.env.reset(seed=layout)
         self.has_escaped = False
+        self._ways: dict[object, list[Actions] | None] = {}
 
     def do(self, action: Actions) -> None:
         self.has_escaped |= self.env.step(action)[2]
@@ -44,6 +45,12 @@ class Room:
 
     def way_to_face(self, thing: Thing) -> list[Actions] | None:
         start = (*map(int, self.env.agent_pos), self.env.agent_dir)
+        question = thing, start, *(cell.can_overlap() for cell in self.env.grid.grid if cell)
+        if question not in self._ways:
+            self._ways[question] = self._shortest_way(start, thing)
+        return self._ways[question]
+
+    def _shortest_way(self, start: tuple[int, ...], thing: Thing) -> list[Actions] | None:
         ways, queue = {start: []}, deque([start])
         while queue:
             x, y, heading = pose = queue.popleft()
@@ -107,10 +114,10 @@ def has_key(room: Res[Room]) -> bool:
 def evaluate(harness: Harness, layout: int) -> bool:
     room = Room(layout)
     with harness.start(resources=[room]) as run:
-        for _ in range(MOST_TICKS):
-            run.tick()
-            if room.has_escaped or room.env.step_count >= MOST_TICKS:
-                break
+        while not room.has_escaped and room.env.step_count < MOST_STEPS:
+            steps = room.env.step_count
+            if run.tick() is not Status.RUNNING and room.env.step_count == steps:
+                break  # A whole pass did nothing, and so would the next.
     return room.has_escaped
 
 
@@ -119,7 +126,7 @@ def search(**options: Any):
         SPEC,
         evaluate,
         library=library,
-        train=range(12),
+        train=range(8),
         test=range(1000, 1100),
         target=1,
         budget=Budget(evaluations=10_000),

@@ -19,20 +19,21 @@ ACTIONS = {"left": 0, "none": 1, "right": 2}
 SOLVED = -110
 """The environment's own bar: each step costs 1, until the car is up or 200 have passed."""
 
-environment = gymnasium.make("MountainCar-v0", disable_env_checker=True)
+environment = gymnasium.make("MountainCar-v0").unwrapped
 
 
 def evaluate(harness: Harness, start: int) -> float:
     (position, velocity), _ = environment.reset(seed=start)
-    total, highest, is_over = 0.0, -1.2, False
+    highest = position
     with harness.start() as run:
-        while not is_over:
+        for step in range(1, 201):
             run.tick(inputs={"position": float(position), "velocity": float(velocity)})
-            step = environment.step(ACTIONS[run.outputs.get("push", "none")])
-            (position, velocity), reward, is_up, is_late, _ = step
-            total, highest, is_over = total + float(reward), max(highest, float(position)), is_up or is_late
+            (position, velocity), _, is_up, _, _ = environment.step(ACTIONS[run.outputs.get("push", "none")])
+            if is_up:
+                return -step
+            highest = max(highest, position)
     # Cars that never get up would all score -200; how far they stayed from the flag tells them apart.
-    return total - max(0, 0.5 - highest)
+    return -200 - (0.5 - float(highest))
 
 
 def search(**options: Any):
@@ -41,9 +42,8 @@ def search(**options: Any):
         evaluate,
         train=range(20),
         test=range(1000, 1100),
-        target=SOLVED + 4,  # A margin, since other starts may be harder than these twenty.
-        max_nodes=12,
-        budget=Budget(evaluations=20_000),
+        target=SOLVED + 2,  # A margin, since other starts may be harder than these twenty.
+        budget=Budget(evaluations=10_000),
         **options,
     )
 

@@ -197,10 +197,11 @@ class Palette:
     def with_term(self, expr: Expr, beside: Subject | None = None, other: Subject | None = None) -> Expr:
         """The expression plus or minus a multiple of a symbol, of about the same size."""
         rng = self.rng
-        if not self._numeric:
+        unused = [subject for subject in self._numeric if subject.expr not in expr.walk()]
+        if not unused:
             return expr
         beside = beside or next((s for s in self._numeric if s.expr in expr.walk()), self._numeric[0])
-        other = other or rng.choice(self._numeric)
+        other = other or rng.choice(unused)
         weight = _spread(beside.values) / _spread(other.values) * rng.lognormvariate(-0.3, 0.8)
         weight = float(f"{weight:.1g}")
         term = (
