@@ -25,16 +25,16 @@ def timed(rounds: int, *sides):
 
 
 def workers() -> None:
-    print("| A case takes | Evaluations | 1 worker | 2 workers | Gain |\n|---|---|---|---|---|")
-    for name, evaluate, evaluations in [
-        ("10 ms", computing(0.01), 1500),
-        ("1 ms", computing(0.001), 6000),
-        ("0.1 ms", computing(0.0001), 20_000),
-        ("the tree alone", answered_right, 20_000),
+    print("| A case takes | Cases | Evaluations | 1 worker | 2 workers | Gain |\n" + "|---" * 6 + "|")
+    for name, evaluate, cases, count in [
+        ("10 ms", computing(0.01), 40, 1200),
+        ("1 ms", computing(0.001), 100, 4000),
+        ("the tree alone", answered_right, 100, 8000),
+        ("the tree alone", answered_right, 1, 2000),
     ]:
-        options = {"evaluate": evaluate, "budget": Budget(evaluations=evaluations)}
+        options = {"evaluate": evaluate, "cases": cases, "budget": Budget(evaluations=count)}
         one, two = timed(2, *(lambda n=n, o=options: search(workers=n, **o) for n in (1, 2)))
-        print(f"| {name} | {evaluations:,} | {one:.2f} s | {two:.2f} s | {one / two:.2f}x |", flush=True)
+        print(f"| {name} | {cases} | {count:,} | {one:.2f} s | {two:.2f} s | {one / two:.2f}x |", flush=True)
 
 
 def store(evaluations: int) -> None:

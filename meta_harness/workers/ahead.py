@@ -7,8 +7,7 @@ only with what the earlier ones cannot need of the budget, so the run is the one
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from bt_harness.errors import BudgetError
@@ -137,7 +136,7 @@ class RacesAhead(Races):
         def known(cases: Sequence[int]) -> list[Outcome]:
             if missing := [case for case in cases if case not in race.outcomes]:
                 raise _Needs(missing)
-            return [copy(race.outcomes[case]) for case in cases]
+            return [replace(race.outcomes[case]) for case in cases]
 
         while not race.is_broken:
             try:

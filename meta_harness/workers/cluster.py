@@ -34,7 +34,7 @@ _unpacking = threading.Lock()
 
 
 class Cluster:
-    cheap_seconds, spare_orders = 0.01, 0.25
+    cheap_seconds, spare_orders = 0.01, 0.5
 
     def __init__(self, where: Any, kit: Kit, on_question: OnQuestion) -> None:
         self._name, self._on_question = f"bth-{uuid.uuid4().hex}", on_question

@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import filterfalse
 from typing import Any
 
 from bt_harness import Harness
@@ -93,9 +92,9 @@ class Dispatcher(Runner):
                 self._note(sitting, numbers[place], result)
 
         def withdraw_the_unsent() -> int:
-            mine = [order for order in self.queue if getattr(order.on_done, "args", ())[:1] == (on_result,)]
-            self.queue = deque(filterfalse(set(mine).__contains__, self.queue))
-            self.meter.evaluations -= (count := sum(len(order.job.cases) for order in mine))
+            count = sum(len(order.job.cases) for order in self.queue if order.batch is on_result)
+            self.queue = deque(order for order in self.queue if order.batch is not on_result)
+            self.meter.evaluations -= count
             return count
 
         self.queue.extendleft(reversed(self.orders(sitting, numbers, on_result, may_lose=self.meter.room)))
@@ -119,8 +118,7 @@ class Dispatcher(Runner):
             most = CHEAP_CASES_IN_A_TRIP * self.crew.cheap_seconds / max(self._case_seconds, 1e-6)
             each = max(each, int(min(most, math.ceil(len(cases) / self.crew.size))))
         return [
-            Order(self.job(sitting, cases[at : at + each]), partial(self._on_cases, on_result, sitting, at))
-            for at in range(0, len(cases), each)
+            self._order(on_result, sitting, at, cases[at : at + each]) for at in range(0, len(cases), each)
         ]
 
     def job(self, sitting: Sitting, cases: Sequence[int] = (), course: Course | None = None) -> Job:
@@ -142,10 +140,8 @@ class Dispatcher(Runner):
         each = CHEAP_ORDERS_EACH if self.is_cheap else 2 if is_brief else 1 + crew.spare_orders
         room = int(crew.size * each) - crew.busy
         if queue and room > 0:
-            orders, deadline = (
-                [queue.popleft() for _ in range(min(room, len(queue)))],
-                self._deadline(self._base),
-            )
+            orders = [queue.popleft() for _ in range(min(room, len(queue)))]
+            deadline = self._deadline(self._base)
             for order in orders:
                 order.job = order.job._replace(deadline=deadline)
             crew.send(orders)
@@ -186,6 +182,11 @@ class Dispatcher(Runner):
             known |= {rest[place]: outcome for place, outcome in stored.items()}
         return known
 
+    def _order(
+        self, on_result: Callable[..., object], sitting: Sitting, first: int, cases: Sequence[int]
+    ) -> Order:
+        return Order(self.job(sitting, cases), partial(self._on_cases, on_result, sitting, first), on_result)
+
     def _on_cases(
         self, on_result: Callable[..., object], sitting: Sitting, first: int, job: Job, reply: Reply | Lost
     ) -> None:
@@ -194,8 +195,7 @@ class Dispatcher(Runner):
                 on_result(place, result)
         elif len(job.cases) > 1:  # One at a time, to find the case that does it.
             for place, case in enumerate(job.cases, first):
-                on_done = partial(self._on_cases, on_result, sitting, place)
-                self.queue.appendleft(Order(job._replace(cases=[case]), on_done))
+                self.queue.appendleft(self._order(on_result, sitting, place, [case]))
         else:
             self._note(sitting, job.cases[0], outcome := Outcome(None, error=reply.why))
             on_result(first, outcome)

@@ -46,6 +46,8 @@ class Lost(NamedTuple):
 class Order:
     job: Job
     on_done: Callable[[Job, Reply | Lost], object]
+    batch: object = None
+    """The same for orders that were asked for together."""
     is_retry: bool = False
 
 

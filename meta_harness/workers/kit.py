@@ -97,6 +97,7 @@ class Bench:
         error: BaseException | None = None
         try:
             sitting = Sitting.of(self._edited(job.spec), job.seed, observe=job.observe, trace=job.trace)
+            started = time.monotonic()
             job.course.run(run) if job.course else run(job.cases)
         except _Outage:
             pass

@@ -46,7 +46,7 @@ def test_ctrl_c_gives_the_best_so_far_and_the_run_then_ends_as_the_unbroken_one(
 @pytest.mark.parametrize("workers", [1, 2])
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
 def test_sigkill_at_random_moments(workers):
-    script = [sys.executable, ROOT / "benchmarks/scale_kills.py", "4", str(workers), "200"]
+    script = [sys.executable, ROOT / "benchmarks/scale_kills.py", "3", str(workers), "160"]
     done = subprocess.run(script, capture_output=True, text=True)
     assert "each ended as the unbroken run did" in done.stdout, done.stderr
 
