@@ -129,10 +129,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
     parser.add_argument("--seeds", type=int, default=20)
     arguments = parser.parse_args()
-    print(
-        "| Problem | Search | Solved | Evaluations per solution | Time per solution | Nodes | Unseen cases |\n"
-        + "|---" * 7
-        + "|"
-    )
+    print("| Problem | Search | Solved | Evaluations per solution | Time | Nodes | Unseen cases |")
+    print("|---" * 7 + "|")
     for part in arguments.parts:
         PARTS[part](range(FIRST_SEED, FIRST_SEED + arguments.seeds))

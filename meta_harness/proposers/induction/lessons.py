@@ -20,9 +20,11 @@ from meta_harness.proposers.induction.answers import (
     stated_answers,
     tried_answers,
 )
+from meta_harness.proposers.induction.numeric import linear_fit, remainder_tests
 from meta_harness.proposers.induction.questions import surveyed, worked_out, worth_asking
 from meta_harness.proposers.induction.slot import Slot
 from meta_harness.proposers.rules import Answer, Test, formulas, learn
+from meta_harness.proposers.rules.candidates import is_number
 from meta_harness.proposers.rules.terms import inverted
 from meta_harness.proposers.sensors import Sensors
 from meta_harness.proposers.subjects import subjects_of
@@ -120,7 +122,12 @@ class _Course:
                 if formula and formula.size < (room or 100):
                     is_solved = True
                     yield Node("set", expr=formula, targets=(output,))
-        if not is_solved:
+        is_measure = (
+            wanted in (ANY, FLOAT) and all(map(is_number, values)) and len(set(values)) > len(values) / 2
+        )
+        if effort == 1 and is_measure and not is_solved and (line := linear_fit(self.subjects, values)):
+            yield Node("set", expr=line, targets=(output,))
+        if not is_solved and not is_measure:
             yield from self._learned(constant_answers(output, wanted, values), room, effort)
 
     def _from_tried(self, answers: list[Answer], effort: int) -> Iterator[Node]:
@@ -142,9 +149,10 @@ class _Course:
             self._tests = worked_out(search, self.subjects) + surveyed(
                 search, self.slot, questions, self.cases
             )
+        tests = [*self._tests, *remainder_tests(self.subjects, answers)]
         everything = (1 << len(self.cases)) - 1
         for node in learn(
-            self._tests, answers, everything, max_size=room, rng=self.rng, effort=effort, parallel=True
+            tests, answers, everything, max_size=room, rng=self.rng, effort=effort, parallel=True
         ):
             search.checkpoint()
             if node:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -18,6 +17,7 @@ from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.calls import every_call
 from meta_harness.proposers.edits.numbers import rounded
 from meta_harness.proposers.induction.answers import YES
+from meta_harness.proposers.induction.numeric import association
 from meta_harness.proposers.induction.slot import Slot
 from meta_harness.proposers.rules import Answer, Test, mask_of, pair_tests, value_tests, word_tests
 from meta_harness.proposers.rules.candidates import is_number
@@ -122,10 +122,7 @@ def _steps(parameter: Parameter, seen: Sequence[float]) -> list[float]:
 
 def _telling_words(texts: Sequence[str], answers: Sequence[Answer]) -> list[str]:
     def lift(holds: int) -> float:
-        count, total = holds.bit_count(), len(texts)
-        return max(
-            abs((holds & a.right).bit_count() - count * a.right.bit_count() / total) for a in answers
-        ) / math.sqrt(count + 3)
+        return max(association(holds, answer.right, len(texts)) for answer in answers)
 
     tests = word_tests(texts, lambda word: Node("", word))
     return [str(test.node.name) for test in sorted(tests, key=lambda test: -lift(test.holds))[:MOST_ASKED]]

@@ -329,3 +329,25 @@ def test_pruning_copes_with_a_group_of_which_nothing_mattered():
         base, lambda h, x: h.run({"x": x}).outputs.get("y") == 1, train=range(5), budget=Budget(100)
     )
     assert result.best_spec == "tree t(x: int) -> y\n  set y = 1\n"
+
+
+def test_a_line_is_fitted_to_the_inputs_that_matter():
+    rng = random.Random(0)
+    rows = [{name: rng.uniform(0, 5) for name in "abc"} for _ in range(20)]
+    cases = [(row, 2.5 * row["a"] - 0.7 * row["c"] + 3) for row in rows]
+
+    def evaluate(harness, case):
+        return -abs(harness.run(case[0]).outputs.get("y", 0) - case[1])
+
+    base = "tree f(a: float, b: float, c: float) -> y\n  symbol y: float\n  set y = a\n"
+    result = optimize(base, evaluate, train=cases, target=-1e-9, budget=Budget(evaluations=500))
+    assert result.best_spec.endswith("  set y = 2.5 * a - 0.7 * c + 3\n")
+
+
+def test_remainders_are_tested_where_they_go_with_the_answers():
+    def evaluate(harness, n):
+        return harness.run({"n": n}).outputs.get("say") == ("fizz" * (n % 3 == 0) + "buzz" * (n % 5 == 0))
+
+    base = 'tree f(n: int) -> say\n  symbol say: "fizz" | "buzz" | "fizzbuzz" | ""\n  set say = ""\n'
+    result = optimize(base, evaluate, train=range(100), test=range(100, 200), target=1, budget=Budget(3000))
+    assert result.test.score == 1
