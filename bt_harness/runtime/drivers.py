@@ -85,6 +85,8 @@ class Driver:
         except BaseExceptionGroup as group:
             # Leaves hand their errors to their nodes, so the group holds only the driver's own.
             error = next((e for e in group.exceptions if not isinstance(e, trio.Cancelled)), group)
+            # Ctrl-C may arrive inside a leaf's own nursery.
+            error = KeyboardInterrupt() if group.subgroup(KeyboardInterrupt) else error
             raise error from error.__cause__
         finally:
             if self._unwinding():

@@ -56,14 +56,16 @@ def council(
     )
     harness = Harness(polaris.polaris_spec("council", settings), polaris.library, model)
     inputs = {"question": question, "task": polaris.Task(models=list(model.names))}
-    with _stage_meter() as show:
-        result = harness.prepare(inputs, [memory], on_event=show).finish()
-    # First the answer, which is paid for; and a failed debate is the one most worth saving.
-    if not result.error:
-        _print(result.outputs["debate"], earlier, as_json)
-    if save and "debate" in result.outputs:
-        polaris.save(result.outputs["debate"], save)
-    polaris.concluded(result)
+    run = harness.prepare(inputs, [memory])
+    try:
+        with _stage_meter() as show:
+            run.send_events_to(show)
+            result = run.finish()
+        _print(polaris.concluded(result), earlier, as_json)
+    finally:
+        # A debate that failed or was interrupted has been paid for too.
+        if save and "debate" in run.outputs:
+            polaris.save(run.outputs["debate"], save)
     if session:
         polaris.save(memory, session)
 

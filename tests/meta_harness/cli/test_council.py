@@ -1,9 +1,10 @@
 import json
+import signal
 
 import pytest
 
 from meta_harness.cli import main
-from tests.model_server import http_error
+from tests.model_server import HANG, http_error
 from tests.polaris_cast import Cast, gate, opinion, speaker
 
 PERSONAS = {
@@ -88,6 +89,20 @@ def test_a_failed_debate_exits_1_and_is_still_saved(cast, council):
     assert (code, out) == (1, "")
     assert "too long" in err
     assert "Nothing was delivered." in council("--replay", "run.json")[1]
+
+
+def test_ctrl_c_ends_quietly_and_saves_what_was_said(cast, council, request):
+    def interrupt(call):
+        signal.raise_signal(signal.SIGINT)
+        return HANG
+
+    # A job in the background starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    cast.parts["Orchestrator"] = interrupt
+    code, out, err = council("Ban it?", "--save", "run.json")
+    assert (code, out, "Traceback" in err) == (130, "", False)
+    assert council("--replay", "run.json")[1].startswith("draft 1\n\nNothing was delivered.")
 
 
 def test_the_meter_is_live_on_a_terminal_and_replies_cannot_steer_it(cast, council, monkeypatch):
