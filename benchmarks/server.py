@@ -8,7 +8,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
@@ -43,12 +42,14 @@ def be_the_server(folder):
     ):
         key = gateway.keys.create("benchmark", ["admin:*"], None, rate=10**9)
         print(key, *(address.rpartition(":")[2] for address in (ours, theirs)), flush=True)
-        threading.Event().wait()
+        sys.stdin.read()  # Until the benchmark ends, however it does.
 
 
 @contextmanager
 def started(folder):
-    with subprocess.Popen([sys.executable, __file__, folder], stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(
+        [sys.executable, __file__, folder], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as server:
         server.key, *ports = server.stdout.readline().split()
         server.port, server.bare_port = map(int, ports)
         try:
