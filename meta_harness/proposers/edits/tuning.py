@@ -17,6 +17,8 @@ from meta_harness.proposers.edits.random_edit import palette_for
 from meta_harness.proposers.finishing import is_sensible
 from meta_harness.selection.merit import Merit
 
+PROPOSALS_BEFORE_TUNING = 40
+"""A shorter search has no room for several generations, and `cma` takes a second to load."""
 MOST_KNOBS = 30
 FRUITLESS_GENERATIONS = 6
 
@@ -26,6 +28,8 @@ class Tuning:
     weight = 3
 
     def propose(self, search: SearchView) -> Iterator[Proposal | None]:
+        while len(search.history) < PROPOSALS_BEFORE_TUNING:
+            yield None
         parent = search.parent(elite=True)
         knobs = list(_knobs(search, parent)) if search.edits.parameters else []
         if any(not spot.node.children and (not knob.whole or knob.span > 20) for spot, knob in knobs):
