@@ -1,4 +1,7 @@
-"""What a second worker gains, and what keeping a run costs. Times are wall clock, start-up included."""
+"""What a second worker gains, by the wall clock, and what keeping a run costs, in processor time.
+
+Usage: scale.py [workers | store]
+"""
 
 import sys
 import tempfile
@@ -7,8 +10,10 @@ from pathlib import Path
 
 from scale_problem import computing, course_of, search
 
-from meta_harness import Budget, answered_right
+from meta_harness import Budget, Proposal, answered_right, optimize
 from meta_harness.store import open_run
+
+NUMBER = "tree t -> n\n  set n = {}\n"
 
 
 def timed(rounds: int, *sides):
@@ -37,28 +42,44 @@ def workers() -> None:
         print(f"| {name} | {cases} | {count:,} | {one:.2f} s | {two:.2f} s | {one / two:.2f}x |", flush=True)
 
 
-def store(evaluations: int) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        run, budget = Path(folder), Budget(evaluations=evaluations)
-        plain, kept = timed(1, lambda: search(budget=budget), lambda: search(budget=budget, run_dir=run))
-        size = (run / "run.sqlite").stat().st_size
-        (resumed,) = timed(1, lambda: search(budget=Budget(evaluations=evaluations + 1), run_dir=run))
-        started = time.perf_counter()
-        with open_run(run) as saved:
-            count, read = len(saved.candidates()), time.perf_counter() - started
-            assert saved.fact("origin") is None, "the replay went another way"
+class Counting:
+    """Each proposal beats the last, so each meets every case, and evaluations are nearly all the work."""
+
+    name = "counting"
+
+    def propose(self, search):
+        search.notes["n"] = search.notes.get("n", 0) + 1
+        return [Proposal(NUMBER.format(search.notes["n"]))]
+
+
+def count_up(**options):
+    def evaluate(harness, case):
+        return float(harness.run().outputs["n"])
+
+    return optimize(NUMBER.format(0), evaluate, train=range(1000), proposers=[Counting()], **options)
+
+
+def store() -> None:
     print(
-        "\n| Evaluations | Candidates | Not kept | Kept | On disk | Replay | Read all |\n" + "|---" * 7 + "|"
+        "\n| Search | Evaluations | Candidates | Not kept | Kept | Replayed | On disk |\n" + "|---" * 7 + "|"
     )
-    print(
-        f"| {evaluations:,} | {count:,} | {plain:.1f} s | {kept:.1f} s | {size / 1e6:.0f} MB "
-        f"| {resumed:.1f} s | {read:.2f} s |"
-    )
+    for name, run, count in [("the ticket router", search, 20_000), ("one node", count_up, 1_000_000)]:
+        with tempfile.TemporaryDirectory() as folder:
+            times = []
+            for more, run_dir in [(0, None), (0, folder), (1, folder)]:
+                started = time.process_time()
+                result = run(budget=Budget(evaluations=count + more), run_dir=run_dir)
+                times.append(f"{time.process_time() - started:.1f} s")
+            with open_run(folder) as saved:
+                assert saved.fact("origin") is None, "the replay went another way"
+            size = Path(folder, "run.sqlite").stat().st_size / 1e6
+        print(
+            f"| {name} | {count:,} | {result.proposals:,} | {' | '.join(times)} | {size:.0f} MB |", flush=True
+        )
 
 
 if __name__ == "__main__":
-    search(budget=Budget(evaluations=3000))  # Imports what the proposers need.
-    if sys.argv[1:2] != ["store"]:
-        workers()
-    if sys.argv[1:2] != ["workers"]:
-        store(int(sys.argv[2]) if sys.argv[2:] else 100_000)
+    search(budget=Budget(evaluations=1500))  # Imports what the proposers need.
+    for part in (workers, store):
+        if sys.argv[1:] in ([], [part.__name__]):
+            part()

@@ -26,7 +26,7 @@ def sleeping(seconds: float):
     return evaluate
 
 
-def main(workers: float = 256, seconds: float = 3, total: float = 600, proposals: float = 0) -> None:
+def main(workers: float = 256, seconds: float = 4, total: float = 480, proposals: float = 0) -> None:
     place = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
     threads, trials = int(workers) // PROCESSES, Trials(proposals=int(proposals) or None)
     with (

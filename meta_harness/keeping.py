@@ -58,9 +58,8 @@ def search_in(directory: str | Path, problem: Problem, run: Callable[[Search], O
         with store.saving():
             ((count, round),) = store.rows("SELECT max(id), max(round) FROM candidates")
             round = max(round, (store.fact("checkpoint") or [0])[0])
-            store.set_facts(
-                origin=store.fact("standings") | {"count": count, "round": round}, checkpoint=None
-            )
+            reached = {"count": count, "round": round, "spent": store.evaluations}
+            store.set_facts(origin=store.fact("standings") | reached, checkpoint=None)
         return KeptSearch(problem, store).conduct(run)
 
 
@@ -72,7 +71,7 @@ class KeptSearch(Search):
         self._store = store
         self.runner.ledger = self._ledger = RunLedger(store, self.meter, problem)
         self._ledger.on_miss = self._refuse_in_replay
-        self._origin: dict[str, Any] = store.fact("origin") or {"round": 0}
+        self._origin: dict[str, Any] = store.fact("origin") or {"round": 0, "spent": 0}
         self._checkpoint: list[Any] | None = store.fact("checkpoint")
         self._replays_until: int = self._checkpoint[0] if self._checkpoint else self._origin["round"]
         """The last round that was saved whole. The next may have been cut short, and is then done again."""
@@ -125,7 +124,9 @@ class KeptSearch(Search):
         if is_repeated and (round in self._saved_terms or self._terms):
             self._terms = self._saved_terms.get(round, self._terms)
         else:
-            self._terms = {"budget": self.problem.budget.evaluations, "proposals": self._proposals}
+            whole = self.problem.budget.evaluations
+            budget = whole and max(1, whole - self._origin["spent"])
+            self._terms = {"budget": budget, "proposals": self._proposals}
         self.meter.announced, self.problem.proposals = self._terms["budget"], self._terms["proposals"]
         self._readings = []
         self.races.may_run_ahead = not self._is_behind

@@ -92,7 +92,7 @@ class ThreadCall:
     """A call on another thread. Cancelling abandons it, and ends it as soon as it runs Python code."""
 
     def __init__(self, work: Callable[[], Any]) -> None:
-        self._lock, self._thread = threading.Lock(), 0
+        self._lock, self._thread, self._was_cancelled = threading.Lock(), 0, False
         self.outcome: Future[Any] = in_thread(lambda: self._run(work))
 
     def cancel(self) -> None:
@@ -101,6 +101,7 @@ class ThreadCall:
             frame = sys._current_frames().get(self._thread)
             stack = traceback.walk_stack(frame) if frame else ()
             if not any(caller.f_globals.get("__name__") == "trio._core._run" for caller, _ in stack):
+                self._was_cancelled = True
                 self._raise_in_thread(ctypes.py_object(Overdue))
 
     def _run(self, work: Callable[[], Any]) -> Any:
@@ -109,7 +110,10 @@ class ThreadCall:
             return work()
         finally:
             with self._lock:
-                self._raise_in_thread(None)  # Withdraws one that has not landed: the thread will be reused.
+                # Withdraws one that has not landed, since the thread will be reused. Only then: the call can
+                # deadlock with a sampling profiler, such as the one in every Dask worker.
+                if self._was_cancelled:
+                    self._raise_in_thread(None)
                 self._thread = 0
 
     def _raise_in_thread(self, exception: object) -> None:

@@ -9,6 +9,7 @@ import pytest
 from bt_harness import ConfigurationError, Model
 from bt_harness.models import Completion
 from meta_harness import Budget
+from meta_harness.evaluators.watchdog import ThreadCall
 from tests.counting_up import Offering, count_up, course_of, reaches
 
 distributed = pytest.importorskip("distributed")
@@ -81,3 +82,9 @@ def test_killing_a_worker_changes_nothing(client, tmp_path):
 def test_an_address_that_is_none():
     with pytest.raises(ConfigurationError, match="no Dask scheduler answers"):
         count_up(workers="nonsense://127.0.0.1:1")
+
+
+def test_a_case_that_ends_by_itself_takes_no_lock_that_dasks_profiler_can_hold(monkeypatch):
+    calls = []
+    monkeypatch.setattr(ThreadCall, "_raise_in_thread", calls.append)
+    assert (ThreadCall(lambda: 7).outcome.result(), calls) == (7, [])
