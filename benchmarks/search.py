@@ -50,11 +50,15 @@ def show(problem: str, searcher: str, attempts: Iterable[Attempt]) -> None:
 def compare(
     problem: str, search: Callable[..., Optimized], seeds: range, deap: Callable[[int], Attempt] | None = None
 ) -> None:
-    """The searchers take turns, so that a change in the machine's load meets them all."""
+    """The searchers take turns, so that a change in the machine's load meets them all.
+
+    Random search gets as many evaluations as ours took with the same seed.
+    """
     runs: dict[str, list[Attempt]] = {"ours": [], "random search": [], "DEAP": []}
     for seed in seeds:
         runs["ours"].append(attempt(search, seed))
-        runs["random search"].append(attempt(search, seed, proposers=[RandomTrees()]))
+        same = Budget(evaluations=runs["ours"][-1].evaluations)
+        runs["random search"].append(attempt(search, seed, proposers=[RandomTrees()], budget=same))
         if deap:  # So few of its runs succeed that it needs more of them for a steady figure.
             runs["DEAP"] += map(deap, range(DEAP_RUNS * seed, DEAP_RUNS * (seed + 1)))
     for searcher, attempts in runs.items():
@@ -75,8 +79,8 @@ def boolean(seeds: range) -> None:
             compare(name, search, seeds, partial(deap_on_a_table, name))
 
 
-def mountain_car(seeds: range) -> None:
-    compare("MountainCar", problems.example("mountain_car").search, seeds)
+def cart_pole(seeds: range) -> None:
+    compare("CartPole", problems.example("cart_pole").search, seeds)
 
 
 def door_key(seeds: range) -> None:
@@ -122,7 +126,7 @@ def resident_megabytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
 
 
-PARTS = {part.__name__: part for part in (overhead, trail, boolean, mountain_car, door_key, intents)}
+PARTS = {part.__name__: part for part in (overhead, trail, boolean, cart_pole, door_key, intents)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -14,6 +14,7 @@ from sklearn.tree import DecisionTreeClassifier
 from bt_harness.spec import Argument, Node, literal
 from meta_harness.proposers import Proposal, SearchView
 from meta_harness.proposers.edits.palette import Palette
+from meta_harness.proposers.finishing import is_sensible
 
 GENERATIONS = 40
 
@@ -135,5 +136,5 @@ class RandomTrees:
             return Node(kind, arguments=passes, children=tuple(draw(depth - 1) for _ in range(count)))
 
         while True:
-            if search.is_admissible(drawn := spec.with_root(draw(rng.randint(1, 4)))):
+            if is_sensible(search, drawn := spec.with_root(draw(rng.randint(1, 3)))):
                 yield Proposal(drawn)

@@ -14,7 +14,7 @@ from minigrid.core.constants import DIR_TO_VEC
 from minigrid.envs import DoorKeyEnv
 
 from bt_harness import Harness, Library, Res, Status
-from meta_harness import Budget, optimize
+from meta_harness import Budget, Optimized, optimize
 
 SPEC = """
 tree escape
@@ -121,17 +121,9 @@ def evaluate(harness: Harness, layout: int) -> bool:
     return room.has_escaped
 
 
-def search(**options: Any):
-    return optimize(
-        SPEC,
-        evaluate,
-        library=library,
-        train=range(8),
-        test=range(1000, 1100),
-        target=1,
-        budget=Budget(evaluations=10_000),
-        **options,
-    )
+def search(**options: Any) -> Optimized:
+    settings = {"train": range(8), "test": range(1000, 1100), "budget": Budget(evaluations=10_000)}
+    return optimize(SPEC, evaluate, library=library, target=1, **settings | options)
 
 
 if __name__ == "__main__":
