@@ -22,8 +22,9 @@ from meta_harness.problem import Problem, SpecOnly
 from meta_harness.promotion import Standings
 from meta_harness.proposers import offline_proposers
 from meta_harness.proposing import Intake, wait_for
-from meta_harness.result import HeldOut, Optimized, Point, Progress
+from meta_harness.result import HeldOut, Optimized, Progress
 from meta_harness.screening import Races, Trial, conclude
+from meta_harness.summing_up import result_of
 
 PATIENCE = 3000
 """Proposals without a gain that end a search whose budget would not."""
@@ -62,7 +63,7 @@ class Search:
         self._on_entry = on_entry
         self._own_harness: Harness | None = None
         self.test_outcomes: Sequence[Outcome] = ()
-        self._test: HeldOut | None = None
+        self.test: HeldOut | None = None
         self.last_gain = self._gains_seen = self._empty_rounds = 0
         self._reported_at = -math.inf
         self._trims_until: float | None = None
@@ -164,59 +165,14 @@ class Search:
                 outcomes = pool.run(pool.sitting(pool.runnable(pool.best)), self.problem.test)
                 merit = pool.scale.merit(outcomes)
                 scores = [pool.scale.oriented(o.objectives, 0)[0] * pool.scale.signs[0] for o in outcomes]
-                self._test, self.test_outcomes = HeldOut.of(scores, merit.objectives), outcomes
+                self.test, self.test_outcomes = HeldOut.of(scores, merit.objectives), outcomes
 
     def close(self) -> None:
         if self._own_harness:
             self._own_harness.close()
 
     def result(self) -> Optimized:
-        pool, standings, spent = self.pool, self.standings, self.meter.ceiling.spent
-        best, members = pool.best, standings.front.members
-        front = members if best in members else [best, *members]
-        entries = standings.notable | {c.id: c.entry for c in front} | {e.id: e for e in list(pool.history)}
-        return Optimized(
-            _point(best),
-            _point(pool.base),
-            [_point(member) for member in front],
-            [entries[id] for id in sorted(entries)],
-            standings.improvements,
-            pool.recorded,
-            self.meter.paid,
-            self.meter.seconds,
-            spent.tokens,
-            spent.usd,
-            self.stop_reason or "cancelled",
-            executed=self.problem.evaluate is not None,
-            minimized=tuple(
-                label for label, sign in zip(pool.scale.labels, pool.scale.signs, strict=True) if sign < 0
-            ),
-            notes=list(self._notes()),
-            test=self._test,
-            error=self.error,
-        )
-
-    def _notes(self) -> Iterator[str]:
-        problem, best = self.problem, self.pool.best
-        if self.error:
-            yield f"The outage: {self.error}"
-        if problem.evaluate is None:
-            yield "No spec was executed: with no evaluator, the structural heuristic gave the scores."
-        if problem.proposer_model is None:
-            yield "The offline proposers ran alone: there is no proposer model, key or server address."
-        if problem.limits:
-            yield f"The goal was to {self.pool.goal}." + (
-                " No spec met the limits." * (best.standing.rank[0] < 0)
-            )
-        if best.size > (problem.max_nodes or math.inf):
-            yield f"No spec within {problem.max_nodes} nodes was as good as the base spec."
-        if self.standings.referee.is_noisy:
-            yield "Scores varied between repeats, so each promotion was confirmed on fresh evaluations."
-        if failures := [outcome.error for outcome in best.checked_outcomes if outcome.objectives is None]:
-            yield f"{len(failures)} case(s) failed with the best spec. The first: {failures[0]}"
-        yield from self.races.notes(problem.proposals)
-        if problem.test and not self._test:
-            yield "The test cases were not scored."
+        return result_of(self)
 
     def _base_harness(self) -> Harness:
         problem, base = self.problem, self.problem.base
@@ -308,11 +264,6 @@ def _gain(candidate: Candidate, parent: Candidate, pool: Pool) -> float:
     if candidate.entry.status != "kept":
         return 0
     return 0.3 if candidate.train.dominates(parent.train) else 0.05
-
-
-def _point(candidate: Candidate) -> Point:
-    standing = candidate.standing
-    return Point(candidate.id, str(candidate.spec), standing.score, standing.objectives, candidate.size)
 
 
 def _structure(harness: Harness, case: object) -> Score:
