@@ -84,13 +84,18 @@ def evaluate(harness: Harness, case: Case) -> Score:
 def run_gepa(contest: Contest) -> Run:
     ceiling, run, task = Ceiling(contest.tokens), Run(contest.spec()), contest.task
     model = contest.fresh_model().limited(ceiling).cached(contest.seed)
+    refusals: list[BudgetError] = []
 
     def agent(messages: Sequence[Any]) -> str:
         return answer(Harness(contest.spec(messages[0]["content"]), model=model), messages[1]["content"])
 
     def reflect(prompt: Any) -> str:
         request = Request("model", [{"role": "user", "content": prompt}], max_tokens=contest.proposal_tokens)
-        return blocking(model.complete(request)).text
+        try:
+            return blocking(model.complete(request)).text
+        except BudgetError as error:
+            refusals.append(error)  # GEPA logs a failed reflection and goes on, so it must be told to stop.
+            raise
 
     def evaluator(data: Any, response: str) -> EvaluationResult:
         score = judge(data, response)
@@ -111,6 +116,7 @@ def run_gepa(contest: Contest) -> Run:
             reflection_lm=reflect,
             cache_evaluation=True,
             max_metric_calls=contest.tokens,
+            stop_callbacks=lambda state: bool(refusals),
             callbacks=[Watcher()],
             seed=contest.seed,
         )
@@ -137,8 +143,8 @@ def run_ours(contest: Contest, **options: Any) -> Run:
 
 SEARCHES: dict[str, Callable[[Contest], Run]] = {
     f"GEPA {version('gepa')}": run_gepa,
-    "Model proposer only": lambda contest: run_ours(contest, proposers=[]),
     "Full search": run_ours,
+    "Model proposer only": lambda contest: run_ours(contest, proposers=[]),
 }
 
 
