@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from scale_problem import computing, course_of, search
+from scale_problem import computing, course_of, search, sleeping
 
 from meta_harness import Budget, Proposal, answered_right, optimize
 from meta_harness.store import open_run
@@ -32,8 +32,9 @@ def timed(rounds: int, *sides):
 def workers() -> None:
     print("| A case takes | Cases | Evaluations | 1 worker | 2 workers | Gain |\n" + "|---" * 6 + "|")
     for name, evaluate, cases, count in [
-        ("10 ms", computing(0.01), 40, 1200),
-        ("1 ms", computing(0.001), 100, 4000),
+        ("10 ms asleep", sleeping(0.01), 40, 1200),
+        ("10 ms of computing", computing(0.01), 40, 1200),
+        ("1 ms of computing", computing(0.001), 100, 4000),
         ("the tree alone", answered_right, 100, 8000),
         ("the tree alone", answered_right, 1, 2000),
     ]:
@@ -63,7 +64,7 @@ def store() -> None:
     print(
         "\n| Search | Evaluations | Candidates | Not kept | Kept | Replayed | On disk |\n" + "|---" * 7 + "|"
     )
-    for name, run, count in [("the ticket router", search, 20_000), ("one node", count_up, 1_000_000)]:
+    for name, run, count in [("the ticket router", search, 6000), ("one node", count_up, 200_000)]:
         with tempfile.TemporaryDirectory() as folder:
             times = []
             for more, run_dir in [(0, None), (0, folder), (1, folder)]:

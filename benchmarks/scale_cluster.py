@@ -7,23 +7,14 @@ Usage: scale_cluster.py [WORKERS [SECONDS_FOR_A_CASE [SECONDS_IN_ALL [PROPOSALS]
 import logging
 import sys
 import tempfile
-import time
 
 from distributed import Client, SubprocessCluster
-from scale_problem import search
+from scale_problem import search, sleeping
 
-from meta_harness import Budget, Trials, answered_right
+from meta_harness import Budget, Trials
 from meta_harness.store import open_run
 
 PROCESSES = 4
-
-
-def sleeping(seconds: float):
-    def evaluate(harness, case):
-        time.sleep(seconds)
-        return answered_right(harness, case)
-
-    return evaluate
 
 
 def main(workers: float = 256, seconds: float = 4, total: float = 480, proposals: float = 0) -> None:

@@ -22,6 +22,14 @@ def computing(seconds: float):
     return evaluate
 
 
+def sleeping(seconds: float):
+    def evaluate(harness, case):
+        time.sleep(seconds)
+        return answered_right(harness, case)
+
+    return evaluate
+
+
 def course_of(result) -> list:
     """What two runs share if they are the same run."""
     history = [(entry.id, entry.spec, entry.status, entry.score) for entry in result.history]
