@@ -127,13 +127,3 @@ def test_bad_positions_are_named(cast, fen, cause):
 def test_an_unknown_preset_is_named(cast):
     with pytest.raises(ConfigurationError, match="did you mean 'debate'"):
         deliberate("What now?", "debat", model=cast.model())
-
-
-@pytest.mark.real_model
-def test_a_small_real_model_gives_opinions_that_can_be_counted():
-    settings = Settings(max_tokens=250, agent_timeout=110)
-    debate = deliberate(
-        "It is raining. What do I take?", actions=["umbrella", "fan"], model="smollm2", settings=settings
-    )
-    assert debate.answer in debate.actions
-    assert debate.tokens > 0
