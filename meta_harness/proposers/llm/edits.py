@@ -214,6 +214,8 @@ def _parsed(text: str, declared: list[Symbol], hollow: bool = False) -> list[Nod
     symbols = re.match(r"(?:symbol .*\n)*", body + "\n")
     assert symbols
     body = body[symbols.end() :]
+    if not body.strip():
+        raise SpecError("'text' holds no node; to delete one, use the op 'remove'")
     if hollow:
         indent = re.search(r"\n( +)\S", body)
         body += f"\n{indent[1] if indent else ' '}check true"

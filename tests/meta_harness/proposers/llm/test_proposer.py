@@ -191,6 +191,7 @@ def test_a_rejected_edit_goes_back_once_with_the_checkers_message():
     [
         (edit("remove", node=99), "there is no node 99"),
         (edit("remove", node=1), "leaves none"),
+        (edit("replace", node=3, text=""), "holds no node"),
         (edit("explode"), "there is no op"),
         (edit("replace", node="two", text="check true"), "'node' is missing or wrong"),
         (edit("guard", node=1, rule="x"), "there is no op"),
