@@ -15,9 +15,12 @@ from types import FrameType
 from typing import Any, Self, TypeVar
 
 from bt_harness.runtime.jobs import in_thread
+from bt_harness.runtime.loops import running_loop
 
 T = TypeVar("T")
 POLL_SECONDS = 0.05
+GRACE_SECONDS = 0.5
+"""When a search ends, a case that has run for less than this is left to finish."""
 
 
 class Overdue(BaseException):
@@ -40,7 +43,6 @@ class Watchdog:
         if threading.current_thread() is threading.main_thread() and hasattr(signal, "pthread_kill"):
             # SIGURG, because it is rarely used and does no harm if it comes late.
             self._displaced = signal.signal(signal.SIGURG, self._interrupt)
-            self._on_ctrl_c = signal.getsignal(signal.SIGINT)
             self._closed.clear()
             self._thread = threading.Thread(target=self._watch, name="bth-watchdog", daemon=True)
             self._thread.start()
@@ -61,7 +63,8 @@ class Watchdog:
     def call(self, seconds: float, function: Callable[..., T], *arguments: Any) -> T:
         self._has_fired = False
         try:
-            self._due = time.monotonic() + min(seconds, 1e9)
+            self._started = time.monotonic()
+            self._due = self._started + min(seconds, 1e9)
             return function(*arguments)
         except BaseException:
             if self._has_fired:
@@ -71,7 +74,10 @@ class Watchdog:
             self._due = math.inf
 
     def _is_overdue(self) -> bool:
-        return self._due < math.inf and (time.monotonic() > self._due or self._is_over())
+        now = time.monotonic()
+        return self._due < math.inf and (
+            now > self._due or (now > self._started + GRACE_SECONDS and self._is_over())
+        )
 
     def _watch(self) -> None:
         while not self._closed.wait(POLL_SECONDS):
@@ -79,13 +85,19 @@ class Watchdog:
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
 
     def _interrupt(self, number: int, frame: FrameType | None) -> None:
-        if self._is_overdue():
-            self._has_fired, self._due = True, math.inf
-            # `trio.run` and `asyncio.run` put in a Ctrl-C handler of their own: the one safe way into them.
-            if callable(on_ctrl_c := signal.getsignal(signal.SIGINT)) and on_ctrl_c is not self._on_ctrl_c:
-                on_ctrl_c(signal.SIGINT, frame)
-            else:
+        if self._is_overdue() and frame and frame.f_code is not Watchdog.call.__code__:
+            # It fires again if the exception is swallowed, as one that lands in a finalizer is.
+            self._has_fired, self._due = True, time.monotonic() + GRACE_SECONDS
+            self._started = time.monotonic()
+            trio = sys.modules["trio"].lowlevel if running_loop() == "trio" else None
+            if trio is None or not trio.currently_ki_protected():
                 raise Overdue
+            # An exception in trio's own code would wreck it. One from a callback cancels its tasks in order.
+            trio.current_trio_token().run_sync_soon(_raise_overdue)
+
+
+def _raise_overdue() -> None:
+    raise Overdue
 
 
 class ThreadCall:
