@@ -11,6 +11,7 @@ demo-llm: .venv/.core
 	$(BIN)/python examples/llm_agent/search.py $(MODEL)
 
 test: .venv/.dev
+	@$(BIN)/python -m compileall -q bt_harness meta_harness  # Tests start hundreds of processes.
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/.dev

@@ -89,7 +89,7 @@ def deap_on_the_trail(seed: int) -> Attempt:
 
 
 def deap_on_a_table(name: str, seed: int) -> Attempt:
-    """It has no example for majority, which gets the multiplexer's primitives and the larger population."""
+    """Majority takes the multiplexer's settings. Both get a population of 300: the example's 40 does worse."""
     table = truth_table(name)
     primitives = gp.PrimitiveSet("f", len(table[0][0]))
     for function, arity in [(operator.and_, 2), (operator.or_, 2), (operator.not_, 1)]:
@@ -99,7 +99,7 @@ def deap_on_a_table(name: str, seed: int) -> Attempt:
         settings = Settings(300, (3, 5), 3, 0.5, 0.2, gp.genGrow)
     else:
         primitives.addPrimitive(lambda test, then, otherwise: then if test else otherwise, 3, "choose")
-        settings = Settings(40 if "multiplexer" in name else 300, (2, 4), 7, 0.8, 0.1, gp.genGrow)
+        settings = Settings(300, (2, 4), 7, 0.8, 0.1, gp.genGrow)
     primitives.addTerminal(0)
     primitives.addTerminal(1)
     attempt = evolve(
