@@ -89,7 +89,7 @@ def deap_on_the_trail(seed: int) -> Attempt:
 
 
 def deap_on_a_table(name: str, seed: int) -> Attempt:
-    """Majority takes the multiplexer's settings. Both get a population of 300: the example's 40 does worse."""
+    """Majority has the multiplexer's settings. Both get a population of 300, in place of the example's 40."""
     table = truth_table(name)
     primitives = gp.PrimitiveSet("f", len(table[0][0]))
     for function, arity in [(operator.and_, 2), (operator.or_, 2), (operator.not_, 1)]:
