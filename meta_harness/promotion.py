@@ -47,24 +47,21 @@ class Standings:
 
     def compare(self, contender: Candidate, leader: Candidate) -> Candidate:
         """The better of the two. A contender that is neither better nor worse joins the front."""
-        if not any(
-            m.train.covers(contender.train) and not _is_trimmer(contender, m) for m in self.front.members
-        ):
-            if not self._check(contender):
-                return leader
-            standing = contender.standing
-            if standing.dominates(leader.standing) or (
-                standing.rank == leader.standing.rank and contender.size < leader.size
-            ):
-                is_confirmed = self.referee.confirms(contender, leader)
-                if self.referee.is_noisy:
-                    self._forget_luck(contender, leader)
-                if is_confirmed:
-                    self.front.remove(leader)
-                    self._join_front(contender)
-                    return contender
-            elif not leader.standing.covers(standing):
+        is_promising = self.front.has_room_for(contender.train, contender.size, on_training_cases=True)
+        if not is_promising or not self._check(contender):
+            return leader
+        standing = contender.standing
+        is_trimmer = standing.rank == leader.standing.rank and contender.size < leader.size
+        if standing.dominates(leader.standing) or is_trimmer:
+            is_confirmed = self.referee.confirms(contender, leader)
+            if self.referee.is_noisy:
+                self._forget_luck(contender, leader)
+            if is_confirmed:
+                self.front.remove(leader)
                 self._join_front(contender)
+                return contender
+        elif not leader.standing.covers(standing):
+            self._join_front(contender)
         return leader
 
     def promote(self, winner: Candidate) -> None:
@@ -119,7 +116,3 @@ class Standings:
             self._pool.archive.remove(candidate)
             candidate.train = candidate.standing
             self._pool.archive.add(candidate)
-
-
-def _is_trimmer(contender: Candidate, member: Candidate) -> bool:
-    return contender.size < member.size and contender.train.rank == member.train.rank

@@ -41,8 +41,7 @@ class Archive:
         kept = candidate.size < rival.size if rival else self._has_room_for(candidate)
         if kept or (rival and candidate.size == rival.size):
             if rival:
-                self._ranked.remove(rival)
-                del self._filed_under[rival]
+                self._unfile(rival)
             self._niches[rank], self._filed_under[candidate] = candidate, rank
             insort(self._ranked, candidate, key=best_first)
             self.front.add(candidate)
@@ -58,8 +57,7 @@ class Archive:
 
     def remove(self, candidate: Candidate) -> None:
         if candidate in self._filed_under:
-            del self._niches[self._filed_under.pop(candidate)]
-            self._ranked.remove(candidate)
+            self._unfile(candidate)
         self.front.remove(candidate)
         for other in self._ranked:
             self.front.add(other)
@@ -111,8 +109,11 @@ class Archive:
     def _evict(self) -> None:
         spared = {*self._lean, *self.front.members}
         worst = next((other for other in reversed(self._ranked) if other not in spared), self._ranked[-1])
-        self._ranked.remove(worst)
-        del self._niches[self._filed_under.pop(worst)]
+        self._unfile(worst)
+
+    def _unfile(self, candidate: Candidate) -> None:
+        self._ranked.remove(candidate)
+        del self._niches[self._filed_under.pop(candidate)]
 
     def _note_species(self, candidate: Candidate) -> bool:
         visits = -1 if candidate.visits is None else candidate.visits

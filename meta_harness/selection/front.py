@@ -17,9 +17,9 @@ class Front:
         self.members: list[Candidate] = []
         self._merit_of = merit_of
 
-    def has_room_for(self, merit: Merit, size: int) -> bool:
+    def has_room_for(self, merit: Merit, size: int, *, on_training_cases: bool = False) -> bool:
         for member in self.members:
-            theirs = self._merit_of(member)
+            theirs = member.train if on_training_cases else self._merit_of(member)
             if theirs.covers(merit) and (member.size <= size or theirs.rank != merit.rank):
                 return False
         return True

@@ -70,7 +70,7 @@ class _Course:
 
     def proposals(self) -> Iterator[Proposal | None]:
         search = self.search
-        teachers: list[Teacher] = [self._from_stated] if self.stated else []
+        teacher: Teacher | None = self._from_stated if self.stated else None
         has_gained = self.stated and (yield from self._lesson(self._from_stated, 1))
         # Reading the answers was a guess, and it knows nothing of what the library's actions can do.
         nodes = possible_answers(search, self.slot, self.stated)
@@ -78,12 +78,14 @@ class _Course:
         if is_worth_trying and len(nodes) > 1 and search.can_afford(2 * (len(nodes) + 2) * len(self.cases)):
             from_tried = partial(self._from_tried, tried_answers(search, self.slot, nodes, self.cases))
             if (yield from self._lesson(from_tried, 1)):
-                teachers = [from_tried]
-        for effort in LATER_EFFORTS if teachers else ():
+                teacher = from_tried
+        if teacher is None:
+            return
+        for effort in LATER_EFFORTS:
             due = search.evaluations + PASSES_BETWEEN_LESSONS * effort * len(search.cases)
             while search.evaluations < due:
                 yield None
-            if not (yield from self._lesson(teachers[0], effort)):
+            if not (yield from self._lesson(teacher, effort)):
                 return
 
     def _lesson(self, teacher: Teacher, effort: int) -> Generator[Proposal | None, None, bool]:
