@@ -16,7 +16,7 @@ from uuid import UUID
 import orjson
 from pydantic_core import from_json
 
-from bt_harness.errors import HarnessError, InputError, is_outage
+from bt_harness.errors import HarnessError, InputError, ToolError, is_outage
 
 MAX_FRAME_BYTES = 32_000_000
 MAX_NESTING = 200  # The parser's own limit. orjson's parser would round large integers.
@@ -174,6 +174,23 @@ def status_of(result: Json) -> Any:
 def pack_result(id: Id | None, status: str, content: Json, error: Json | None = None) -> Frame:
     result = {"type": "TOOL_RESULT", "id": id, "status": status, "content": content}
     return pack(result if error is None else result | {"error": error})
+
+
+def pack_answer(
+    id: Id | None, tree: str, status: str, content: Json, error: BaseException | None = None
+) -> Frame:
+    """The result of a call to `tree`. One that cannot be sent becomes an error that says so."""
+    result = {"type": "TOOL_RESULT", "id": id, "status": status, "content": content}
+    if status == "failure":  # It passes through the later stages of a pipeline, and need have no error.
+        result["tree"] = _as_utf8(tree)
+    try:
+        return pack(result if error is None else result | {"error": describe(error, tree)})
+    except Exception as unsendable:
+        reason = ToolError(f"the result cannot be sent: {unsendable}", code="invalid_output")
+    if error is not None:  # The call's own error says more, if that can be sent.
+        with suppress(Exception):
+            return pack_result(id, "error", {}, describe(error, tree))
+    return pack_result(id, "error", {}, describe(reason, tree))
 
 
 def describe(error: BaseException, tree: str) -> Json:

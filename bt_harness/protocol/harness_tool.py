@@ -12,7 +12,7 @@ from bt_harness.errors import ConfigurationError, InputError
 from bt_harness.harness import Harness
 from bt_harness.protocol.call import Answer, Call
 from bt_harness.protocol.tool import TickMode, Tool
-from bt_harness.spec.messages import shorten
+from bt_harness.spec.messages import shorten, suggest
 
 if TYPE_CHECKING:
     from bt_harness.library import Library
@@ -41,7 +41,7 @@ def create_bt_harness_tool(
         opened.enter_context(session)
         closing = ExitStack()
         tool = Tool(
-            partial(_run, session),
+            partial(_run, session, carry),
             name=session.spec.entry.name,
             ticks=ticks,
             carry=carry,
@@ -52,14 +52,14 @@ def create_bt_harness_tool(
         return tool
 
 
-async def _run(harness: Harness, call: Call) -> Answer:
-    inputs = call.content
+async def _run(harness: Harness, carry: bool, call: Call) -> Answer:
+    inputs, declared = call.content, harness.spec.entry.inputs
     if call.from_upstream:
-        inputs = {s.name: inputs[s.name] for s in harness.spec.entry.inputs if s.name in inputs}
-        if missing := [
-            s.name for s in harness.spec.entry.inputs if s.default is None and s.name not in inputs
-        ]:
+        inputs = {s.name: inputs[s.name] for s in declared if s.name in inputs}
+        if missing := [s.name for s in declared if s.default is None and s.name not in inputs]:
             raise InputError(_not_sent(missing, call))
+    elif carry and (unknown := inputs.keys() - {s.name for s in declared}):
+        raise InputError(_not_taken(min(unknown), [s.name for s in declared]))
     run = harness.prepare(inputs, on_event=call.emit if call.wants_events else None, offload=True)
     call.so_far = lambda: run.outputs
     result = await run.drive(pace=call.pace)
@@ -72,3 +72,9 @@ def _not_sent(missing: Sequence[str], call: Call) -> str:
         f"{shorten(', '.join(call.content), 200) or 'nothing'}. A stage passes on what it was given "
         "only with --carry, or carry=True"
     )
+
+
+def _not_taken(name: str, declared: Sequence[str]) -> str:
+    # Carrying it unasked would let a misspelled optional input pass unseen.
+    otherwise = "if it is for a later stage, list it among this tree's inputs too, and it is carried there"
+    return f"unknown input '{shorten(name)}'; {suggest(name, declared, otherwise)}"

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from bt_harness.errors import ConfigurationError
 from bt_harness.protocol.duplex import Duplex
-from bt_harness.protocol.frames import Frame, Malformed, call_id, describe, from_line, pack, pack_result
+from bt_harness.protocol.frames import Frame, Malformed, call_id, from_line, pack, pack_answer
 from bt_harness.protocol.pipes import Lines, LineWriter, read_chunk
 from bt_harness.protocol.stage import Stage
 from bt_harness.protocol.streams import Source, log
@@ -81,7 +81,7 @@ class ProcessTool(Duplex):
         id = None
         with suppress(ValueError, RecursionError):  # Python's own parser reads NaN, the usual fault.
             id = call_id(json.loads(line))
-        return pack_result(id, "error", {}, describe(frame.error, self.name))
+        return pack_answer(id, self.name, "error", {}, frame.error)
 
     def _reap(self) -> None:
         self.process.wait()

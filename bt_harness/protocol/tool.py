@@ -6,7 +6,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Literal
 
 import trio
@@ -19,10 +18,9 @@ from bt_harness.protocol.frames import (
     Frame,
     Id,
     Malformed,
-    describe,
     new_ids,
     pack,
-    pack_result,
+    pack_answer,
     parse,
     status_of,
 )
@@ -221,7 +219,7 @@ class Dispatcher(Sink):
     def _refuse(self, id: Id | None, error: HarnessError) -> None:
         if id in self._calls:  # Under that id it would pass for the open call's answer.
             id, error.context["id"] = None, id
-        self.source.put(pack_result(id, "error", {}, describe(error, self._name)))
+        self.source.put(pack_answer(id, self._name, "error", {}, error))
 
     async def _serve(self, call: Call, size: int, carried: bytes | None) -> None:
         try:
@@ -229,7 +227,8 @@ class Dispatcher(Sink):
         except BaseException as error:  # Even SystemExit: the loop serves other calls and tools.
             answer = Answer("error", {}, error)
         call.end()
-        self.source.put(self._result(call.id, answer, carried))
+        content = (parse(carried).get("content") or {}) | answer.content if carried else answer.content
+        self.source.put(pack_answer(call.id, self._name, answer.status, content, answer.error))
         del self._calls[call.id]
         self._calls_load.add(-1, -size)
         self.wake_writers()
@@ -245,19 +244,6 @@ class Dispatcher(Sink):
                 late = call.scope.cancel_called and answer.status == "success"
                 return answer._replace(status="cancelled") if late else answer
         return Answer("cancelled", call.so_far())
-
-    def _result(self, id: Id, answer: Answer, carried: bytes | None) -> Frame:
-        status, content, error = answer
-        try:
-            if carried:
-                content = (parse(carried).get("content") or {}) | content
-            return pack_result(id, status, content, None if error is None else describe(error, self._name))
-        except Exception as unsendable:
-            reason = ToolError(f"the result cannot be sent: {unsendable}", code="invalid_output")
-        if error is not None:  # The call's own error says more, if that can be sent.
-            with suppress(Exception):
-                return pack_result(id, "error", {}, describe(error, self._name))
-        return pack_result(id, "error", {}, describe(reason, self._name))
 
     def _abort(self) -> None:
         self._halted = True

@@ -2,7 +2,8 @@
 
 import pytest
 
-from bt_harness import create_bt_harness_tool
+from bt_harness import ToolError, create_bt_harness_tool
+from bt_harness.protocol import ToolClient
 from bt_harness.protocol.frames import from_line
 
 DOUBLE = "tree double(n: int) -> twice\n  set twice = n * 2\n"
@@ -28,6 +29,21 @@ def test_an_input_that_a_stage_dropped_points_to_carry():
     assert error["code"] == "invalid_input"
     assert "missing input 'twice'; the stage before sent odd" in error["message"]
     assert "--carry" in error["message"]
+
+
+def test_a_failure_names_its_stage():
+    first, last = create_bt_harness_tool(DOUBLE), create_bt_harness_tool(NEXT)
+    first.source.pipe(create_bt_harness_tool("tree small(twice: int)\n  check twice < 9")).source.pipe(last)
+    with last, pytest.raises(ToolError, match="small answered with the status failure") as caught:
+        ToolClient({"sink": first.sink, "source": last.source}).call({"n": 5})
+    assert caught.value.context["tree"] == "small"
+
+
+def test_an_input_for_a_later_stage_is_carried_once_the_first_lists_it():
+    with create_bt_harness_tool(DOUBLE, carry=True) as tool, pytest.raises(ToolError, match="later stage"):
+        ToolClient(tool).call({"n": 1, "odd": 3})
+    with create_bt_harness_tool(DOUBLE.replace("int)", "int, odd)"), carry=True) as tool:
+        assert ToolClient(tool).call({"n": 1, "odd": 3}) == {"n": 1, "odd": 3, "twice": 2}
 
 
 @pytest.mark.parametrize(
