@@ -11,18 +11,21 @@ def offline_proposers() -> list[Proposer]:
         PARAMETRIC,
         STRUCTURAL,
         Ablation,
+        Chaining,
         Pruning,
         RandomEdit,
         Trimming,
         Tuning,
     )
-    from meta_harness.proposers.induction import Induction
+    from meta_harness.proposers.induction import Induction, Repair
     from meta_harness.proposers.prompts import PromptEdits
     from meta_harness.proposers.shortcuts import Shortcuts
 
     return [
         Shortcuts(),
+        Repair(),
         Induction(),
+        Chaining(),
         Pruning(),
         Trimming(),
         Ablation(),

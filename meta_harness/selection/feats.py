@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import combinations
 
 from bt_harness.runtime.fusion import FAILED, SUCCEEDED
+from bt_harness.spec import Node
 from meta_harness.candidates import Candidate
 from meta_harness.coverage import Spot
 
@@ -44,8 +45,17 @@ class Feats:
             return []
         return [bits for feat, bits in _possible(spots) if feat not in self.holders]
 
+    def has_succeeded(self, action: Node) -> bool:
+        return (_call_in(action), SUCCEEDED) in self.holders
+
     def rare_holder(self, rng: random.Random) -> Candidate:
         return self.holders[rng.choices(list(self._seen), [1 / count for count in self._seen.values()])[0]]
+
+
+def _call_in(leaf: Node) -> Hashable:
+    """Numbers and free text would make every call a feat of its own."""
+    words = [a.value.value for a in leaf.arguments if isinstance(a.value.value, str)]
+    return (leaf.name, *words) if leaf.kind == "action" and sum(map(len, words)) < 30 else leaf.name
 
 
 def _possible(spots: Sequence[Spot]) -> Iterator[tuple[Hashable, int]]:
@@ -53,9 +63,7 @@ def _possible(spots: Sequence[Spot]) -> Iterator[tuple[Hashable, int]]:
     for spot in spots:
         node = spot.node
         if node.kind in ("action", "condition"):
-            # Numbers and free text would make every call a feat of its own.
-            words = [a.value.value for a in node.arguments if isinstance(a.value.value, str)]
-            call = (node.name, *words) if node.kind == "action" and sum(map(len, words)) < 30 else node.name
+            call = _call_in(node)
             yield (call, SUCCEEDED), spot.bit(SUCCEEDED)
             yield (call, FAILED), spot.bit(FAILED)
             if node.kind == "action":

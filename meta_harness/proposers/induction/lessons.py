@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from bt_harness.spec import Node
+from bt_harness.spec import Expr, Node
 from bt_harness.spec.types import ANY, BOOL, FLOAT, INT
 from meta_harness.proposers.base import Proposal, SearchView
 from meta_harness.proposers.edits.surgery import group
@@ -20,17 +20,19 @@ from meta_harness.proposers.induction.answers import (
     stated_answers,
     tried_answers,
 )
-from meta_harness.proposers.induction.numeric import linear_fit, remainder_tests
-from meta_harness.proposers.induction.questions import surveyed, worked_out, worth_asking
+from meta_harness.proposers.induction.numeric import linear_fit, numeric_tests
+from meta_harness.proposers.induction.questions import subjects_on, surveyed, worked_out, worth_asking
+from meta_harness.proposers.induction.repair import LARGE
 from meta_harness.proposers.induction.slot import Slot
 from meta_harness.proposers.rules import Answer, Test, formulas, learn
 from meta_harness.proposers.rules.candidates import is_number
 from meta_harness.proposers.rules.terms import inverted
 from meta_harness.proposers.sensors import Sensors
-from meta_harness.proposers.subjects import subjects_of
 from meta_harness.selection.merit import Merit
 
 FEWEST_CASES = 4
+MOST_LEVELS = 30
+"""Numbers that take more values than this may be a measure, rather than codes."""
 LATER_EFFORTS = (2, 4, 8)
 PASSES_BETWEEN_LESSONS = 5
 """Between lessons, other proposers get this many times the cases in evaluations, for each unit of effort."""
@@ -43,28 +45,36 @@ class Induction:
     eager = True
 
     def propose(self, search: SearchView) -> Iterator[Proposal | None]:
-        slot = Slot.of(search.base) if search.edits.structure and search.base.visits else None
+        owner = search.base
+        # Somebody wrote a large spec, and would rather have it mended than replaced.
+        while owner.size > LARGE:
+            yield from _passing(search, 1)
+            if search.best.train.rank <= owner.train.rank:
+                break
+            owner = search.best
+        slot = Slot.of(owner) if search.edits.structure and owner.visits else None
         if slot and len(cases := slot.cases()) >= FEWEST_CASES:
             yield from _Course(search, slot, cases).proposals()
         while True:
             yield None
 
 
+def _passing(search: SearchView, passes: int) -> Iterator[None]:
+    """Leaves to the other proposers that many times the cases in evaluations."""
+    due = search.evaluations + passes * len(search.cases)
+    while search.evaluations < due and search.can_afford(PASSES_BETWEEN_LESSONS * len(search.cases)):
+        yield None
+
+
 class _Course:
     def __init__(self, search: SearchView, slot: Slot, cases: list[int]) -> None:
         self.search, self.slot, self.cases, self.tree = search, slot, cases, slot.owner.spec.entry
         self.rng = random.Random(search.rng.random())
-        decided = {target for _, node in slot.content.walk() for target in node.targets} | set(
-            self.tree.outputs
-        )
-        self.sensors, rows = Sensors.of(search), []
-        for case in cases:
-            outcome = self.sensors.outcomes[case]
-            prepared = {name: value for name, value in (outcome.symbols or {}).items() if name not in decided}
-            rows.append(prepared | (outcome.inputs or {}))
-        self.subjects = [s for s in subjects_of(rows) if any(value != s.values[0] for value in s.values)]
+        decided = {target for _, node in slot.content.walk() for target in node.targets}
+        self.subjects = subjects_on(search, cases, {*decided, *self.tree.outputs})
         self.stated = stated_answers(search, self.tree, cases)
-        for_sensors = 1 + min(len(self.sensors), 3) if self.sensors else 0
+        sensors = len(Sensors.of(search))
+        for_sensors = sensors and 1 + min(sensors, 3)
         self.room = search.max_nodes and max(1, search.max_nodes - slot.filled(YES).size + 1 - for_sensors)
         self._tests: list[Test] | None = None
 
@@ -82,9 +92,7 @@ class _Course:
         if teacher is None:
             return
         for effort in LATER_EFFORTS:
-            due = search.evaluations + PASSES_BETWEEN_LESSONS * effort * len(search.cases)
-            while search.evaluations < due:
-                yield None
+            yield from _passing(search, PASSES_BETWEEN_LESSONS * effort)
             if not (yield from self._lesson(teacher, effort)):
                 return
 
@@ -124,12 +132,13 @@ class _Course:
                 if formula and formula.size < (room or 100):
                     is_solved = True
                     yield Node("set", expr=formula, targets=(output,))
-        is_measure = (
-            wanted in (ANY, FLOAT) and all(map(is_number, values)) and len(set(values)) > len(values) / 2
-        )
+        is_varied = not wanted.values and len(set(values)) > min(len(values) / 2, MOST_LEVELS)
+        is_measure = is_varied and all(map(is_number, values))
         if effort == 1 and is_measure and not is_solved and (line := linear_fit(self.subjects, values)):
-            yield Node("set", expr=line, targets=(output,))
-        if not is_solved and not is_measure:
+            yield Node(
+                "set", expr=Expr("call", (line,), "round") if wanted == INT else line, targets=(output,)
+            )
+        if not is_solved and not (is_measure and wanted != INT and len(set(values)) > len(values) / 2):
             yield from self._learned(constant_answers(output, wanted, values), room, effort)
 
     def _from_tried(self, answers: list[Answer], effort: int) -> Iterator[Node]:
@@ -151,7 +160,7 @@ class _Course:
             self._tests = worked_out(search, self.subjects) + surveyed(
                 search, self.slot, questions, self.cases
             )
-        tests = [*self._tests, *remainder_tests(self.subjects, answers)]
+        tests = [*self._tests, *numeric_tests(self.subjects, answers)]
         everything = (1 << len(self.cases)) - 1
         for node in learn(
             tests, answers, everything, max_size=room, rng=self.rng, effort=effort, parallel=True

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -21,11 +21,21 @@ from meta_harness.proposers.induction.numeric import association
 from meta_harness.proposers.induction.slot import Slot
 from meta_harness.proposers.rules import Answer, Test, mask_of, pair_tests, value_tests, word_tests
 from meta_harness.proposers.rules.candidates import is_number
-from meta_harness.proposers.subjects import Subject, scalars_in, words_in
+from meta_harness.proposers.sensors import Sensors
+from meta_harness.proposers.subjects import Subject, scalars_in, subjects_of, words_in
 
 MOST_ASKED = 400
 MOST_SURVEYS = 6
 STEPS_IN_A_RANGE = 32
+
+
+def subjects_on(search: SearchView, cases: Sequence[int], decided: Container[str]) -> list[Subject]:
+    """What a test may read: the inputs, and what steps prepare, but not what is to be `decided`."""
+    rows = []
+    for outcome in map(Sensors.of(search).outcomes.__getitem__, cases):
+        prepared = {name: value for name, value in (outcome.symbols or {}).items() if name not in decided}
+        rows.append(prepared | (outcome.inputs or {}))
+    return [s for s in subjects_of(rows) if any(value != s.values[0] for value in s.values)]
 
 
 def worked_out(search: SearchView, subjects: Sequence[Subject]) -> list[Test]:

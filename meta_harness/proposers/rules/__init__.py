@@ -6,13 +6,14 @@ A set of cases is an int in which bit i stands for case i.
 from meta_harness.proposers.rules.candidates import Column, pair_tests, value_tests, word_tests
 from meta_harness.proposers.rules.formulas import formulas
 from meta_harness.proposers.rules.learner import learn
-from meta_harness.proposers.rules.masks import mask_of, members
+from meta_harness.proposers.rules.masks import flags_of, mask_of, members
 from meta_harness.proposers.rules.terms import Answer, Test
 
 __all__ = [
     "Answer",
     "Column",
     "Test",
+    "flags_of",
     "formulas",
     "learn",
     "mask_of",

@@ -6,7 +6,7 @@ import math
 import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations, islice, pairwise
 from typing import Any
 
@@ -78,7 +78,7 @@ def value_tests(subject: Expr, values: Sequence[Any]) -> list[Test]:
     guards = [Expr("!=", (subject, literal(None)))] if None in counts else []
     if any(value != value for value in values):
         guards.append(Expr("==", (subject, subject)))
-    for threshold in _thresholds(sorted(filter(is_number, values))) if numeric else ():
+    for threshold in thresholds(filter(is_number, values)) if numeric else ():
         above = Expr(">", (subject, literal(threshold)))
         holds = mask_of([value is not None and value > threshold for value in values])
         tests.append(_check(Expr("and", (*guards, above)) if guards else above, holds))
@@ -87,7 +87,7 @@ def value_tests(subject: Expr, values: Sequence[Any]) -> list[Test]:
 
 def pair_tests(columns: Sequence[Column]) -> list[Test]:
     """Comparisons between numeric columns whose ranges overlap. Other columns are passed over."""
-    numeric = [(*column, min(column[1]), max(column[1])) for column in columns if _is_measure(column[1])]
+    numeric = [(*column, min(column[1]), max(column[1])) for column in columns if is_measure(column[1])]
     overlapping = ((a, b) for a, b in combinations(numeric, 2) if a[2] <= b[3] and b[2] <= a[3])
     tests = []
     for (left, lefts, *_), (right, rights, *_) in islice(overlapping, MAX_PAIRS):
@@ -103,7 +103,7 @@ def is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
 
 
-def _is_measure(values: Sequence[object]) -> bool:
+def is_measure(values: Sequence[object]) -> bool:
     return all(map(is_number, values)) and len(set(values)) > 2
 
 
@@ -111,8 +111,9 @@ def _check(expr: Expr, holds: int) -> Test:
     return Test(Node("check", expr=expr), holds)
 
 
-def _thresholds(ordered: list[float]) -> list[float]:
+def thresholds(numbers: Iterable[float]) -> list[float]:
     """One between each two neighbors or, in a big column, between each two quantiles."""
+    ordered = sorted(numbers)
     steps = sorted(set(ordered))
     if len(steps) > MAX_THRESHOLDS:
         steps = sorted({ordered[i * (len(ordered) - 1) // MAX_THRESHOLDS] for i in range(MAX_THRESHOLDS + 1)})

@@ -10,6 +10,10 @@ def mask_of(flags: Iterable[object]) -> int:
     return int("".join(["1" if flag else "0" for flag in flags])[::-1] or "0", 2)
 
 
+def flags_of(mask: int, count: int) -> list[bool]:
+    return [digit == "1" for digit in f"{mask:0{count}b}"[::-1]]
+
+
 def members(mask: int) -> Iterator[int]:
     digits = f"{mask:b}"[::-1]
     index = digits.find("1")

@@ -77,6 +77,8 @@ def guard(test: Test, cases: int) -> Term:
     node = test.node
     # There are far more phrases than words, so more of them fit by luck.
     doubt = sum(isinstance(value.value, str) and " " in value.value for _, value in node.arguments)
+    # So does each weight that was fitted.
+    doubt += sum(part.op == "*" for part in node.expr.walk()) if node.expr else 0
     return Term("test", test.holds & cases, node.size, doubt, is_check=node.kind == "check", node=node)
 
 

@@ -1,0 +1,162 @@
+"""Mending one leaf of a large spec, where the cases that go wrong part from those that go right."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from heapq import nlargest
+from itertools import islice
+from typing import NamedTuple
+
+from bt_harness.runtime.fusion import SUCCEEDED
+from bt_harness.spec import Expr, Node, literal, node_line
+from meta_harness.candidates import Candidate
+from meta_harness.coverage import Spot
+from meta_harness.proposers.base import Proposal, SearchView
+from meta_harness.proposers.calls import every_call
+from meta_harness.proposers.edits.surgery import copy_of, put
+from meta_harness.proposers.finishing import finished
+from meta_harness.proposers.induction.answers import constant_answers, stated_answers
+from meta_harness.proposers.induction.questions import subjects_on, worked_out
+from meta_harness.proposers.rules import Answer, Test, mask_of, members
+from meta_harness.proposers.rules.terms import inverted, joined
+
+LARGE = 20
+"""A spec with no more nodes than this is better learned anew."""
+MOST_MENDS = 60
+MENDS_OF_A_KIND = 2
+MOST_ALTERNATIVES = 12
+CASES_AIMED_AT = 3
+_MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
+
+
+class _Mend(NamedTuple):
+    hope: float
+    """The cases that it may fix, less those that it may break and a price for what it changes."""
+    fixes: int
+    node: Node
+
+
+class Repair:
+    """Tables tell which cases a changed leaf would send another way, so only likely changes are evaluated."""
+
+    name = "repair"
+    eager = True
+
+    def propose(self, search: SearchView) -> Iterator[Proposal | None]:
+        if search.base.size > LARGE and search.base.visits and search.edits.structure:
+            yield from _Workshop(search).proposals()
+        while True:
+            yield None
+
+
+class _Workshop:
+    def __init__(self, search: SearchView) -> None:
+        self._search, self._cases = search, range(len(search.cases))
+        tree, self._everything = search.base.spec.entry, (1 << len(search.cases)) - 1
+        tests = worked_out(search, subjects_on(search, self._cases, set(tree.outputs)))
+        tests += [Test(inverted(test.node), test.holds ^ self._everything) for test in tests]
+        # Of those that do as well, the first is taken: the roundest number, or the shortest word.
+        self._tests = sorted(tests, key=lambda test: (test.node.size, len(node_line(test.node))))
+        self._names = [_names_in(test.node) for test in self._tests]
+        self._stated = {
+            (output,): constant_answers(output, tree.types()[output], values)
+            for output, values in stated_answers(search, tree, self._cases).items()
+        }
+        # As in the rule learner, a node must earn what the luckiest of many tests would.
+        self._price = math.sqrt(len(search.cases)) / 8
+
+    def proposals(self) -> Iterator[Proposal | None]:
+        search = self._search
+        while True:
+            leader = search.front[0]
+            for spot, mend in self._likeliest(leader):
+                if search.front[0].train.rank > leader.train.rank:
+                    break
+                root = put(leader.spec.trees[spot.tree].root, spot.address, copy_of(mend.node))
+                spec = root and finished(search, leader.spec.with_root(root, spot.tree))
+                if spec and search.is_new(spec) and search.is_admissible(spec):
+                    aimed = list(islice(members(mend.fixes), CASES_AIMED_AT))
+                    yield Proposal(spec, f"mend `{node_line(spot.node)}`", [leader], cases=aimed)
+            while search.front[0].train.rank <= leader.train.rank:
+                yield None
+
+    def _likeliest(self, leader: Candidate) -> list[tuple[Spot, _Mend]]:
+        weak = set(self._search.weak_cases(leader))
+        if len(weak) == len(self._cases):
+            return []
+        wrong = mask_of([case in weak for case in self._cases])
+        visits = [outcome.visits or 0 for outcome in leader.outcomes]
+
+        def cases_with(bits: int) -> int:
+            return mask_of([run & bits for run in visits])
+
+        found = []
+        for spot in leader.spots:
+            if spot.node.children or spot.frozen or not (reached := cases_with(spot.bits)) & wrong:
+                continue
+            self._search.checkpoint()
+            if spot.node.kind in ("check", "condition"):
+                mends = self._of_a_test(spot.node, reached, cases_with(spot.bit(SUCCEEDED)), wrong)
+            else:
+                mends = self._of_a_step(spot.node, self._alternatives(leader, spot, wrong), reached, wrong)
+            found += [(spot, mend) for mend in mends if mend.hope > 0]
+        return nlargest(MOST_MENDS, found, key=lambda pair: pair[1].hope)
+
+    def _of_a_test(self, node: Node, reached: int, held: int, wrong: int) -> Iterator[_Mend]:
+        """It is turned round, or replaced by another test of the same symbols, or narrowed, or widened."""
+        fixes, breaks, names = reached & wrong, reached & ~wrong, _names_in(node)
+        yield _Mend(fixes.bit_count() - breaks.bit_count() + 0.5, fixes, _turned(node))
+        akin = [test for test, theirs in zip(self._tests, self._names, strict=True) if theirs == names]
+        yield from self._best(akin, held, fixes, breaks, 0.2)
+        for kind, among in (("sequence", held), ("selector", ~held)):
+            for mend in self._best(self._tests, held, fixes & among, breaks & among, 1.5):
+                yield mend._replace(node=joined(kind, [node, mend.node]))
+
+    def _of_a_step(self, node: Node, others: Sequence[Answer], reached: int, wrong: int) -> Iterator[_Mend]:
+        """Another step is taken in its place: always, or if a test holds."""
+        for other, right in others:
+            fixes, breaks = reached & wrong & right, reached & ~wrong
+            if fixes and other != node:
+                yield _Mend(fixes.bit_count() - breaks.bit_count(), fixes, other)
+                for mend in self._best(self._tests, 0, fixes, breaks, 3):
+                    yield mend._replace(node=Node("branch", children=(mend.node, other, node)))
+
+    def _best(self, tests: Sequence[Test], held: int, fixes: int, breaks: int, nodes: float) -> list[_Mend]:
+        """The tests that differ from `held` on most of the `fixes`, and on fewest of the `breaks`."""
+        if fixes.bit_count() <= (price := self._price * nodes):
+            return []
+
+        def mend(test: Test) -> _Mend:
+            differs = test.holds ^ held
+            gain = (differs & fixes).bit_count() - (differs & breaks).bit_count()
+            return _Mend(gain - price, differs & fixes, test.node)
+
+        return nlargest(MENDS_OF_A_KIND, map(mend, tests), key=lambda mend: mend.hope)
+
+    def _alternatives(self, leader: Candidate, spot: Spot, wrong: int) -> Sequence[Answer]:
+        """Where the cases do not state the answer, any other may be the right one."""
+        node, tree = spot.node, leader.spec.trees[spot.tree]
+        if node.kind == "set" and node.targets in self._stated:
+            return self._stated[node.targets]
+        leaf = self._search.library.signatures.get(node.name or "")
+        others = []
+        if node.kind == "set":
+            values = tree.types()[node.targets[0]].values if node.targets[0] in tree.types() else ()
+            others = [Node("set", expr=literal(value), targets=node.targets) for value in values]
+        elif node.kind == "action" and leaf and not any(p.template for p in leaf.parameters):
+            others = [
+                Node("action", leaf.name, given, targets=node.targets) for given in every_call(leaf, tree)
+            ]
+        return [Answer(other, wrong) for other in others[:MOST_ALTERNATIVES]]
+
+
+def _turned(test: Node) -> Node:
+    if test.expr and test.expr.op in _MIRRORED:
+        return Node("check", expr=Expr(_MIRRORED[test.expr.op], test.expr.operands))
+    return inverted(test)
+
+
+def _names_in(test: Node) -> set[str]:
+    parts = (part for _, node in test.walk() for expr in node.expressions() for part in expr.walk())
+    return {part.value for part in parts if part.op == "name"}
