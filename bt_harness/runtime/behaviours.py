@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from py_trees.behaviour import Behaviour
 from py_trees.common import Status
 
-from bt_harness.runtime.state import BLOCKED, FAILURE, RUNNING, SUCCESS, Frame, Routine, Step, reported
+from bt_harness.runtime.state import FAILURE, RUNNING, SUCCESS, Frame, Routine, Step, reported
 from bt_harness.spec import Node
 
 INVALID = Status.INVALID
@@ -23,52 +23,34 @@ class Outline(NamedTuple):
 
 
 class NodeBehaviour(Behaviour):
-    """A spec node. Its parent gives it a routine, and each `update` advances that."""
+    """A spec node, as py_trees' displays and visitors see it. Its routine keeps its status."""
 
-    def __init__(self, outline: Outline, visited: dict[Behaviour, None]) -> None:
-        """`visited` is the whole tree's list of the nodes that the latest tick reached."""
+    def __init__(self, outline: Outline, ended: dict[Behaviour, None]) -> None:
+        """`ended` is the whole tree's list of the nodes that ended in the latest tick."""
         super().__init__(outline.name)
-        self.nodes = [NodeBehaviour(child, visited) for child in outline.children]
+        self.nodes = [NodeBehaviour(child, ended) for child in outline.children]
         self.children = list(self.nodes)
         for child in self.children:
             child.parent = self
-        self.routine: Routine | None = None
-        self.outcome: Any = None
-        self.visited = visited
+        self.ended = ended
+        self.frames: tuple[Frame, Frame] | tuple[None, None] = None, None
+        """The frame that it was last given, and its own fork of that."""
 
     def update(self) -> Status:
-        if self.routine is None:
-            raise RuntimeError("a spec's node is ticked by its parent; tick `run.root`")
-        try:
-            self.outcome = next(self.routine)
-        except StopIteration as stop:
-            self.outcome, self.routine = stop.value, None
-            return SUCCESS if stop.value else FAILURE
-        return RUNNING
+        raise RuntimeError("a spec's node is ticked by its parent; tick `run.root`")
 
-    def terminate(self, new_status: Status) -> None:
-        routine, self.routine = self.routine, None
-        if routine:
-            routine.close()
-
-    def advance(self) -> Status:
-        """`Behaviour.tick_once` without its log messages, which cost more than all the rest."""
-        if self.nodes and self.status is not RUNNING:
-            self.clear_children()
-        self.status = status = self.update()
-        self.visited[self] = None
-        return status
-
-    def tick(self) -> Iterator[Behaviour]:
-        """As in py_trees' composites, visitors see the children that were ticked, and then this node."""
-        self.advance()
-        yield from list(self.visited)
+    def running_below(self) -> Iterator[Behaviour]:
+        for child in self.nodes:
+            if child.status is RUNNING:
+                yield from child.running_below()
+                yield child
 
     def clear_children(self) -> None:
         for child in self.nodes:
             if child.status is not INVALID:
                 child.status = INVALID
-                child.clear_children()
+                if child.nodes:
+                    child.clear_children()
 
     def tip(self) -> Behaviour | None:
         ticked = [child for child in self.children if child.status is not INVALID]
@@ -84,8 +66,17 @@ class RootBehaviour(NodeBehaviour):
         self._tick, self._halt = tick, halt
 
     def update(self) -> Status:
-        self.visited.clear()
-        return self._tick()
+        """All of `Behaviour.tick_once` that a run needs. Its log messages cost more than all the rest."""
+        self.ended.clear()
+        if self.status is not RUNNING:
+            self.clear_children()
+        self.status = status = self._tick()
+        return status
+
+    def tick(self) -> Iterator[Behaviour]:
+        """As in py_trees' composites, visitors see the children that were ticked, and then this node."""
+        self.update()
+        yield from {**self.ended, **dict.fromkeys(self.running_below()), self: None}
 
     def terminate(self, new_status: Status) -> None:
         if new_status is INVALID:
@@ -94,21 +85,28 @@ class RootBehaviour(NodeBehaviour):
 
 
 def behind_behaviour(index: int, step: Step) -> Step:
-    """Runs a child by ticking the py_trees node that stands for it."""
+    """Runs a child, and shows its status on the py_trees node that stands for it."""
 
     def run(frame: Frame) -> Routine:
         parent = frame.behaviour
         # Under `each`, one item at a time is shown.
-        if parent is None or (behaviour := parent.nodes[index]).routine:
+        if parent is None or (behaviour := parent.nodes[index]).status is RUNNING:
             return (yield from step(frame.fork(behaviour=None)))
-        behaviour.routine = step(frame.fork(behaviour=behaviour))
+        given, own = behaviour.frames
+        if own is None or given is not frame:
+            own = frame.fork(behaviour=behaviour)
+            behaviour.frames = frame, own
+        if behaviour.nodes:
+            behaviour.clear_children()
+        behaviour.status = RUNNING
         try:
-            while behaviour.advance() is RUNNING:
-                yield BLOCKED if behaviour.outcome is BLOCKED else RUNNING
-            return behaviour.outcome
-        finally:
-            if behaviour.routine:
-                behaviour.stop(INVALID)
+            outcome = yield from step(own)
+        except BaseException:
+            behaviour.status = INVALID
+            raise
+        behaviour.status = SUCCESS if outcome else FAILURE
+        behaviour.ended[behaviour] = None
+        return outcome
 
     return run
 

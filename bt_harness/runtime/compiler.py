@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from bt_harness.runtime.behaviours import Outline, behind_behaviour
@@ -15,6 +16,7 @@ from bt_harness.runtime.trace import observed
 from bt_harness.spec import Checker, Node, node_line
 from bt_harness.spec.kinds import is_reactive
 from bt_harness.spec.messages import shorten
+from bt_harness.spec.scope import WITH_OWN_SYMBOLS, Scope
 
 # CPython refuses source that nests 200 brackets deep, and expressions need their share.
 _LEVELS_IN_ONE_FUNCTION = 24
@@ -24,7 +26,7 @@ _REMEMBERED_STEPS = 5_000
 class Mode(NamedTuple):
     fuse: bool = True
     behaviours: Literal["none", "unfused", "all"] = "none"
-    """Which nodes are ticked through a py_trees node of their own."""
+    """Which nodes have a py_trees node of their own."""
     observe: bool = False
     visits: bool = False
     blocking: bool = False
@@ -40,7 +42,7 @@ class Compiler:
         self.checker = checker
         self.place = Place(library, checker, entry, checker.scopes[entry])
         # Each value holds its node, so that the node's id is not reused while it is remembered.
-        self._steps: dict[tuple[int, Place, Mode], tuple[Step, Node]] = {}
+        self._steps: dict[tuple[int, Scope, Mode], tuple[Step, Node]] = {}
         self._plain: dict[tuple[int, bool], tuple[bool, Node]] = {}
 
     def compile(self, root: Node, mode: Mode) -> Step:
@@ -64,7 +66,7 @@ class Compiler:
         return Outline(name, [self._outline(child, inner) for child in children])
 
     def _step(self, site: Site, mode: Mode) -> Step:
-        key = id(site.node), site.place, mode
+        key = id(site.node), site.place.scope, mode
         remembered = self._steps.get(key)
         if remembered is None:
             self._steps[key] = remembered = self._build(site, mode), site.node
@@ -155,14 +157,12 @@ def _children(site: Site) -> list[Site]:
     node, place = site.node, site.place
     if node.kind == "call":
         checker, tree = place.checker.callee(node)
-        return [Site(tree.root, Place(place.library, checker, tree.name, checker.scopes[tree.name]))]
-    sites = []
-    for index, child in enumerate(node.children):
-        scope = place.scope.of_child(node, index)
-        sites.append(
-            Site(
-                child,
-                place if scope is place.scope else Place(place.library, place.checker, place.tree, scope),
-            )
-        )
-    return sites
+        return [
+            Site(tree.root, replace(place, checker=checker, tree=tree.name, scope=checker.scopes[tree.name]))
+        ]
+    if node.kind not in WITH_OWN_SYMBOLS:
+        return [Site(child, place) for child in node.children]
+    return [
+        Site(child, replace(place, scope=place.scope.of_child(node, index)))
+        for index, child in enumerate(node.children)
+    ]

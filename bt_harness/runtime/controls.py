@@ -25,8 +25,7 @@ from bt_harness.runtime.state import (
     is_live,
     reported,
 )
-from bt_harness.runtime.values import Header
-from bt_harness.spec import Parameter, variable
+from bt_harness.spec import Parameter, Tree, variable
 from bt_harness.spec.scope import scope_arguments
 from bt_harness.spec.signatures import bind
 from bt_harness.spec.types import ANY, list_of
@@ -39,10 +38,9 @@ def reactive(site: Site, children: Sequence[Step]) -> Step:
     goes_on = site.node.kind == "sequence"
 
     def run(frame: Frame) -> Routine:
-        state, running, running_at = frame.state, None, -1
+        state, guard_frame, running, running_at = frame.state, frame, None, -1
         try:
             while True:
-                guard_frame = frame.fork(rivals=(*frame.rivals, running)) if running else frame
                 for index, child in enumerate(children):
                     if running and index == running_at and is_live(running):
                         routine = running
@@ -57,6 +55,8 @@ def reactive(site: Site, children: Sequence[Step]) -> Step:
                     yield from state.unwound()
                 if outcome is not RUNNING:
                     return outcome
+                if previous is not routine:
+                    guard_frame = frame.fork(rivals=(*frame.rivals, routine))
                 state.polls = state.polls or index > 0
                 yield RUNNING
         finally:
@@ -178,10 +178,14 @@ def loop(site: Site, children: Sequence[Step]) -> Step:
 
 
 def _with_own_symbols(
-    site: Site, child: Step, arrive: Callable[[Frame], dict[str, Any]], outputs: Sequence[str]
+    site: Site, child: Step, tree: Tree, readers: dict[str, Callable[[Frame], Any]], outputs: Sequence[str]
 ) -> Step:
+    header = site.place.header(tree)
+
     def run(frame: Frame) -> Routine:
-        own = arrive(frame)
+        own = header.starting_values()
+        for name, read in readers.items():
+            own[name] = read(frame)
         inner = frame.fork(symbols=frame.share(own), share=None) if frame.share else frame.fork(symbols=own)
         outcome = yield from child(inner)
         pairs = zip(site.node.targets, outputs, strict=False)
@@ -195,9 +199,7 @@ def call(site: Site, children: Sequence[Step]) -> Step:
     _, tree = site.place.checker.callee(site.node)
     given = bind(site.node, [Parameter.of(symbol) for symbol in tree.inputs], tree.name)
     readers = {parameter.name: reader(site, value, parameter) for parameter, value in given.items()}
-    return _with_own_symbols(
-        site, children[0], _arrival(Header(tree, site.place.library.models), readers), tree.outputs
-    )
+    return _with_own_symbols(site, children[0], tree, readers, tree.outputs)
 
 
 def scope(site: Site, children: Sequence[Step]) -> Step:
@@ -206,12 +208,7 @@ def scope(site: Site, children: Sequence[Step]) -> Step:
         name: reader(site, value, Parameter(name, place.scope.types.get(name, ANY)))
         for name, value in scope_arguments(site.node).items()
     }
-    header = Header(place.checker.trees[place.tree], place.library.models)
-    return _with_own_symbols(site, children[0], _arrival(header, readers), site.node.targets)
-
-
-def _arrival(header: Header, readers: dict[str, Callable[[Frame], Any]]) -> Callable[[Frame], dict[str, Any]]:
-    return lambda frame: header.starting_values() | {name: read(frame) for name, read in readers.items()}
+    return _with_own_symbols(site, children[0], place.checker.trees[place.tree], readers, site.node.targets)
 
 
 def custom(site: Site, children: Sequence[Step]) -> Step:

@@ -122,7 +122,8 @@ class Writer:
         if op == "name":
             return f"{self._symbols()}[{self.constant(expr.value)}]"
         if expr.is_literal:
-            return f"{self.constant(expr.to_python)}()"
+            is_flat = expr.depth <= 2
+            return f"{self.constant(expr.to_python().copy if is_flat else expr.to_python)}()"
         operands = [self.expr(operand) for operand in expr.operands]
         if op in _NATIVE:
             return "(" + f" {op} ".join(operands) + ")"

@@ -51,7 +51,7 @@ class Program:
         else:
             self.compiler = Compiler(Checker(spec, library), library)
             self.facts = self.compiler.checker.check()
-            self.header = Header(spec.entry, library.models)
+            self.header = self.compiler.place.header(spec.entry)
         self.cold_passes = 0 if original is None else PASSES_BEFORE_FUSING
         self.needs = self._needs()
         self.needed_types = tuple(self.needs)

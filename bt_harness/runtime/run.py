@@ -144,7 +144,7 @@ class Run:
         if inputs is not None:
             self._program.header.write(self.symbols, inputs)
         if self._root is not None:
-            return self._root.advance()
+            return self._root.update()
         return self._tick()
 
     def finish(self) -> Result:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +17,8 @@ from bt_harness.runtime.behaviours import BehaviourCall, run_behaviour_leaf
 from bt_harness.runtime.jobs import awaited, unless_abandoned
 from bt_harness.runtime.sharing import SharedSymbols
 from bt_harness.runtime.state import BLOCKED, RUNNING, SUCCESS, Frame, Routine, is_live, reported
-from bt_harness.runtime.values import Converter, converter, json_schema
-from bt_harness.spec import Checker, Node, Type, node_line
+from bt_harness.runtime.values import Converter, Header, converter, json_schema
+from bt_harness.spec import LEAF_KINDS, Checker, Node, Tree, Type, node_line
 from bt_harness.spec.messages import shorten
 from bt_harness.spec.scope import Scope
 
@@ -35,6 +35,13 @@ class Place:
     checker: Checker
     tree: str
     scope: Scope
+    headers: dict[int, Header] = field(default_factory=dict)
+    """By the id of a checked tree. All places of a program share it."""
+
+    def header(self, tree: Tree) -> Header:
+        if id(tree) not in self.headers:
+            self.headers[id(tree)] = Header(tree, self.library.models)
+        return self.headers[id(tree)]
 
     def converter(self, symbol: str) -> Converter:
         return converter(self.scope.types[symbol], self.library.models, f"'{symbol}'")
@@ -81,7 +88,7 @@ class Site:
             code = "invalid_value" if isinstance(cause, InputError) else cause.code
             error = self.error(str(cause), code=code, retryable=cause.retryable, context=cause.context)
         else:
-            is_leaf = self.node.kind in ("action", "condition", "composite", "decorator")
+            is_leaf = self.node.kind in LEAF_KINDS
             message = shorten(f"{type(cause).__name__}: {cause}".removesuffix(": "), 2000)
             if isinstance(cause, RuntimeError) and any(clue in message for clue in _WRONG_LOOP):
                 message += '; say which loop it needs, with @library.action(loop="trio") or loop="asyncio"'

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bt_harness.errors import NodeError
+from bt_harness.files import write_file
 from bt_harness.runtime.sites import Site
-from bt_harness.runtime.state import Frame, Routine, Step, reported
+from bt_harness.runtime.state import SKIPPED, Frame, Routine, Step, reported
 from bt_harness.runtime.usage import ModelCall, Usage
 from bt_harness.spec import Address, Node, node_line
-from bt_harness.spec.messages import shorten
+from bt_harness.spec.messages import SIGNS, shorten
 from bt_harness.spec.operations import to_json
 
 if TYPE_CHECKING:
@@ -28,7 +29,8 @@ MAX_SPANS = 1_000_000
 class Span:
     """One node, from its start to its end. Times are seconds since the run began.
 
-    `status` is `running`, `success`, `failure`, `error` or `halted`; `reason` explains the last two.
+    `status` is `running`, `success`, `failure`, `skipped` (by a node of BehaviorTree.CPP), `error` or
+    `halted`; `reason` explains the last two.
     """
 
     node: Node
@@ -59,9 +61,8 @@ class Span:
         ]
         notes += [self.reason] if self.reason else []
         notes += [f"{self.usage.tokens} tokens"] if self.usage.tokens else []
-        mark = {"success": "✓", "failure": "✗", "error": "!", "halted": "■", "running": "…"}[self.status]
         line = shorten(node_line(self.node).replace("\n", " "), 120)
-        return f"{mark} {line}" + (f"  # {'; '.join(notes)}" if notes else "")
+        return f"{SIGNS[self.status]} {line}" + (f"  # {'; '.join(notes)}" if notes else "")
 
 
 class Trace:
@@ -70,14 +71,6 @@ class Trace:
     def __init__(self) -> None:
         self.spans: list[Span] = []
         self.dropped = 0
-        self._children: dict[Span | None, list[Span]] = {}
-
-    def add(self, span: Span) -> None:
-        if len(self.spans) < MAX_SPANS:
-            self.spans.append(span)
-            self._children.setdefault(span.parent, []).append(span)
-        else:
-            self.dropped += 1
 
     def __iter__(self) -> Iterator[Span]:
         return iter(self.spans)
@@ -90,7 +83,7 @@ class Trace:
 
     def save(self, path: str | Path) -> None:
         saved = {"version": 1, "spans": self.to_json(), "dropped": self.dropped}
-        Path(path).write_text(json.dumps(saved, indent=1), encoding="utf-8")
+        write_file(Path(path), json.dumps(saved, indent=1))
 
     def _repr_html_(self) -> str:
         from bt_harness.runtime.drawing import draw_trace
@@ -99,13 +92,16 @@ class Trace:
         return styled(draw_trace(self.spans) if self.spans else "")
 
     def __str__(self) -> str:
-        lines, pending = [], self._children.get(None, [])[::-1]
+        children: dict[Span | None, list[Span]] = {}
+        for span in reversed(self.spans):
+            children.setdefault(span.parent, []).append(span)
+        lines, pending = [], children.get(None, [])
         while pending:
             span = pending.pop()
             indent = "  " * len(span.address)
             lines.append(indent + str(span))
             lines += [f"{indent}  · {shorten(' '.join(note.split()), 300)}" for note in span.notes]
-            pending += self._children.get(span, [])[::-1]
+            pending += children.get(span, ())
         return "\n".join(lines + [f"… and {self.dropped:,} more"] * bool(self.dropped))
 
 
@@ -161,26 +157,33 @@ class Observer:
 
 def observed(site: Site, index: int | None, step: Step) -> Step:
     """`index` is the node's place among its parent's children."""
-    node = site.node
+    node, tree = site.node, site.place.tree
     written = sorted(site.place.checker.facts(node, site.place.scope).own_writes)
 
     def run(frame: Frame) -> Routine:
         state, parent, observer = frame.state, frame.span, frame.state.observer
         assert observer is not None
         address = () if parent is None or index is None else (*parent.address, index)
-        span = Span(node, site.place.tree, address, state.now() - observer.began, Usage(frame.usage), parent)
-        if observer.trace is not None:
-            observer.trace.add(span)
+        usage = Usage(frame.usage)
+        span = Span(node, tree, address, state.now() - observer.began, usage, parent)
+        if (trace := observer.trace) is not None:
+            if len(trace.spans) < MAX_SPANS:
+                trace.spans.append(span)
+            else:
+                trace.dropped += 1
         if observer.hooks:
-            span.usage.on_call = partial(observer.tell, "on_model_call", span)
-        observer.tell("on_node_start", span)
-        before = [frame.symbols.get(name, span) for name in written]
+            usage.on_call = partial(observer.tell, "on_model_call", span)
+            observer.tell("on_node_start", span)
+        before = written and [frame.symbols.get(name, span) for name in written]
         inner = partial(observer.follow, site, step) if observer.follow else step
         try:
-            own = frame.fork(span=span, usage=span.usage)
-            outcome = yield from observer.wrap("around_node", node, own, inner)
+            own = frame.fork()
+            own.span, own.usage = span, usage
+            outcome = yield from (
+                observer.wrap("around_node", node, own, inner) if observer.middleware else inner(own)
+            )
             if span.status == "running":
-                span.status = "success" if outcome else "failure"
+                span.status = "skipped" if outcome is SKIPPED else "success" if outcome else "failure"
             return outcome
         except NodeError as error:
             span.status, span.reason = "error", "" if node.children else error.message
@@ -195,12 +198,22 @@ def observed(site: Site, index: int | None, step: Step) -> Step:
             raise
         finally:
             span.end = state.now() - observer.began
-            for name, old in zip(written, before, strict=True):
-                value = frame.symbols.get(name, span)
-                if value is not span and (
-                    value is not old or (span.status == "success" and name in node.targets)
-                ):
-                    span.writes[name] = copy.copy(value) if isinstance(value, list | dict) else value
-            observer.tell("on_node_end", span)
+            if written:
+                _note_writes(span, zip(written, before, strict=True), frame.symbols)
+            if observer.hooks:
+                observer.tell("on_node_end", span)
 
     return run
+
+
+def _note_writes(span: Span, before: Iterable[tuple[str, Any]], symbols: dict[str, Any]) -> None:
+    """The span itself stands for a symbol that is not set."""
+    for name, old in before:
+        value = symbols.get(name, span)
+        is_stored = span.status == "success" and name in span.node.targets
+        if value is not span and (value is not old or is_stored):
+            span.writes[name] = snapshot(value)
+
+
+def snapshot(value: Any) -> Any:
+    return copy.copy(value) if isinstance(value, list | dict) else value

@@ -21,11 +21,19 @@ def converter(declared: Type, records: Records, what: str, bounds: Range | None 
     """Gives the value in its declared form, or raises `InputError`. Lists and dicts come back as copies."""
     exact = None if bounds else _EXACT.get(declared.name)
     item = declared.item and converter(declared.item, records, f"an item of {what}")
+    is_free, is_record = declared == ANY and not bounds, declared.is_record
+    exact_items = {_EXACT.get(declared.item.name)} if declared.item else set()
 
     def convert(value: Any) -> Any:
-        if type(value) is exact or (declared == ANY and not bounds):
+        if type(value) is exact or is_free:
             return value
-        if declared.is_record and declared.name in records:
+        if (
+            item
+            and type(value) is list
+            and (declared.item == ANY or exact_items.issuperset(map(type, value)))
+        ):
+            return value.copy()
+        if is_record and declared.name in records:
             return _record(records[declared.name], value, what)
         plain = value.value if isinstance(value, Enum) else value
         plain = plain.tolist() if hasattr(plain, "tolist") else plain
@@ -55,7 +63,7 @@ def _fits(value: Any, declared: Type) -> bool:
             return is_number
         case "dict" | "error":
             return isinstance(value, Mapping)
-    return declared == ANY or isinstance(value, _EXACT.get(declared.name, ()))
+    return declared.name == ANY.name or isinstance(value, _EXACT.get(declared.name, ()))
 
 
 def _record(model: Any, value: Any, what: str) -> Any:
@@ -88,20 +96,25 @@ class Header:
         self._inputs = {s.name: converter(s.type, records, f"input '{s.name}'") for s in tree.inputs}
         self._required = {s.name for s in tree.inputs if s.default is None}
         self._nullable = {s.name for s in tree.inputs if s.default and s.default.to_python() is None}
-        self._defaults = [
+        defaults = [
             (s.name, s.default, converter(s.type, records, f"'{s.name}'"))
             for s in tree.inputs + tree.symbols
             if s.default is not None
         ]
+        self._scalars = {
+            name: None if default.value is None else convert(default.value)
+            for name, default, convert in defaults
+        }
+        self._containers = [each for each in defaults if each[1].op != "const"]
 
     def starting_values(self) -> dict[str, Any]:
-        return {
-            name: None if (value := default.to_python()) is None else convert(value)
-            for name, default, convert in self._defaults
-        }
+        values = self._scalars.copy()
+        for name, default, convert in self._containers:
+            values[name] = convert(default.to_python())
+        return values
 
     def symbols(self, inputs: Mapping[str, Any] | None, complete: bool) -> dict[str, Any]:
-        symbols = self.starting_values() if self._defaults else {}
+        symbols = self.starting_values() if self._scalars else {}
         if inputs is not None:
             self.write(symbols, inputs)
         if complete and self._required and not self._required <= symbols.keys():

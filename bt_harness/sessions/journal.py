@@ -21,6 +21,7 @@ from bt_harness.runtime.operands import option
 from bt_harness.runtime.recovery import TimedOut, timed_out
 from bt_harness.runtime.sites import Site
 from bt_harness.runtime.state import RUNNING, Frame, Routine, Step
+from bt_harness.runtime.trace import snapshot
 from bt_harness.sessions.records import Json, Question, as_json
 from bt_harness.spec.kinds import is_reactive
 
@@ -118,7 +119,7 @@ class Journal:
 
         def note(outcome: str, error: NodeError | None) -> None:
             after = {name: frame.symbols.get(name, _UNSET) for name in names}
-            writes = {name: _snapshot(value) for name, value in after.items() if value is not before[name]}
+            writes = {name: snapshot(value) for name, value in after.items() if value is not before[name]}
             if not is_reactive(parent.site.node):
                 parent.done[key] = {"outcome": outcome, "writes": writes, "error": error and _brief(error)}
 
@@ -146,10 +147,6 @@ class Journal:
             frame.span.status, frame.span.reason = "halted", "it waits for a person"
             frame.state.halt(routine, frame.span.reason)
         return False
-
-
-def _snapshot(value: Any) -> Any:
-    return copy.copy(value) if isinstance(value, list | dict) else value
 
 
 def _brief(error: NodeError) -> Json:

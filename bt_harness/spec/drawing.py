@@ -10,7 +10,7 @@ from html import escape
 from pathlib import Path
 
 from bt_harness.spec.kinds import KINDS
-from bt_harness.spec.messages import shorten
+from bt_harness.spec.messages import SIGNS, shorten
 from bt_harness.spec.model import Address, Node, Spec
 from bt_harness.spec.printer import node_line, tree_line
 
@@ -19,7 +19,6 @@ MAX_DRAWN_LINE = 4000
 
 _GLYPHS = {"sequence": "→", "selector": "?", "parallel": "⇉", "each": "⇉", "loop": "↻", "retry": "↻"}
 _GLYPHS |= {"condition": "○", "check": "○", "action": "▸", "call": "▸", "set": "="}
-_SIGNS = {"success": "✓", "failure": "✗", "error": "!", "halted": "■", "running": "…"}
 _LITERAL = re.compile(r'("""(?s:.*?)(?:"""(?!")|$)|"(?:[^"\\]|\\.)*"?|\b(?:\d[\d.]*|true|false|null)\b)')
 
 
@@ -101,8 +100,8 @@ class _Pen:
         key = escape("/".join(map(str, (tree, *address))))
         note = f'<span class="bt-note">{escape(mark.note)}</span>' if mark.note else ""
         sign = (
-            f'<span class="bt-sign" title="{mark.status}">{_SIGNS[mark.status]}</span>'
-            if mark.status in _SIGNS
+            f'<span class="bt-sign" title="{mark.status}">{SIGNS[mark.status]}</span>'
+            if mark.status in SIGNS
             else ""
         )
         below = "".join(self.branch(tree, (*address, i), child) for i, child in enumerate(node.children))

@@ -14,6 +14,9 @@ from bt_harness.spec.model import Source
 if TYPE_CHECKING:
     from lark import UnexpectedInput
 
+SIGNS = {"success": "✓", "failure": "✗", "skipped": "↷", "error": "!", "halted": "■", "running": "…"}
+"""How a node's status is shown."""
+
 _EXPECTED = {
     "NUMBER": "a value",
     "NAME": "a name",

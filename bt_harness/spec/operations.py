@@ -22,8 +22,9 @@ def bounded(value: Any) -> Any:
         raise OverflowError(f"an integer may have at most {MAX_INTEGER_BITS} bits")
     level, size = [value], 0
     for _ in range(MAX_VALUE_DEPTH):
-        containers = [item for item in level if isinstance(item, list | dict)]
-        size += sum(len(item) for item in level if isinstance(item, str)) + 10 * sum(map(len, containers))
+        kinds = set(map(type, level))
+        containers = _those_of(list | dict, level, kinds)
+        size += sum(map(len, _those_of(str, level, kinds))) + 10 * sum(map(len, containers))
         if size > MAX_VALUE_SIZE:
             raise OverflowError(
                 f"a value may hold at most {MAX_VALUE_SIZE:,} characters, or a tenth as many items"
@@ -32,6 +33,13 @@ def bounded(value: Any) -> Any:
             return value
         level = list(chain.from_iterable(c.values() if isinstance(c, dict) else c for c in containers))
     raise OverflowError(f"a value may nest at most {MAX_VALUE_DEPTH} deep")
+
+
+def _those_of(wanted: Any, items: list[Any], kinds: set[type]) -> list[Any]:
+    """A long list is mostly of one kind, and then no item needs a look of its own."""
+    if len(kinds) == 1:
+        return items if isinstance(items[0], wanted) else []
+    return [item for item in items if isinstance(item, wanted)]
 
 
 def add(left: Any, right: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from bt_harness.spec.messages import fail, shorten, suggest
@@ -10,6 +10,9 @@ from bt_harness.spec.model import Expr, Node, Source
 from bt_harness.spec.operations import FUNCTIONS
 from bt_harness.spec.printer import print_expr
 from bt_harness.spec.types import ANY, BASIC, BOOL, DICT, FLOAT, INT, NULL, STR, Type, choice, list_of
+
+WITH_OWN_SYMBOLS = ("each", "try", "scope")
+"""The kinds of node that set symbols for a child."""
 
 _ERROR = Type("error")
 _ERROR_FIELDS = {"code": STR, "message": STR, "node": STR}
@@ -20,10 +23,17 @@ _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 class Scope:
     types: dict[str, Type]
     records: dict[str, dict[str, Type]]
+    _inner: dict[Any, Scope] = field(default_factory=dict)
 
     def of_child(self, node: Node, index: int) -> Scope:
+        """The same object each time, since what is checked and compiled is remembered by scope."""
+        if node.kind not in WITH_OWN_SYMBOLS:
+            return self
         added = self.added_by(node, index)
-        return Scope(self.types | added, self.records) if added else self
+        if added.items() <= self.types.items():
+            return self
+        key = tuple(added.items())
+        return self._inner.get(key) or self._inner.setdefault(key, Scope(self.types | added, self.records))
 
     def added_by(self, node: Node, index: int) -> dict[str, Type]:
         """The symbols that a node sets for one of its children."""

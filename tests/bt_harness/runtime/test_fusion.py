@@ -154,3 +154,14 @@ def test_plain_nodes_equal_the_same_tree_in_py_trees(root, answers):
     statuses = [theirs.tick_once() or theirs.status for _ in range(8)]
     (ticks, calls), _ = play(Harness(BASE.with_root(root), library), answers)
     assert ([status for status, _ in ticks], calls) == (statuses, script.calls)
+
+
+@given(trees(PLAIN_LEAVES, PLAIN_GROUPS), ANSWERS)
+@settings(max_examples=60)
+def test_visitors_see_what_they_would_in_py_trees(root, answers):
+    def visits(top):
+        places = {node: place for place, node in enumerate(top.iterate())}
+        return [[(places[node], node.status) for node in top.tick()] for _ in range(6)]
+
+    with Harness(BASE.with_root(root), library, fuse=False).start(resources=[Script(answers)]) as run:
+        assert visits(run.root) == visits(by_hand(root, Script(answers)))

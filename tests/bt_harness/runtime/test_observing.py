@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from bt_harness import ConfigurationError, Harness, Hook, Library, Middleware, Res, Status
+from bt_harness import ConfigurationError, Harness, Hook, InputError, Library, Middleware, Res, Status
 from bt_harness.runtime import Metered
+from bt_harness.runtime.state import SKIPPED
 
 SPEC = """
 tree t -> out
@@ -102,3 +103,23 @@ def test_middleware_nests_and_may_answer_for_a_node():
 def test_wrong_options_are_refused_at_the_door(wrong):
     with pytest.raises(ConfigurationError, match=next(iter(wrong))):
         Harness("tree t\n check true", **wrong)
+
+
+def test_a_skipped_node_is_not_shown_as_a_success():
+    library = Library()
+
+    @library.decorator
+    def skip(child):
+        return SKIPPED
+        yield
+
+    result = Harness("tree t\n invert\n  decorator skip\n   check true", library).run(trace=True)
+    assert str(result.trace) == "✗ invert\n  ↷ decorator skip"
+    assert 'data-status="skipped"' in result._repr_html_()
+
+
+def test_a_trace_is_saved_in_a_new_folder_or_says_why_not(tmp_path):
+    trace = harness().run(trace=True).trace
+    trace.save(tmp_path / "new" / "trace.json")
+    with pytest.raises(InputError, match="cannot write"):
+        trace.save(tmp_path / "new" / "trace.json" / "below.json")
