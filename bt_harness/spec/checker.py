@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from bt_harness.spec.dataflow import Facts, check_reads
-from bt_harness.spec.kinds import KINDS, LEAF_KINDS, check_shape, options
+from bt_harness.spec.kinds import KINDS, LEAF_KINDS, check_places, check_shape, options
 from bt_harness.spec.messages import fail, in_file, suggest
 from bt_harness.spec.model import MAX_DEPTH, MAX_NODES, Expr, Extern, Node, Spec, Symbol, Tree
 from bt_harness.spec.scope import Scope, scope_arguments
@@ -89,16 +89,16 @@ class Checker:
 
     def facts(self, node: Node, scope: Scope) -> Facts:
         # The facts hold the node, so its id is not reused while they are remembered.
-        key = id(node), scope
-        if key not in self._node_facts:
+        facts = self._node_facts.get(key := (id(node), scope))
+        if facts is None:
             self._depth += 1
             try:
                 if self._depth > MAX_DEPTH:
                     _refuse_depth(node)
-                self._node_facts[key] = self._node(node, scope)
+                facts = self._node_facts[key] = self._node(node, scope)
             finally:
                 self._depth -= 1
-        return self._node_facts[key]
+        return facts
 
     def _tree(self, tree: Tree) -> Facts:
         if tree.name not in self._tree_facts:
@@ -111,7 +111,7 @@ class Checker:
     def _root(self, tree: Tree, root: Node) -> Facts:
         self._calling.append(tree.name)
         try:
-            check_shape(root, None)
+            check_places([root])
             facts = self.facts(root, self.scopes[tree.name])
         finally:
             self._calling.pop()
@@ -126,7 +126,8 @@ class Checker:
                 scope.expect(symbol.default, symbol.type, f"'{symbol.name}'")
 
     def _node(self, node: Node, scope: Scope) -> Facts:
-        facts = Facts(node, size=node.size - sum(child.size for child in node.children))
+        check_shape(node)
+        facts = Facts(node, node.size)
         if node.expr is not None:
             scope.infer(node.expr)
             facts.read(node.expr)
@@ -140,11 +141,14 @@ class Checker:
             self._scope(node, scope, facts)
         elif node.arguments:
             _check_arguments(node, KINDS[node.kind].options or (), f"`{node.kind}`", scope, facts)
-        for index, child in enumerate(node.children):
-            check_shape(child, node)
-            facts.adopt(self.facts(child, scope.of_child(node, index)), scope.added_by(node, index))
-        _RULES.get(node.kind, _no_rule)(node, scope, facts)
-        facts.write(node.targets)
+        if node.children:
+            last = len(node.children) - 1
+            inner = [scope] * last + [scope.of_child(node, last)]
+            facts.adopt(list(map(self.facts, node.children, inner)), scope.added_by(node, last))
+        if node.kind in _RULES:
+            _RULES[node.kind](node, scope, facts)
+        if node.targets:
+            facts.write(node.targets)
         if facts.size > MAX_NODES:
             fail(node.source, f"with its calls expanded this is over the limit of {MAX_NODES:,} nodes")
         if facts.depth > MAX_DEPTH:
@@ -169,7 +173,8 @@ class Checker:
         if len(node.targets) > len(tree.outputs):
             fail(node.source, f"{tree.name} has {len(tree.outputs)} output(s), not {len(node.targets)}")
         for target, output in zip(node.targets, tree.outputs, strict=False):
-            _check_write(node, target, tree.types()[output], f"{tree.name}'s '{output}' is", scope)
+            given = checker.scopes[tree.name].types[output]
+            _check_write(node, target, given, f"{tree.name}'s '{output}' is", scope)
         own_depth, checker._depth = checker._depth, self._depth
         try:
             with in_file(checker.spec.file):
@@ -202,9 +207,6 @@ def _check_write(node: Node, target: str, given: Type, giver: str, scope: Scope)
     declared = scope.type_of(target, node.source)
     if not declared.accepts(given):
         fail(node.source, f"{giver} {given}, but '{target}' is {declared}; change the symbol's type")
-
-
-def _no_rule(node: Node, scope: Scope, facts: Facts) -> None: ...
 
 
 def _set(node: Node, scope: Scope, facts: Facts) -> None:

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from bt_harness.spec.messages import fail
-from bt_harness.spec.model import Expr, Node, Tree
+from bt_harness.spec.model import MAX_NODES, Expr, Node, Tree
 
 _NOTHING: frozenset[str] = frozenset()
 _OWN_SYMBOLS = ("each", "scope")
+_MAX_REVISITS = 10 * MAX_NODES
 
 
 @dataclass(slots=True, eq=False)
@@ -33,31 +34,30 @@ class Facts:
     has_scope: bool = False
 
     def read(self, expr: Expr, late: bool = False) -> None:
-        names = [part for part in expr.walk() if part.op == "name"]
-        self.own_reads += [(name, late) for name in names]
-        self.reads = self.reads.union(name.value for name in names)
+        if names := [part for part in expr.walk() if part.op == "name"]:
+            self.own_reads += [(name, late) for name in names]
+            self.reads = self.reads.union([name.value for name in names])
 
     def write(self, names: Iterable[str]) -> None:
         self.own_writes = self.own_writes.union(names)
-        self.writes = _union(self.writes, self.own_writes)
+        self.writes = _union(self.writes, [self.own_writes])
 
-    def include(self, inner: Facts) -> None:
-        self.size += inner.size
-        self.depth = max(self.depth, inner.depth + 1)
-        self.leaves = _union(self.leaves, inner.leaves)
+    def include(self, called: Facts) -> None:
+        self.size, self.depth, self.leaves = self.size + called.size, called.depth + 1, called.leaves
 
-    def adopt(self, child: Facts, provided: Iterable[str]) -> None:
-        self.include(child)
-        self.children.append(child)
-        self.provides = frozenset(provided)
-        self.reads = _union(self.reads, child.reads)
-        self.has_scope = self.has_scope or child.has_scope or self.node.kind == "scope"
+    def adopt(self, children: list[Facts], provided: Iterable[str]) -> None:
+        self.children, self.provides = children, frozenset(provided)
+        self.size += sum([child.size - child.node.size for child in children])
+        self.depth = 1 + max([child.depth for child in children])
+        self.leaves = _union(self.leaves, [child.leaves for child in children])
+        self.reads = _union(self.reads, [child.reads for child in children])
+        self.has_scope = self.node.kind == "scope" or any(child.has_scope for child in children)
         if self.node.kind not in _OWN_SYMBOLS:
-            self.writes = _union(self.writes, child.writes)
+            self.writes = _union(self.writes, [child.writes for child in children])
 
 
-def _union(left: frozenset[str], right: frozenset[str]) -> frozenset[str]:
-    return left if right <= left else left | right
+def _union(own: frozenset[str], others: list[frozenset[str]]) -> frozenset[str]:
+    return own.union(*others) or _NOTHING
 
 
 def check_reads(root: Facts, tree: Tree) -> None:
@@ -74,16 +74,22 @@ class _Flow:
     def __init__(self, defaults: set[str]) -> None:
         self.defaults = defaults
         self.unset: list[Expr] = []
+        self.revisits = 0
 
     def settle(self, facts: Facts, known: set[str]) -> None:
-        """Visit until no more symbols can be set; only the last visit's findings stand."""
-        start, count = len(self.unset), -1
-        while count != len(known):
+        """Visit until no more symbols can be set; only the last visit's findings stand.
+
+        A contrived spec can need visits without end. Past a limit, its reads are checked as it runs.
+        """
+        start = len(self.unset)
+        while self.revisits <= _MAX_REVISITS:
             count = len(known)
-            del self.unset[start:]
             self._visit(facts, known)
-            if len(self.unset) == start:
+            if len(self.unset) == start or len(known) == count:
                 return
+            del self.unset[start:]
+            self.revisits += facts.node.size
+        known |= facts.writes
 
     def _visit(self, facts: Facts, known: set[str]) -> bool:
         """Whether a run can get past this node."""
@@ -98,9 +104,10 @@ class _Flow:
             self.settle(facts.children[0], inner)
         elif kind == "try":
             self._visit(facts.children[0], known)
-            handler_knows = known | facts.provides
-            self._visit(facts.children[1], handler_knows)
-            known |= handler_knows - facts.provides
+            lent = facts.provides - known
+            known |= lent
+            self._visit(facts.children[1], known)
+            known -= lent
         else:
             for index, child in enumerate(facts.children):
                 if not self._visit(child, known) and kind in ("sequence", "selector", "branch"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,7 +102,13 @@ def is_reactive(node: Node) -> bool:
     return node.kind in ("sequence", "selector") and bool(node.arguments and node.arguments[0].value.value)
 
 
-def check_shape(node: Node, parent: Node | None) -> None:
+def check_places(nodes: Iterable[Node], in_switch: bool = False) -> None:
+    for node in nodes:
+        if in_switch != (node.kind in ("case", "default")):
+            fail(node.source, "a `switch` holds only `case` and `default` nodes, and they stand nowhere else")
+
+
+def check_shape(node: Node) -> None:
     """What can be said of one node with no library and no symbols."""
     kind = KINDS[node.kind]
     fewest, most = kind.children
@@ -112,9 +119,7 @@ def check_shape(node: Node, parent: Node | None) -> None:
         fail(node.source, f"{wrong}; {advice if most else 'remove the indent below it'}")
     if len(node.targets) > kind.targets:
         fail(node.source, f"`{node.kind}` writes {'one symbol' if kind.targets else 'no symbol'} after `->`")
-    in_switch = parent is not None and parent.kind == "switch"
-    if in_switch != (node.kind in ("case", "default")):
-        fail(node.source, "a `switch` holds only `case` and `default` nodes, and they stand nowhere else")
+    check_places(node.children, node.kind == "switch")
     if node.kind == "switch":
         _check_cases(node)
     if kind.options is not None and (node.arguments or kind.options):

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lark import Token
+from lark import Token, UnexpectedToken
 from lark.lark import PostLex
 
 from bt_harness.errors import SpecError
+from bt_harness.spec.kinds import KINDS
 from bt_harness.spec.model import MAX_DEPTH, MAX_NODES
 
 MAX_BRACKETS = 100
@@ -45,6 +46,8 @@ class Layout(PostLex):
         for token in stream:
             if token.type != "_BREAK":
                 if starts_line:
+                    if token.type == "GROUP" and token not in KINDS:
+                        raise UnexpectedToken(token, {"CALLER"})
                     declarations += token.type in _DECLARING
                     nodes += token.type not in _DECLARING
                     _refuse_past_limits(nodes, declarations, token)

@@ -46,6 +46,7 @@ class Expr:
     size: int = field(init=False, compare=False, repr=False)
     # Python holds 1, 1.0 and True equal; specs do not.
     _value_type: type = field(init=False, repr=False)
+    _hash: int = field(default=0, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         depth, size = 0, len(self.operands) - 1 if self.op in ("and", "or") else 0
@@ -56,8 +57,14 @@ class Expr:
         object.__setattr__(self, "_value_type", type(self.value))
 
     def __hash__(self) -> int:
-        # Python hashes -1 as it does -2, and a search tells specs apart by their hashes.
-        return hash((self.op, self.operands, self.value, self.value == -1, self._value_type))
+        if not self._hash:
+            # Python hashes -1 as it does -2, and a search tells specs apart by their hashes.
+            parts = self.op, self.operands, self.value, self.value == -1, self._value_type
+            object.__setattr__(self, "_hash", hash(parts))
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expr, (self.op, self.operands, self.value, self.source)
 
     def walk(self) -> Iterator[Expr]:
         yield self

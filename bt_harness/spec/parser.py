@@ -15,7 +15,7 @@ from lark import Lark, Token, Transformer, UnexpectedInput, v_args
 
 from bt_harness.errors import SpecError
 from bt_harness.files import cache_directory, read_text, shipped
-from bt_harness.spec.kinds import check_shape
+from bt_harness.spec.kinds import check_places, check_shape
 from bt_harness.spec.layout import Comments, Layout, position
 from bt_harness.spec.messages import fail, in_file, syntax_error
 from bt_harness.spec.model import (
@@ -152,7 +152,7 @@ class _Builder(Transformer[Token, Spec]):
             fail(_source(word), f"tree {name} has no node; indent one under it")
         if len(roots) > 1:
             fail(roots[1].source, "a tree has one root node; put these under a `sequence` or a `selector`")
-        check_shape(roots[0], None)
+        check_places(roots)
         for symbol in (inputs or ()) + symbols:
             if symbol.direction != "in":
                 fail(symbol.source, f"only an extern has '{symbol.direction}' ports; list outputs after `->`")
@@ -222,8 +222,7 @@ class _Builder(Transformer[Token, Spec]):
                 fields["frozen"] = value.value
         kept = tuple(argument for argument in arguments if argument.name != "frozen")
         node = Node(str(word), arguments=kept, children=tuple(children), **fields)
-        for child in children:
-            check_shape(child, node)
+        check_shape(node)
         return node
 
     def name(self, token: Token) -> _Label:

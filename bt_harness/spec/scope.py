@@ -12,7 +12,7 @@ from bt_harness.spec.printer import print_expr
 from bt_harness.spec.types import ANY, BASIC, BOOL, DICT, FLOAT, INT, NULL, STR, Type, choice, list_of
 
 WITH_OWN_SYMBOLS = ("each", "try", "scope")
-"""The kinds of node that set symbols for a child."""
+"""The kinds of node that set symbols for their last child."""
 
 _ERROR = Type("error")
 _ERROR_FIELDS = {"code": STR, "message": STR, "node": STR}

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Type:
     """`name` is a basic type, `list` (of `item`), `choice` (of `choices`) or a record's name."""
 
@@ -22,16 +23,21 @@ class Type:
 
     def offers(self, value: Any) -> bool:
         """Whether `value` is one of the choices. `true` is not `1` here."""
-        return any(
-            choice == value and isinstance(choice, bool) == isinstance(value, bool) for choice in self.choices
-        )
+        try:
+            return (value, isinstance(value, bool)) in self._offered
+        except TypeError:
+            return False
+
+    @cached_property
+    def _offered(self) -> set[tuple[Any, bool]]:
+        return {(choice, isinstance(choice, bool)) for choice in self.choices}
 
     @property
     def values(self) -> tuple[Any, ...]:
         """Every value of a finite type; empty for the others."""
         return (False, True) if self.name == "bool" else self.choices
 
-    @property
+    @cached_property
     def base(self) -> Type:
         """The basic type that all choices share, or the type itself."""
         if self.name != "choice":
@@ -41,11 +47,12 @@ class Type:
 
     def accepts(self, other: Type) -> bool:
         """Whether a value of `other` may fit. What is left open is checked when the value is written."""
-        if ANY in (self, other):
+        if ANY.name in (self.name, other.name):
             return True
         if other.name == "choice":
             if self.name == "choice":
-                return any(map(self.offers, other.choices))
+                fewer, more = (self, other) if len(self.choices) < len(other.choices) else (other, self)
+                return any(map(more.offers, fewer.choices))
             return any(self.accepts(_SCALARS.get(type(choice), NULL)) for choice in other.choices)
         if self.name == "choice":
             return other.accepts(self)

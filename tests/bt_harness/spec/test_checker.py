@@ -111,3 +111,11 @@ def test_externs_are_checked_without_a_library_but_do_not_run():
         check_spec(parse_bt_spec(spec.format(1)))
     with pytest.raises(SpecError, match=r"4:3: 'plan' is declared `extern`"):
         Harness(spec.format('"home"'))
+
+
+def test_reads_that_would_take_ages_to_follow_are_left_to_the_run():
+    lines = ["tree t", " symbol z: int", *(f" symbol a{n}: int" for n in range(50))]
+    for n in range(50):
+        lines += [" " * 2 * n + line for line in (" each x in [1]", "  parallel", f"   set a{n} = 1")]
+    harness = Harness("\n".join([*lines, " " * 101 + "check z > 1"]))
+    assert harness.run().error.code == "unset_symbol"

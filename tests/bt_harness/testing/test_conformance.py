@@ -83,9 +83,10 @@ def test_the_schema_agrees_with_the_code():
 def test_the_editor_grammar_knows_every_node_kind_and_function():
     patterns = json.loads(shipped("grammars/bt.tmLanguage.json").read_text())["patterns"]
 
-    def scope_of(text):
-        found = next(p for p in patterns if re.match(p.get("match") or p["begin"], text))
+    def scope_of(text, start=0):
+        line = "?" * start + text
+        found = next(p for p in patterns if re.compile(p.get("match") or p["begin"]).match(line, start))
         return found.get("name") or found["captures"]["1"]["name"]
 
     assert {scope_of(f"  {kind.syntax}") for kind in KINDS.values()} == {"keyword.control.bt"}
-    assert {scope_of(f"{name}(x)") for name in FUNCTIONS} == {"support.function.bt"}
+    assert {scope_of(f"{name}(x)", start=3) for name in FUNCTIONS} == {"support.function.bt"}
