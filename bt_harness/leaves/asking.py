@@ -10,8 +10,9 @@ from typing import Annotated, Any
 from annotated_types import Interval
 
 from bt_harness.errors import SPOILED_REPLY_CODES, HarnessError, ModelError
+from bt_harness.leaves.examples import example_turns
 from bt_harness.models import Model
-from bt_harness.models.answers import object_schema
+from bt_harness.models.answers import Shape, object_schema
 from bt_harness.runtime import NodeContext, Port, Res, Template
 from bt_harness.spec.operations import to_json
 
@@ -28,17 +29,19 @@ async def llm(
     model: str | None = None,
     temperature: Temperature | None = None,
     max_tokens: TokenLimit | None = None,
+    examples: Template | None = None,
 ) -> Any:
     """Ask a model. The reply takes the type of the symbol after `->`.
 
     `{symbol}` in `prompt` and `system` is filled in. `history` names a list symbol of earlier messages,
-    which is extended.
+    which is extended. `examples` has a worked example on each line: `input -> answer`.
     """
     question = {"role": "user", "content": prompt}
+    shape = None if wants_text(node) else Shape(_record(node) or node.result_schema())
     reply = await client.ask(
-        [*_messages(history), question],
+        [*example_turns(examples, shape), *_messages(history), question],
         system=system,
-        schema=None if wants_text(node) else _record(node) or node.result_schema(),
+        schema=shape,
         model=model,
         temperature=temperature,
         max_tokens=max_tokens,

@@ -80,6 +80,10 @@ class Shape:
             what = f"is one of {_compact(self._choices)}."
         return f'Reply with only the JSON object {{"answer": X}}, where X {what}'
 
+    def written(self, value: Any) -> str:
+        """A reply that gives this value."""
+        return json.dumps({"answer": value} if self._wrapped else value, ensure_ascii=False)
+
     def read(self, text: str) -> Any:
         """The last value in `text` that fits. Raises `ValueError`, saying what is wrong, if none does."""
         problem = ""

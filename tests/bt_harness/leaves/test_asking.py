@@ -3,8 +3,10 @@ import asyncio
 import pydantic
 import pytest
 import trio
+from hypothesis import given, settings, strategies
 
 from bt_harness import Harness, Library, Model, ResourceError, SpecError, Status, create_bt_harness_tool
+from bt_harness.leaves.examples import example_line, example_turns
 from bt_harness.models import Price
 from tests.model_server import HANG, ModelServer, Says, http_error
 
@@ -177,3 +179,24 @@ def test_a_real_model_streams_text_and_follows_a_type():
     assert (result.status, result.outputs["answer"]) == (Status.SUCCESS, "Paris")
     assert "".join(event["text"] for event in events if event["line"] == 5).strip() == result.outputs["hello"]
     assert result.usage.tokens > 20
+
+
+def test_examples_are_earlier_turns_in_the_form_of_the_reply():
+    node = 'action llm("{q}", examples="\\r\\n2 + 2 -> 4\\r\\n\\n  \\"a -> b\\\\n\\" -> 5 ") -> answer'
+    for declared, replies in [("str", ["4", "5"]), ("int", ['{"answer": 4}', '{"answer": 5}'])]:
+        _, server = run(spec(node, declared), "7")
+        turns = [m["content"] for m in server.calls[0].body["messages"] if m["role"] != "system"]
+        assert turns == ["2 + 2", replies[0], "a -> b\n", replies[1], "hi"]
+
+
+def test_a_line_that_is_no_example_is_named_before_anything_is_sent():
+    result, server = run(spec('action llm("{q}", examples="Be brief.") -> answer'))
+    assert "`input -> answer`, not 'Be brief.'" in str(result.error)
+    assert not server.calls
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(*[strategies.lists(strategies.sampled_from([*'a1"\\ \n{\u2028', "->", "null"])).map("".join)] * 2)
+def test_any_text_comes_back_from_an_example_as_it_was(question, answer):
+    turns = example_turns(example_line(question, answer), None)
+    assert [turn["content"] for turn in turns] == [question, answer]

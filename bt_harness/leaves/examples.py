@@ -1,0 +1,49 @@
+"""Worked examples, written one to a line as `input -> answer`, and sent as earlier turns of the chat."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from bt_harness.errors import InputError
+from bt_harness.models.answers import Shape
+from bt_harness.models.exchange import Message
+from bt_harness.spec.operations import to_json
+
+_LINE = re.compile(r'("(?:[^"\\]|\\.)*+"|.+?) -> (.+)')
+
+
+def example_line(question: str, answer: Any) -> str:
+    return f"{_written(question)} -> {_written(answer)}"
+
+
+def example_turns(examples: str | None, shape: Shape | None) -> list[Message]:
+    """Each answer takes the form in which the reply is wanted, since small models copy it."""
+    turns = []
+    for line in filter(None, map(str.strip, (examples or "").split("\n"))):
+        if not (sides := _LINE.fullmatch(line)):
+            raise InputError(f"write each example on one line, as `input -> answer`, not {line!r:.100}")
+        question, answer = sides[1].strip(), sides[2].strip()
+        reply = shape.written(_value(answer)) if shape else _text(answer)
+        turns += [{"role": "user", "content": _text(question)}, {"role": "assistant", "content": reply}]
+    return turns
+
+
+def _written(value: Any) -> str:
+    """Text stands bare unless it would be read as something else."""
+    is_plain = isinstance(value, str) and value.isprintable() and "->" not in value and value[:1] not in '"'
+    if is_plain and _value(value) is value and value == value.strip():
+        return str(value)
+    return json.dumps(value, ensure_ascii=False, default=to_json)
+
+
+def _value(side: str) -> Any:
+    try:
+        return json.loads(side)
+    except (ValueError, RecursionError):
+        return side
+
+
+def _text(side: str) -> str:
+    return value if isinstance(value := _value(side), str) else side
