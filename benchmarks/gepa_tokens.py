@@ -59,8 +59,8 @@ class Run:
     spent: int = 0
     curve: Curve = field(default_factory=list)
 
-    def reaches(self, score: float) -> int | None:
-        return next((tokens for tokens, best in self.curve if best >= score - 1e-9), None)
+    def reaches(self, score: float) -> int | str:
+        return next((tokens for tokens, best in self.curve if best >= score), "never")
 
 
 def answer(harness: Harness, text: str) -> str:
@@ -149,20 +149,19 @@ SEARCHES: dict[str, Callable[[Contest], Run]] = {
 
 
 def compare(name: str, contest: Contest) -> None:
-    def row(search: str, run: Run, spec: str, validation: float, reached: int | str | None) -> None:
+    def row(search: str, spec: str, spent: int, validation: float, *reached: int | str) -> None:
         accuracy, tokens = contest.test(spec)
         cells = [
             name,
             contest.seed,
             search,
-            run.spent,
+            spent,
             f"{validation:.2f}",
-            "never" if reached is None else reached,
+            *reached,
+            f"{accuracy:.2f}",
+            round(tokens),
         ]
-        cells += [f"{accuracy:.2f}", f"{tokens:.0f}"]
-        print(
-            "|", " | ".join(f"{cell:,}" if isinstance(cell, int) else cell for cell in cells), "|", flush=True
-        )
+        print("|", " | ".join(f"{c:,}" if isinstance(c, int) else c for c in cells), "|", flush=True)
 
     bar = None
     for search, start in SEARCHES.items():
@@ -171,24 +170,26 @@ def compare(name: str, contest: Contest) -> None:
             print(run.best)
         if bar is None:
             bar = run.curve[-1][1]
-            row("The starting prompt", Run(""), contest.spec(), run.curve[0][1], "")
-        row(search, run, run.best, run.curve[-1][1], run.reaches(bar))
+            row("The starting prompt", contest.spec(), 0, run.curve[0][1], "", "")
+        row(search, run.best, run.spent, run.curve[-1][1], run.reaches(bar - 1e-9), run.reaches(bar + 1e-9))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
     parser.add_argument("--tokens", type=int, default=40_000, help="the ceiling of each search")
-    parser.add_argument("--cases", nargs=3, type=int, default=[30, 30, 50], help="training, validation, test")
+    parser.add_argument(
+        "--cases", nargs=3, type=int, default=[200, 30, 50], help="training, validation, test"
+    )
     parser.add_argument("--answer-tokens", type=int, default=40, help="raise it for a reasoning model")
-    parser.add_argument("--proposal-tokens", type=int, default=600, help="raise it for a reasoning model")
+    parser.add_argument("--proposal-tokens", type=int, default=400, help="raise it for a reasoning model")
     parser.add_argument("--record", help="a file to use for the call cache, if the server's port changes")
     given = parser.parse_args()
     model = Model(given.model, record=given.record)
-    print("| Task | Seed | Search | Tokens | Validation | Tokens to GEPA's best | Test | Tokens a case |")
-    print("|---" * 8 + "|")
+    print("| Task | Seed | Search | Tokens | Validation | To GEPA's best | Past it | Test | Tokens a case |")
+    print("|---" * 9 + "|")
     for seed in given.seeds:
         for name in given.tasks:
             limits = given.tokens, given.answer_tokens, given.proposal_tokens

@@ -44,6 +44,11 @@ class Candidate:
     def standing(self) -> Merit:
         return self.checked or self.train
 
+    @property
+    def asks_mostly(self) -> bool:
+        """Whether most training cases cost it tokens."""
+        return 2 * sum(outcome.tokens != 0 for outcome in self.outcomes) > len(self.outcomes)
+
     @cached_property
     def spots(self) -> list[Spot]:
         return spots_of(self.spec)

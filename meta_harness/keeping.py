@@ -228,7 +228,7 @@ class KeptSearch(Search):
     def _put_progress(self) -> None:
         store, pool, members = self._store, self.pool, self.standings.front.members
         put_entries(store, self._entries)
-        put_verdicts(store, self._compared.values(), bool(self.problem.validation))
+        put_verdicts(store, self._compared.values(), bool(self.problem.validation), pool.is_sampled)
         if self._terms:  # Ctrl-C may have cut a round short.
             self._note_terms()
         store.put("rounds", self._new_terms)

@@ -25,8 +25,10 @@ from meta_harness.evaluators.scores import Outcome
 from meta_harness.problem import Problem
 from meta_harness.selection.archive import Archive
 from meta_harness.selection.behavior import fingerprint
+from meta_harness.selection.front import Front
 from meta_harness.selection.merit import Scale
 
+FIRST_SAMPLE = 8
 RECENT_ENTRIES = 5000
 REMEMBERED_SPECS = 50_000
 
@@ -45,10 +47,13 @@ class Pool:
         self.task, self.edits, self.max_nodes = problem.task, problem.edits, problem.max_nodes
         self.cases, self.rng = problem.train, random.Random(problem.seed)
         self.shuffled = self.rng.sample(range(len(self.cases)), len(self.cases))
+        self.spare_cases: Sequence[Any] = ()
+        self.is_sampled = False
+        """`cases` is a growing sample, in an order of its own."""
         self.library: Catalog = harness.library
         self.leaves: Sequence[Signature] = callable_leaves(problem, harness.spec)
         self.runner, self.seed = runner, problem.seed
-        self.proposer_model = problem.proposer_model
+        self.proposer_model, self.has_model = problem.proposer_model, problem.model is not None
         self.history: deque[Entry] = deque(maxlen=RECENT_ENTRIES)
         self._harness, self._on_pause, self._last_admitted = harness, on_pause, harness
         names = frozenset(leaf.name for leaf in self.leaves)
@@ -63,7 +68,7 @@ class Pool:
         self._weak: WeakKeyDictionary[Candidate, tuple[int, list[int]]] = WeakKeyDictionary()
 
         runner.start(harness)
-        outcomes = runner.run(self.sitting(harness, observe=True), self.cases)
+        outcomes = self._meet_first_cases(may_sample=self.has_model and bool(problem.validation))
         first = first_real(outcomes, "the base spec")
         self.scale = Scale(
             first, problem.labels, problem.minimize, problem.limits, problem.trials.failed_score
@@ -72,11 +77,14 @@ class Pool:
             self.scale.conform(outcome, harness.spec.size)
         entry = Entry(0, 0, harness.spec, "base", "", (), "base", evaluations=len(outcomes))
         self.base = self.best = Candidate(entry, harness.spec, outcomes, self.scale.merit(outcomes))
+        self.best_asking = self.base
         entry.score, entry.objective_scores = self.base.train.score, self.base.train.objectives
         self.trusts_runs = self.base.visits is not None
         """Scores have so far followed from what a spec did when it ran, and from nothing else."""
         self.archive = Archive(self.scale, len(self.cases), self.rng)
         self.archive.add(self.base)
+        self.proven = Front(lambda candidate: candidate.standing)
+        """The front on the cases that promotion goes by."""
         self.record(entry)
         self.note_tried(harness.spec)
         for text in problem.avoid:
@@ -84,9 +92,44 @@ class Pool:
                 if self.is_new(spec := self.admit(parse_bt_spec(text))):
                     self.note_tried(spec, in_vain=True)
 
+    def _meet_first_cases(self, may_sample: bool) -> list[Outcome]:
+        """Where runs cost tokens and validation cases decide, a few training cases will do to screen on."""
+        train, sitting = self.cases, self.sitting(self._harness, observe=True)
+        first = self.shuffled[:FIRST_SAMPLE] if may_sample and len(train) > FIRST_SAMPLE else []
+        met = dict(zip(first, self.runner.run(sitting, [train[case] for case in first]), strict=True))
+        if any(outcome.tokens and outcome.objectives for outcome in met.values()):
+            drawn = [train[case] for case in self.shuffled]
+            self.cases, self.spare_cases = drawn[:FIRST_SAMPLE], drawn[FIRST_SAMPLE:]
+            self.shuffled, self.is_sampled = list(range(FIRST_SAMPLE)), True
+            return list(met.values())
+        rest = iter(self.runner.run(sitting, [case for place, case in enumerate(train) if place not in met]))
+        return [met.get(place) or next(rest) for place in range(len(train))]
+
+    @property
+    def followed(self) -> list[Candidate]:
+        """The specs that go on when the sample grows."""
+        return list(dict.fromkeys([self.base, self.best, self.best_asking, *self.proven.members]))
+
+    def widen(self) -> None:
+        """Doubles the sample."""
+        more, followed = self.spare_cases[: len(self.cases)], self.followed
+        # All is paid for first, since the budget may end at any case.
+        fresh = [self.run(self.sitting(self.runnable(c), observe=c is self.base), more) for c in followed]
+        self.cases, self.spare_cases = [*self.cases, *more], self.spare_cases[len(more) :]
+        self.shuffled = list(range(len(self.cases)))
+        self.archive = Archive(self.scale, len(self.cases), self.rng)
+        self.notes.clear()
+        self._weak.clear()
+        for candidate, outcomes in zip(followed, fresh, strict=True):
+            candidate.outcomes = [*candidate.outcomes, *outcomes]
+            candidate.train = self.scale.merit(candidate.outcomes)
+            vars(candidate).pop("visits", None)
+            self.archive.add(candidate)
+
     @property
     def front(self) -> Sequence[Candidate]:
-        return self.archive.front.members
+        # A lead on a sample is too often luck to be worth tokens.
+        return (self.proven if self.is_sampled else self.archive.front).members
 
     def scale_as_of_now(self) -> Scale:
         """A copy whose worst scores stay put, so that a race does not depend on those that end before it."""
@@ -103,6 +146,8 @@ class Pool:
         return self.runner.meter.evaluations
 
     def parent(self, *, elite: bool = False) -> Candidate:
+        if self.is_sampled:
+            return self.rng.choice([self.best, self.best_asking, self.rng.choice(self.front or [self.best])])
         # The front may hold a lucky or overfitted spec, so the proven one gets turns of its own.
         if self.best not in self.front and self.rng.random() < 0.3:
             return self.best

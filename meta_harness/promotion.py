@@ -10,13 +10,15 @@ from meta_harness.evaluators.measuring import first_real
 from meta_harness.evaluators.scores import Outcome
 from meta_harness.pool import Pool
 from meta_harness.selection.archive import best_first
-from meta_harness.selection.front import Front
 from meta_harness.selection.noise import AGREEING_REPEATS, MOST_REPEATS, Referee
+from meta_harness.selection.racing import Heat, race
+
+FIRST_LOOK = 8
 
 
 class Standings:
     def __init__(self, pool: Pool, validation: Sequence[Any]) -> None:
-        self.front = Front(lambda candidate: candidate.standing)
+        self.front = pool.proven
         self.improvements = 0
         self.gains = 0
         """How often the best spec or the front has changed."""
@@ -39,18 +41,32 @@ class Standings:
     def contenders(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Best first: those that lead on the training cases, and children of the best spec that match it."""
         pool = self._pool
+        if pool.is_sampled:  # So few cases can show a gain on a parent, and cannot rank specs.
+            return sorted(filter(self._gains_on_its_parent, candidates), key=best_first)
         children = [
             c for c in candidates if pool.best.id in c.entry.parents and c.train.covers(pool.best.train)
         ]
         rivals = {*pool.front, *children}
         return sorted((rival for rival in rivals if rival.checked is None), key=best_first)
 
+    def _gains_on_its_parent(self, candidate: Candidate) -> bool:
+        pool = self._pool
+        parent = next((c for c in pool.followed if c.id in candidate.entry.parents[:1]), pool.best)
+        is_trimmer = candidate.train.rank == parent.train.rank and candidate.size < parent.size
+        return is_trimmer or not parent.train.covers(candidate.train)
+
     def compare(self, contender: Candidate, leader: Candidate) -> Candidate:
         """The better of the two. A contender that is neither better nor worse joins the front."""
-        is_promising = self.front.has_room_for(contender.train, contender.size, on_training_cases=True)
-        if not is_promising or not self._check(contender):
+        pool = self._pool
+        is_promising = pool.is_sampled or self.front.has_room_for(
+            contender.train, contender.size, on_training_cases=True
+        )
+        asks = pool.has_model and contender.asks_mostly
+        if not is_promising or not self._check(contender, pool.best_asking if asks else leader):
             return leader
         standing = contender.standing
+        if asks and standing.rank > pool.best_asking.standing.rank:
+            pool.best_asking = contender
         is_trimmer = standing.rank == leader.standing.rank and contender.size < leader.size
         if standing.dominates(leader.standing) or is_trimmer:
             is_confirmed = self.referee.confirms(contender, leader)
@@ -76,10 +92,13 @@ class Standings:
             candidate.entry.status = "front"
             self.gains += 1
 
-    def _check(self, candidate: Candidate) -> bool:
-        """Whether it is still valid after meeting every case that it is compared on."""
+    def _check(self, candidate: Candidate, rival: Candidate | None = None) -> bool:
+        """Whether it has met every case that it is compared on, and is still valid."""
         pool = self._pool
-        if self._validation:
+        if rival and pool.is_sampled:
+            if not (outcomes := self._race(candidate, rival)):
+                return False
+        elif self._validation:
             outcomes = self._repeat(candidate, range(len(self._cases)), 0)
         else:
             outcomes = list(candidate.outcomes)
@@ -99,6 +118,15 @@ class Standings:
             pool.archive.remove(candidate)
             return False
         return True
+
+    def _race(self, candidate: Candidate, rival: Candidate) -> list[Outcome]:
+        """Its outcomes on validation, or none if it fell behind. Only a promotion needs every case."""
+        pool, count = self._pool, len(self._cases)
+        known = [outcome.objectives for outcome in rival.checked_outcomes]
+        stride = max(FIRST_LOOK, pool.runner.concurrency)
+        heat = Heat(pool.rng.sample(range(count), count), (), known, False, (), stride)
+        finish = race(heat, pool.scale, lambda cases: self._repeat(candidate, cases, 0))
+        return [finish.outcomes[case] for case in range(count)] if finish.gain is None else []
 
     def _repeat(self, candidate: Candidate, cases: Sequence[int], sample: int) -> list[Outcome]:
         if not cases:

@@ -53,6 +53,11 @@ class Intake:
             ):
                 paid_in_vain.add(arm)
 
+    def start_over(self) -> None:
+        """The cases have changed, and with them what proposers were in the middle of."""
+        for arm in self._bandit.arms:
+            arm.waiting = None
+
     def fill_with_a_smaller_spec(self, round: int) -> None:
         self.trials, self.arms = [], {}
         for arm in self._bandit.arms:

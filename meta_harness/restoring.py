@@ -41,6 +41,7 @@ def restore(search: Search, run: SavedRun, origin: Mapping[str, Any]) -> None:
             standings.front.add(candidate)
         if id == origin["best"]:
             pool.best = candidate
+            pool.best_asking = candidate if candidate.asks_mostly else pool.base
     search.round, search.intake.count, search.last_gain = origin["round"], origin["count"], origin["count"]
     pool.recorded = run.rows("SELECT count(*) FROM candidates WHERE id <= ?", origin["count"])[0][0] - 1
 
@@ -60,7 +61,8 @@ def _candidate(search: Search, run: SavedRun, id: int) -> Candidate:
     pool = search.pool
     (entry,) = entries_of(run, [run.candidate(id)])
     entry.source = spec = load_spec(entry.source)
-    outcomes = run.outcomes(id, "train")
+    outcomes = [] if pool.is_sampled else run.outcomes(id, "train")
+    outcomes = outcomes or pool.run(pool.sitting(pool.harness_for(spec)), pool.cases)
     candidate = Candidate(search.standings.notable.get(id, entry), spec, outcomes, pool.scale.merit(outcomes))
     candidate.checked_outcomes = run.outcomes(id, run.checked_split)
     pool.archive.add(candidate)

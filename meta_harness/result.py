@@ -20,6 +20,7 @@ _STOPS = {
     "seconds": "the budget of seconds was spent",
     "tokens": "the budget of tokens was spent",
     "usd": "the budget of dollars was spent",
+    "solved": "every validation case is right; harder ones would let it go on",
     "rounds": "the last round ended",
     "stalled": "nothing better was turning up",
     "exhausted": "no proposer had anything new",

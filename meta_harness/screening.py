@@ -63,7 +63,8 @@ class Trial:
 
 def plan(pool: Pool, proposal: Proposal, entry: Entry, harness: Harness) -> Trial:
     spec, rng, count = harness.spec, pool.rng, len(pool.cases)
-    parent = proposal.parents[0] if proposal.parents else pool.best
+    # A parent from before the sample grew has not met the new cases.
+    parent = next(p for p in [*proposal.parents[:1], pool.best] if len(p.outcomes) == count)
     if count < FEWEST_TO_RACE:
         heat = Heat(range(count), (), (), False, ())
         return Trial(proposal, entry, harness, parent, Course(heat, pool.scale_as_of_now(), spec.size), None)

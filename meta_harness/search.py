@@ -23,6 +23,7 @@ from meta_harness.promotion import Standings
 from meta_harness.proposers import offline_proposers
 from meta_harness.proposing import Intake, wait_for
 from meta_harness.result import HeldOut, Optimized, Progress
+from meta_harness.sampling import Sampler
 from meta_harness.screening import Races, Trial, conclude
 from meta_harness.summing_up import result_of
 
@@ -34,6 +35,8 @@ TRIMMING_SHARE = 0.1
 """Of the evaluations that it took to reach the target, spent afterwards on making the spec smaller."""
 EMPTY_ROUNDS = 80
 PROGRESS_SECONDS = 0.1
+MARGIN = 1.25
+"""On the mean cost of a case, in what is held back for later ones."""
 
 
 class Search:
@@ -41,6 +44,7 @@ class Search:
     standings: Standings
     intake: Intake
     races: Races
+    sampler: Sampler
 
     def __init__(self, problem: Problem, on_entry: Callable[[Entry], object] | None = None) -> None:
         self.meter = Meter(problem.budget)
@@ -91,7 +95,7 @@ class Search:
 
             proposers.append(model := ModelProposer(problem.proposer_model))
         self.intake = Intake(self.pool, proposers, lead=model if problem.rounds is not None else None)
-        self.races = Races(self.pool)
+        self.races, self.sampler = Races(self.pool), Sampler(self.pool)
         if self._has_workers:
             from meta_harness.workers.ahead import RacesAhead
 
@@ -103,9 +107,12 @@ class Search:
 
     def propose(self) -> list[Trial]:
         self.round += 1
-        self._hold_back(self.standings.cost_of_a_check)
+        self._hold_back(self.standings.cost_of_a_check, self.pool.best)
+        self.intake.trials = []
         with self._until_stopped():
             if self._trims_until is None:
+                if self.sampler.widen_if_due():
+                    self.intake.start_over()
                 self.intake.fill(self.round, self.problem.proposals)
             else:
                 self.intake.fill_with_a_smaller_spec(self.round)
@@ -127,10 +134,10 @@ class Search:
 
     def compare(self, candidates: Sequence[Candidate]) -> Candidate | None:
         """The spec that should replace the best one, if there is one."""
-        self._hold_back(0)
         leader = self.pool.best
         with self._until_stopped():
             for contender in () if self.error else self.standings.contenders(candidates):
+                self._hold_back(0, leader, contender)
                 self.on_contender(contender, leader)
                 leader = self.standings.compare(contender, leader)
         return None if leader is self.pool.best else leader
@@ -148,6 +155,7 @@ class Search:
         reasons = {
             "target": self._is_on_target() and (bool(self.stop_reason) or self._is_trimmed()),
             self.stop_reason: bool(self.stop_reason),
+            "solved": self._is_solved(),
             "rounds": self.round == problem.rounds,
             "stalled": not has_gained if problem.rounds else count - self.last_gain >= self._patience(),
             "exhausted": self._empty_rounds >= EMPTY_ROUNDS,
@@ -197,14 +205,15 @@ class Search:
             self.meter,
         )
 
-    def _hold_back(self, evaluations: int) -> None:
-        """Keeps enough of each budget for that many evaluations, and for the test cases."""
+    def _hold_back(self, evaluations: int, *rivals: Candidate) -> None:
+        """Keeps enough of each budget for that many evaluations and the test cases, by the dearest rival."""
         count, budget = evaluations + len(self.problem.test), self.problem.budget
         tokens = usd = 0.0
-        if self.problem.model:
-            outcomes = self.pool.best.outcomes
-            tokens = sum(outcome.tokens or 0 for outcome in outcomes) / len(outcomes) * count * 1.25
-            usd = sum(outcome.usd or 0 for outcome in outcomes) / len(outcomes) * count * 1.25
+        for rival in rivals if self.problem.model else ():
+            outcomes = [*rival.outcomes, *rival.checked_outcomes]
+            times = count * MARGIN / len(outcomes)
+            tokens = max(tokens, sum(outcome.tokens or 0 for outcome in outcomes) * times)
+            usd = max(usd, sum(outcome.usd or 0 for outcome in outcomes) * times)
         seconds = min(self.runner.seconds_for(count) * 2, (budget.seconds or 0) / 3)
         self.meter.hold(Reserve(count, seconds, tokens, usd))
 
@@ -228,6 +237,13 @@ class Search:
         if target is None or standing.rank[0] < 0:
             return False
         return standing.means(0)[0] - self.pool.scale.signs[0] * target >= -1e-12 * abs(target)
+
+    def _is_solved(self) -> bool:
+        """No tokens are spent on beating a spec that is right on every validation case."""
+        pool = self.pool
+        is_right_or_wrong = (pool.scale.signs, pool.scale.worst, pool.scale.highest) == ((1,), [0], [1])
+        is_sought = self.problem.target is not None
+        return pool.is_sampled and is_right_or_wrong and not is_sought and pool.best.standing.real[0] == 1
 
     def _is_trimmed(self) -> bool:
         if self._trims_until is None:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from bt_harness import Model
     from meta_harness.candidates import Candidate, Entry
     from meta_harness.evaluators.scores import Outcome
+    from meta_harness.selection.archive import Archive
     from meta_harness.selection.merit import Merit
     from meta_harness.settings import Edits
 
@@ -44,12 +45,18 @@ class SearchView(Protocol):
     edits: Edits
     max_nodes: int | None
     cases: Sequence[Any]
-    """The training cases; `[None]` if there are none."""
+    """The training cases; `[None]` if there are none. Where runs cost tokens and there are validation cases,
+    a sample that grows at its end. When it does, `notes` is emptied and generators are started again."""
+    spare_cases: Sequence[Any]
+    """The training cases that the sample has not reached. Reading them is free."""
     proposer_model: Model | None
     """Under the search's budget and cache."""
     rng: random.Random
     base: Candidate
     best: Candidate
+    best_asking: Candidate
+    """The best spec that puts most cases to a model, or else the base. It may yet overtake rules."""
+    archive: Archive
     notes: dict[Any, Any]
     """A place for what a proposer remembers of this search."""
 

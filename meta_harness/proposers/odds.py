@@ -20,6 +20,9 @@ class Odds:
         weights = [prior * (1 + self._wins[kind]) / (2 + self._tries[kind]) for kind, prior in priors.items()]
         return rng.choices(list(priors), weights, k=count) if priors else []
 
+    def has_tried(self, kind: str) -> bool:
+        return kind in self._tries
+
     def learner(self, kind: str, parent: Candidate) -> Callable[[Merit | None], None]:
         """For a proposal's `on_result`."""
 

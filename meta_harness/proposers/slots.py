@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,6 @@ from bt_harness.spec import LEAF_KINDS, Argument, Catalog, Checker, Expr, Node, 
 from bt_harness.spec.operations import to_json
 from bt_harness.spec.templates import parse_template
 from meta_harness.coverage import Spot
-from meta_harness.evaluators.cases import EXPECTED
 
 
 class Slot(NamedTuple):
@@ -33,6 +32,10 @@ class Slot(NamedTuple):
     def is_prompt(self) -> bool:
         """A template that is written out, or left out. One that a symbol supplies is not ours to edit."""
         return self.parameter.template and (self.value is None or self.value.op == "const")
+
+    @property
+    def takes_examples(self) -> bool:
+        return self.parameter.name == "examples" and self.spot.node.name == "llm"
 
     def written(self, node: Node, value: Any) -> Node:
         """`node`, which calls this slot's leaf, with a new value here. None leaves the argument out."""
@@ -71,9 +74,16 @@ def instruction_slots(slots: Sequence[Slot]) -> list[Slot]:
     """For each node with prompts, the one that holds its instructions: `system`, where the leaf has one."""
     chosen: dict[int, Slot] = {}
     for slot in slots:
-        if slot.is_prompt and (slot.parameter.name == "system" or slot.spot.start not in chosen):
+        is_first = slot.spot.start not in chosen and not slot.takes_examples
+        if slot.is_prompt and (slot.parameter.name == "system" or is_first):
             chosen[slot.spot.start] = slot
     return list(chosen.values())
+
+
+def example_slots(slots: Sequence[Slot]) -> list[Slot]:
+    """For each node with prompts, where examples go: among its instructions, unless it takes them apart."""
+    own = [slot for slot in slots if slot.is_prompt and slot.takes_examples]
+    return list({slot.spot.start: slot for slot in [*instruction_slots(slots), *own]}.values())
 
 
 def holes(template: str) -> list[str]:
@@ -88,24 +98,6 @@ def escaped(text: str) -> str:
 
 def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=to_json)
-
-
-def answer_in(case: Any, output: str, inputs: Mapping[str, Any], alone: bool = True) -> Any:
-    """The right value of an output, if the case states it in one of the usual ways. Otherwise None.
-
-    Only an output that is `alone` in its tree may go by a general name, such as `expected`.
-    """
-    if isinstance(case, tuple | list) and not hasattr(case, "_fields"):
-        given = alone and len(case) == 2 and (case[0] == inputs or case[0] in inputs.values())
-        return case[1] if given else None
-    for name in (EXPECTED + output, output, "expected", "answer", "label", "output", "target"):
-        found = case.get(name) if isinstance(case, Mapping) else getattr(case, name, None)
-        if found is not None and name not in inputs:
-            if isinstance(found, Mapping) and output in found:
-                return found[output]
-            if alone or name.endswith(output):
-                return found
-    return None
 
 
 def _index(node: Node, name: str, position: int) -> int | None:

@@ -30,14 +30,16 @@ def _columns(e: Entry) -> tuple[Any, ...]:
     return *origin, *verdict, e.source.size if isinstance(e.source, Spec) else None, e.evaluations
 
 
-def put_verdicts(store: RunWriter, candidates: Iterable[Candidate], has_validation: bool) -> None:
+def put_verdicts(
+    store: RunWriter, candidates: Iterable[Candidate], has_validation: bool, is_sampled: bool
+) -> None:
     """For specs that were compared for promotion, which may be long after they were recorded."""
     for candidate in candidates:
         entry, is_notable = candidate.entry, candidate.entry.status in NOTABLE
         checked = as_json(candidate.standing.objectives if is_notable else None)
         statement = "UPDATE candidates SET status = ?, error = ?, score = ?, checked = ? WHERE id = ?"
         store.change(statement, [(entry.status, storable(entry.error), entry.score, checked, entry.id)])
-        if is_notable:
+        if is_notable and not is_sampled:  # A sample's outcomes are read from the evaluations.
             put_results(store, entry.id, "train", candidate.outcomes)
         if is_notable and has_validation:
             put_results(store, entry.id, "validation", candidate.checked_outcomes)

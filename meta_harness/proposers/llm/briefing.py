@@ -25,6 +25,7 @@ _SMALLEST_CASE = 400
 class Evidence:
     """A training case, and what a spec made of it."""
 
+    index: int
     case: Any
     outcome: Outcome
 
@@ -54,7 +55,7 @@ def gather(search: SearchView, parent: Candidate, count: int) -> list[Evidence]:
     outcomes = (
         [parent.outcomes[i] for i in chosen] if unseen else search.observe(parent.spec, chosen, trace=True)
     )
-    return [Evidence(search.cases[index], outcome) for index, outcome in zip(chosen, outcomes, strict=True)]
+    return [Evidence(i, search.cases[i], outcome) for i, outcome in zip(chosen, outcomes, strict=True)]
 
 
 def briefing(

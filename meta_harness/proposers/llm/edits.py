@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 from bt_harness.errors import SpecError
@@ -103,9 +104,20 @@ class Editor:
 
     def apply(self, edits: Sequence[Edit]) -> Spec:
         """All numbers refer to the parent, whatever the other edits do. Untouched subtrees are shared."""
+        return self._applied(map(self._checked, edits))
+
+    def with_rules(self, rules: Iterable[tuple[Node, Node]]) -> Spec:
+        """Each is a test and the answer that it gives, ahead of all that is not frozen."""
+        return self._applied(starmap(self._guard, rules))
+
+    def mentions(self, word: str) -> Node:
+        arguments = Argument(None, variable(self.texts[0])), Argument("word", literal(word))
+        return Node("condition", "mentions", arguments)
+
+    def _applied(self, edits: Iterable[Edit]) -> Spec:
         spec, spots = self.parent.spec, self.parent.spots
         at: dict[int, list[Edit]] = defaultdict(list)
-        for edit in map(self._checked, edits):
+        for edit in edits:
             if edit["op"] == "rewrite":
                 return parse_bt_spec(unwrapped(edit["text"]))
             at[edit["node"] - 1].append(edit)
@@ -132,10 +144,11 @@ class Editor:
     def _rule(self, edit: Edit) -> Edit:
         if "rule" not in self.ops or not edit["word"].strip():
             raise SpecError("a rule needs a word, a text input and one output with listed values")
-        arguments = Argument(None, variable(self.texts[0])), Argument("word", literal(edit["word"].strip()))
         answer = Node("set", expr=literal(edit["answer"]), targets=self.tree.outputs)
-        rule = Node("sequence", children=(Node("condition", "mentions", arguments), answer))
-        root = self.parent.spots[0]
+        return self._guard(self.mentions(edit["word"].strip()), answer)
+
+    def _guard(self, test: Node, answer: Node) -> Edit:
+        rule, root = Node("sequence", children=(test, answer)), self.parent.spots[0]
         if root.node.kind != "selector":
             return {"op": "guard", "node": 1, "rule": rule}
         children = children_of(root, self.parent.spots)
@@ -188,7 +201,7 @@ class Editor:
             if not slot.is_prompt:
                 raise SpecError(f"{edit['name']!r} is not a prompt; use the op 'argument'")
             earlier = slot._replace(spot=spot._replace(node=node)).text
-            value = f"{earlier}\n{as_text(value)}".lstrip("\n")
+            value = "\n".join(filter(None, [earlier.rstrip("\n"), as_text(value)]))
         return slot.written(node, _keeping_holes(slot, value, list(slots.values())))
 
 

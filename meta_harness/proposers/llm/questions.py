@@ -12,11 +12,12 @@ from bt_harness.models.answers import object_schema
 from bt_harness.spec import Signature, Type, node_line
 from bt_harness.spec.messages import shorten
 from bt_harness.spec.operations import as_text
+from meta_harness.proposers.labels import Labels
 from meta_harness.proposers.llm.briefing import Evidence, clipped, listing
 from meta_harness.proposers.llm.edits import Edit, Editor
 from meta_harness.proposers.llm.replies import Form, Schema, one_of, string
 from meta_harness.proposers.odds import Odds
-from meta_harness.proposers.slots import Slot, answer_in, as_json, escaped, instruction_slots
+from meta_harness.proposers.slots import Slot, as_json, escaped, instruction_slots
 
 _MOST_CHOICES = 24
 _LONGEST_SPEC, _LONGEST_CASE = 1500, 300
@@ -80,10 +81,10 @@ def _keywords(editor: Editor, evidence: Sequence[Evidence]) -> Iterator[Question
 def _examples(editor: Editor, evidence: Sequence[Evidence]) -> Iterator[tuple[str, list[Any], str]]:
     """Texts that went wrong, each with the answers that may be right for it, and with its feedback."""
     output = editor.tree.outputs[0]
-    kind = editor.tree.types()[output]
+    kind, answers = editor.tree.types()[output], Labels.of(editor.search).answers[output]
     for item in evidence:
         inputs = item.outcome.inputs or {}
-        text, answer = inputs.get(editor.texts[0]), answer_in(item.case, output, inputs)
+        text, answer = inputs.get(editor.texts[0]), answers[item.index]
         if isinstance(text, str):
             yield text, [answer] if kind.offers(answer) else [], item.verdict
             continue
@@ -163,7 +164,8 @@ def _lines(editor: Editor, evidence: Sequence[Evidence]) -> Iterator[Question]:
     present = {node_line(spot.node) for spot in spots}
     lines = [line for line in dict.fromkeys(_menu(editor)) if line not in present]
     places = [spot.start + 1 for spot in spots if spot.tree == 0 and not (spot.frozen or spot.node.children)]
-    if not (search.edits.structure and lines and places):
+    # Beside a call to a model, its prompt is worth the tokens far more often.
+    if editor.parent.asks_mostly or not (search.edits.structure and lines and places):
         return
     for op in ("before", "after", "before"):
         offered = search.rng.sample(lines, min(len(lines), _MOST_CHOICES))

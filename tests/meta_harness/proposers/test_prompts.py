@@ -21,7 +21,7 @@ def model(answer):
 
 def imitating(request):
     wanted = request.messages[-1]["content"].split()[0].upper()
-    return wanted if f'-> "{wanted}"' in request.messages[0]["content"] else "?"
+    return wanted if {"role": "assistant", "content": wanted} in request.messages else "?"
 
 
 def search(answer, spec=SPEC, evaluate=answered_right, train=CASES, **options):
@@ -53,7 +53,11 @@ def test_with_no_stated_answers_the_examples_are_runs_that_went_well():
 
     def answer(request):
         text = request.messages[-1]["content"]
-        return text.upper() if text == "a" or '"a" -> "A"' in request.prompt else text
+        return (
+            text.upper()
+            if text == "a" or request.messages[2:3] == [{"role": "assistant", "content": "A"}]
+            else text
+        )
 
     assert search(answer, evaluate=evaluate, train=list("abcd"), target=1).best_score == 1
 
@@ -117,4 +121,4 @@ def test_no_offline_proposer_pays_for_guesses_at_a_steady_calls_settings():
     result = search(imitating, spec=spec, proposers=None)
     calls = [line for entry in result.history for line in entry.spec.splitlines() if "temperature" in line]
     assert len(calls) > 10
-    assert all("temperature=0, max_tokens=40)" in line for line in calls)
+    assert all("temperature=0, max_tokens=40" in line for line in calls)

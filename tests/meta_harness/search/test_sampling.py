@@ -1,0 +1,193 @@
+"""Searches whose cases cost tokens meet only as many training cases as they need."""
+
+import random
+from dataclasses import dataclass
+
+import pytest
+
+from bt_harness import Model
+from bt_harness.models import Completion
+from meta_harness import Budget, Proposal, answered_right, optimize
+from meta_harness.proposers.prompts import PromptEdits
+from meta_harness.proposers.shortcuts import Shortcuts
+from meta_harness.store import SavedRun
+
+SPEC = """tree triage(text: str) -> team
+  symbol team: "billing" | "bug" | "other"
+  action llm("{text}", system="Guess.", temperature=0, max_tokens=5) -> team
+"""
+WORDS = {"billing": ["refund", "invoice", "charge"], "bug": ["crash", "freeze", "error"], "other": ["hello"]}
+PRICE = 100
+
+
+def tickets(count, seed=0):
+    rng = random.Random(seed)
+    teams = sorted(rng.choices(list(WORDS), k=count))
+    return [{"text": f"{rng.choice(WORDS[t])} {seed}x{n}", "team": t} for n, t in enumerate(teams)]
+
+
+def guesser(answer=lambda request: "other"):
+    def complete(request):
+        return Completion(
+            f'"{answer(request)}"', PRICE * len(request.messages[0]["content"].split(".")) // 3, 0
+        )
+
+    return Model("guesser", create_adapter=lambda config: complete)
+
+
+def right_team(request):
+    word = request.messages[-1]["content"].split()[0]
+    return next(team for team, words in WORDS.items() if word in words)
+
+
+class Rewording:
+    name = "rewording"
+
+    def __init__(self, *prompts):
+        self.prompts, self.sizes = list(prompts), []
+
+    def propose(self, search):
+        self.sizes.append(len(search.cases))
+        assert len(search.best.outcomes) == len(search.cases)
+        return [Proposal(SPEC.replace("Guess.", self.prompts.pop(0)))] if self.prompts else []
+
+
+def search(model, train=300, **options):
+    cases = {"train": tickets(train), "validation": tickets(40, seed=1)}
+    return optimize(SPEC, answered_right, model=model, **cases | options)
+
+
+def test_a_gain_costs_the_same_with_ten_times_the_training_cases():
+    def run(train):
+        model = guesser(lambda request: right_team(request) if "Think" in request.prompt else "other")
+        return search(model, train, proposers=[Rewording("Think.")], target=1)
+
+    small, large = run(100), run(1000)
+    assert (small.best_score, large.best_score) == (1, 1)
+    assert small.tokens == large.tokens == 2 * (8 + 40) * PRICE
+
+
+def test_rules_are_learned_from_cases_that_were_never_run():
+    result = search(guesser(), target=1)
+    assert result.best_score == 1
+    assert result.tokens == (8 + 40) * PRICE
+
+
+def test_cases_of_the_users_own_shape_are_read_too():
+    @dataclass
+    class Ticket:
+        body: str
+        queue: str
+
+    def evaluate(harness, ticket):
+        return harness.run({"text": ticket.body}).outputs["team"] == ticket.queue
+
+    train, validation = ([Ticket(*case.values()) for case in tickets(n, n)] for n in (200, 30))
+    result = optimize(
+        SPEC, evaluate, train=train, validation=validation, model=guesser(), proposers=[Shortcuts()]
+    )
+    assert result.best_score == 1
+
+
+def test_the_sample_doubles_while_tokens_are_spent_in_vain():
+    proposer = Rewording(*(f"Guess {n}." for n in range(150)))
+    search(guesser(), proposers=[proposer], budget=Budget(tokens=10**6))
+    assert list(dict.fromkeys(proposer.sizes))[:4] == [8, 16, 32, 64]
+
+
+def test_the_sample_grows_until_it_shows_a_rare_fault():
+    def answer(request):
+        return "other" if request.messages[-1]["content"].endswith("x7") else right_team(request)
+
+    proposer = Rewording()
+    result = search(guesser(answer), proposers=[proposer])
+    assert result.base_score == 39 / 40
+    assert 8 < max(proposer.sizes) == proposer.sizes[-1]
+
+
+def test_a_spec_that_only_fits_the_training_cases_is_dropped_early_in_validation():
+    def answer(request):
+        is_known = " 0x" in request.messages[-1]["content"]
+        return right_team(request) if is_known == ("Recall" in request.prompt) else "other"
+
+    result = search(guesser(answer), proposers=[Rewording("Recall.")])
+    assert (result.improvements, result.best_score) == (0, 1)
+    assert result.tokens <= (8 + 40 + 8 + 16) * PRICE
+
+
+def test_a_model_that_costs_nothing_meets_every_case():
+    proposer = Rewording()
+    search(Model("free", create_adapter=lambda config: lambda request: '"bug"'), proposers=[proposer])
+    assert set(proposer.sizes) == {300}
+
+
+@pytest.mark.parametrize("tokens", range(15_000, 75_000, 7_500))
+def test_the_test_cases_are_scored_however_dear_the_winner(tokens):
+    model = guesser(lambda request: right_team(request) if "Think" in request.prompt else "other")
+    proposers = [Rewording("Think." * 13)]
+    result = search(model, test=tickets(40, seed=2), proposers=proposers, budget=Budget(tokens=tokens))
+    assert result.test.cases == 40
+    assert result.tokens <= tokens
+
+
+def test_a_sampled_run_resumes_and_its_results_name_the_right_cases(tmp_path):
+    def run(tokens):
+        proposers = [Rewording(*(f"Guess {n}." for n in range(40)), "Think.")]
+        model = guesser(lambda request: right_team(request) if "Think" in request.prompt else "other")
+        return search(model, proposers=proposers, budget=Budget(tokens=tokens), run_dir=tmp_path / str(kept))
+
+    kept = "broken"
+    assert run(20_000).best_score < 1
+    resumed = run(60_000)
+    kept = "whole"
+    whole = run(60_000)
+    assert (resumed.best_spec, resumed.best_score, resumed.tokens) == (whole.best_spec, 1, whole.tokens)
+    with SavedRun(tmp_path / "broken") as saved:
+        results, train = saved.results(0, "train"), tickets(300)
+    assert 8 < len(results) < 300
+    assert all(r.objective_scores == [train[r.position]["team"] == "other"] for r in results)
+
+
+def test_no_tokens_are_spent_once_every_validation_case_is_right():
+    model = guesser(lambda request: right_team(request) if "Think" in request.prompt else "other")
+    result = search(model, proposers=[Rewording("Think.", "Think again.")])
+    assert (result.stop_reason, result.proposals) == ("solved", 1)
+
+
+def test_examples_come_from_cases_that_the_race_does_not_meet():
+    class Watched(PromptEdits):
+        def propose(self, search):
+            for proposal in super().propose(search):
+                assert not any(case["text"] in str(proposal.spec) for case in search.cases)
+                yield proposal
+
+    def imitating(request):
+        return right_team(request) if len(request.messages) > 2 else "other"
+
+    result = search(guesser(imitating), proposers=[Watched()])
+    assert (result.best_score, result.proposals) == (1, 1)
+
+
+def test_a_prompt_goes_on_improving_while_rules_lead():
+    class Steps:
+        name = "steps"
+
+        def propose(self, search):
+            rules = (
+                'branch\n    condition mentions(text, "hello")\n    set team = "other"\n    set team = "bug"'
+            )
+            asking = search.best_asking
+            longer = Proposal(str(asking.spec).replace("Guess", "Guess harder"), parents=[asking])
+            return [longer if search.best.id else SPEC[: SPEC.index("action")] + rules]
+
+    def answer(request):
+        known = [[], ["bug"], WORDS][request.prompt.count("harder")]
+        return (
+            right_team(request)
+            if right_team(request) in known
+            else {"bug": "other"}.get(right_team(request), "bug")
+        )
+
+    result = search(guesser(answer), proposers=[Steps()])
+    assert result.best_score == 1
+    assert [entry.status for entry in result.history[1:3]] == ["promoted", "kept"]
