@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from bt_harness.spec import Node, Signature, Spec
 from bt_harness.spec.kinds import options
@@ -28,7 +29,19 @@ def is_sensible(search: SearchView, spec: Spec) -> bool:
     passes = max(_passes(tree.root) for tree in spec.trees)
     if passes > MOST_PASSES and passes > max(_passes(tree.root) for tree in search.base.spec.trees):
         return False
+    outputs = spec.entry.outputs
+    if outputs and _guesses(spec.entry.root, outputs) and not _guesses(search.base.spec.entry.root, outputs):
+        return False
     return search.is_admissible(spec)
+
+
+def _guesses(node: Node, outputs: Sequence[str]) -> bool:
+    """It answers first and tests afterward, which can save a node and leaves a tree that nobody can follow."""
+    for child, after in pairwise(node.children if node.kind == "sequence" else ()):
+        is_answer = child.kind == "set" and child.targets[0] in outputs and child.expressions()[0].is_literal
+        if is_answer and after.kind in ("condition", "check", "invert"):
+            return True
+    return any(_guesses(child, outputs) for child in node.children)
 
 
 def _passes(node: Node) -> int:

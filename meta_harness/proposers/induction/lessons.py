@@ -77,6 +77,8 @@ class _Course:
         for_sensors = sensors and 1 + min(sensors, 3)
         self.room = search.max_nodes and max(1, search.max_nodes - slot.filled(YES).size + 1 - for_sensors)
         self._tests: list[Test] | None = None
+        self._trees = 0
+        """The most that one lesson has given."""
 
     def proposals(self) -> Iterator[Proposal | None]:
         search = self.search
@@ -91,7 +93,8 @@ class _Course:
                 teacher = from_tried
         if teacher is None:
             return
-        for effort in LATER_EFFORTS:
+        # A learner that could not better its own first tree would not with more effort.
+        for effort in LATER_EFFORTS if self._trees > 1 else ():
             yield from _passing(search, PASSES_BETWEEN_LESSONS * effort)
             if not (yield from self._lesson(teacher, effort)):
                 return
@@ -106,6 +109,7 @@ class _Course:
                     spec, "rules learned from the cases", [self.slot.owner], on_result=merits.append
                 )
         yield None  # The last of them is evaluated in the meantime.
+        self._trees = max(self._trees, len(merits))
         return any(merit and not before.covers(merit) for merit in merits)
 
     def _from_stated(self, effort: int) -> Iterator[Node]:

@@ -126,7 +126,8 @@ def roundest(low: float, high: float) -> float:
     middle = (low + high) // 2 if whole else (low + high) / 2
     first = -math.ceil(math.log10(high - low or 1)) - 1
     rounded = (round(middle, digits) for digits in range(first, first + 4))
-    return shortest(next((value for value in rounded if low < value < high), low))
+    # Among whole numbers a limit is often one of them: `amount > 400`, rather than 402.
+    return shortest(next((v for v in rounded if low < v < high or (whole and v == low)), low))
 
 
 def shortest(number: float) -> float:

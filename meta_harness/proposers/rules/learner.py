@@ -10,6 +10,7 @@ from itertools import permutations
 
 from bt_harness.spec.model import Node
 from meta_harness.proposers.rules.annealing import Annealer
+from meta_harness.proposers.rules.growing import grown
 from meta_harness.proposers.rules.logic import gates
 from meta_harness.proposers.rules.masks import members
 from meta_harness.proposers.rules.terms import (
@@ -26,6 +27,7 @@ from meta_harness.proposers.rules.terms import (
 READABLE_SIZE = 150
 EXACT_SIZE = 500
 """With no size limit, how large a tree may be, and how large if it is a whole truth table."""
+FIRST_WORK = 1500
 FOLDS = 5
 ENOUGH_HELD_OUT = 1000
 LOWEST_PRICE = 0.2
@@ -85,7 +87,11 @@ class _Learner:
         work = effort * min(10_000 + 150 * count, 170_000 + 20 * count)
         exact = self._add_gates(parallel)
         annealer = self._annealer(self.cases)
-        best = yield from annealer.anneal(annealer.constant, price, 1500)
+        best = annealer.constant
+        first = yield from grown(annealer.tests, self.decisions, self.cases, price, self.max_size)
+        for start in (first, best) if first.size <= self.max_size else (best,):
+            found = yield from annealer.anneal(start, price, FIRST_WORK)
+            best = max(best, found, key=lambda tree: annealer.worth(tree, price))
         if exact and (best.right != self.answerable or exact.size < best.size):
             best = exact
         yield best
@@ -94,12 +100,14 @@ class _Learner:
             yield best
         if best.right != self.answerable:
             price = yield from self._held_out_price(price, work / 4)
+        agreeing = 0
         for share in (0.1, 0.1, 0.5):
-            if best.right == self.answerable:
+            if best.right == self.answerable or agreeing == 2:
                 break
             found = yield from annealer.anneal(
                 best if share > 0.1 else annealer.constant, price, work * share, 2
             )
+            agreeing += share == 0.1 and annealer.worth(found, price) <= annealer.worth(best, price)
             best = max(best, found, key=lambda tree: annealer.worth(tree, price))
             yield best
         if best.right == self.answerable and 4 < best.size <= self.max_size:
