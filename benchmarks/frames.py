@@ -150,6 +150,7 @@ def waiting_calls(count: int, idle_seconds: float) -> None:
 
 
 def long_stream(count: int) -> None:
+    """The reader stalls once, early, so that full queues are not taken for memory that keeps growing."""
     command = our_command("tree count(n: int) -> n\n  set n = n + 1\n")
     with (
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as head,
@@ -162,18 +163,24 @@ def long_stream(count: int) -> None:
             )
             head.stdin.flush()
 
+        def receive(calls: int) -> float:
+            for _ in range(calls):
+                result = json.loads(tail.stdout.readline())
+                assert result["content"]["n"] == result["id"] + 2
+            return max(memory_kb(process.pid, "VmHWM") for process in (head, tail)) / 1024
+
         threading.Thread(target=feed, daemon=True).start()
-        peaks, started = [], time.perf_counter()
-        for received in range(1, count + 1):
-            result = json.loads(tail.stdout.readline())
-            assert result["content"]["n"] == result["id"] + 2
-            if received in (count // 10, count):
-                peaks.append(max(memory_kb(process.pid, "VmHWM") for process in (head, tail)) / 1024)
-        rate = count / (time.perf_counter() - started)
+        first, cpu = receive(1), -1.0
+        while cpu != (cpu := cpu_seconds(head.pid) + cpu_seconds(tail.pid)):
+            time.sleep(0.5)
+        tenth, started = receive(count // 10), time.perf_counter()
+        last = receive(rest := count - count // 10 - 1)
+        rate = rest / (time.perf_counter() - started)
         head.stdin.close()
     row(
         f"{count:,} calls through two tools joined by a pipe",
-        f"{rate:,.0f} a second; peak {peaks[0]:.0f} MB a process after a tenth, {peaks[1]:.0f} MB at the end",
+        f"{rate:,.0f} a second; a process peaks at {first:.0f} MB by the first call, "
+        f"{tenth:.0f} MB with full queues after a tenth, {last:.0f} MB at the end",
     )
 
 

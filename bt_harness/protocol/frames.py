@@ -96,7 +96,7 @@ def _encode(data: Json) -> bytes:
         wrapped = [wrapped]
     with suppress(TypeError):
         line = orjson.dumps(wrapped, option=_ONLY_PLAIN_DATA)[_SPARE_LEVELS:-_SPARE_LEVELS]
-        if line.find(b"null") < 0 or parse(line) == data:  # It writes NaN as null.
+        if line.rfind(b"null") < 0 or orjson.loads(line) == data:  # It writes NaN as null.
             return line
     line = _strict_encoder.encode(data).encode()
     parse(line)  # For its limit on nesting.

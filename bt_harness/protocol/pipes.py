@@ -6,12 +6,15 @@ import codecs
 import os
 import select
 import selectors
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 
 from bt_harness.protocol.frames import MAX_FRAME_BYTES, Frame
 from bt_harness.protocol.streams import Pump
 
-CHUNK_BYTES = 1 << 16
+CHUNK_BYTES = 1 << 18
+_USUAL_PIPE_BYTES = 1 << 16
 
 
 class Lines:
@@ -55,7 +58,7 @@ class LineWriter(Pump):
             self._poll.register(descriptor, select.POLLOUT)
             if private:
                 os.set_blocking(descriptor, False)
-        self._private = private
+        self._private, self._is_wide = private, False
 
     def put(self, frame: Frame) -> None:
         with self.lock:
@@ -67,12 +70,24 @@ class LineWriter(Pump):
         """Write what cannot block, which saves waking the thread. A writable pipe takes a short line."""
         if not self._poll or self.load.frames or self._input_ended:
             return 0
-        try:
+        # After an error the thread tries, and deals with what it meets.
+        with suppress(OSError, NotImplementedError):
+            if len(line) >= _USUAL_PIPE_BYTES and not self._is_wide:
+                self._widen()
             if self._private or (len(line) < select.PIPE_BUF and self._poll.poll(0)):
-                return os.write(self._descriptor, line + b"\n")
-        except OSError:
-            pass  # The thread meets the same error, and deals with it.
+                return os.writev(self._descriptor, [line, b"\n"])
+            if sys.platform == "linux" and hasattr(os, "RWF_NOWAIT"):
+                return os.pwritev(self._descriptor, [line, b"\n"], -1, os.RWF_NOWAIT)
         return 0
+
+    def _widen(self) -> None:
+        """A large frame then crosses in one write. Linux rations wide pipes, so only these get one."""
+        self._is_wide = True
+        if sys.platform == "linux":
+            import fcntl
+
+            if fcntl.fcntl(self._descriptor, fcntl.F_GETPIPE_SZ) < CHUNK_BYTES:
+                fcntl.fcntl(self._descriptor, fcntl.F_SETPIPE_SZ, CHUNK_BYTES)
 
     def _deliver(self, frames: list[Frame]) -> None:
         data = memoryview(b"\n".join([*(frame.line for frame in frames), b""]))

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
 from bt_harness.runtime.loops import Halted, Loop, LoopName, Task
@@ -93,12 +94,15 @@ def awaited(state: RunState, awaitable: Awaitable[Any], loop: LoopName, signal: 
     return job.result()
 
 
-def in_thread(work: Callable[[], T]) -> Future[T]:
+def _start_thread(work: Callable[[], object], deliver: Callable[[Any], None]) -> None:
     """The thread is a reused daemon, so work that never ends does not keep the process alive."""
-    from trio.lowlevel import start_thread_soon
+    import trio
 
+    trio.lowlevel.start_thread_soon(partial(contextvars.copy_context().run, work), deliver)
+
+
+def in_thread(work: Callable[[], T]) -> Future[T]:
     future: Future[T] = Future()
-    context = contextvars.copy_context()
 
     def deliver(outcome: Any) -> None:
         try:
@@ -108,7 +112,7 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
         else:
             future.set_result(value)
 
-    start_thread_soon(lambda: context.run(work), deliver)
+    _start_thread(work, deliver)
     return future
 
 
@@ -126,45 +130,56 @@ def offloaded(step: Step) -> Step:
     """Runs a step's ticks in a thread, so that the run can walk away from it."""
     was_quick = True
 
-    def tick_in_thread(routine: Routine) -> Future[Any]:
-        """Going back to an event loop costs more than a quick leaf does, so such a leaf is waited for."""
-        nonlocal was_quick
-        began, ended = time.perf_counter(), threading.Lock()
-        ended.acquire()
-
-        def end(_: object) -> None:
-            nonlocal was_quick
-            was_quick = time.perf_counter() - began < QUICK_SECONDS
-            ended.release()
-
-        ticking = in_thread(routine.__next__)
-        ticking.add_done_callback(end)
-        if was_quick and not ended.acquire(timeout=QUICK_SECONDS):
-            was_quick = False
-        return ticking
-
     def run(frame: Frame) -> Routine:
+        nonlocal was_quick
         state = frame.state
         if state.simulated_time is not None:
             return (yield from step(frame))
         inner = frame.fork()
         routine = step(inner)
         while True:
-            ticking = tick_in_thread(routine)
-            if not ticking.done():
-                ticking.add_done_callback(lambda _: state.alarm())
+            tick = _Tick(routine)
             try:
-                while not ticking.done():
-                    yield BLOCKED
-                if isinstance(stop := ticking.exception(), StopIteration):
-                    return stop.value
-                yield ticking.result()
+                # Going back to an event loop costs more than a quick leaf does, so such a leaf is waited for.
+                if not (was_quick and tick.ended.acquire(timeout=QUICK_SECONDS)):
+                    was_quick = False
+                    tick.then(lambda: state.alarm())
+                    while tick.outcome is None:
+                        yield BLOCKED
+                    was_quick = tick.seconds < QUICK_SECONDS
+                yield tick.outcome.unwrap()
+            except StopIteration as stop:
+                return stop.value
             except GeneratorExit:
-                if ticking.done():
-                    routine.close()
-                else:
+                if tick.outcome is None:
                     inner.abandoned, inner.symbols = True, dict(inner.symbols)
-                    ticking.add_done_callback(lambda _: routine.close())
+                tick.then(routine.close)
                 raise
 
     return run
+
+
+class _Tick:
+    """One tick of a routine, in a thread. A `Future` would cost as much as all the rest of the hand-over."""
+
+    outcome: Any = None
+    seconds = 0.0
+    _then: Callable[[], object] = bool
+
+    def __init__(self, routine: Routine) -> None:
+        self.ended, self._lock, self._began = threading.Lock(), threading.Lock(), time.perf_counter()
+        self.ended.acquire()
+        _start_thread(routine.__next__, self._end)
+
+    def then(self, act: Callable[[], object]) -> None:
+        """Act once the tick has ended, in place of what was to be done before."""
+        with self._lock:
+            self._then, has_ended = act, self.outcome is not None
+        if has_ended:
+            act()
+
+    def _end(self, outcome: Any) -> None:
+        with self._lock:
+            self.seconds, self.outcome, act = time.perf_counter() - self._began, outcome, self._then
+        act()
+        self.ended.release()

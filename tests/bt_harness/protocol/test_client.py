@@ -199,6 +199,18 @@ def test_abort_kills_a_process_that_ignores_everything(script):
         os.kill(tool.process.pid, 0)
 
 
+def test_frames_of_any_size_cross_a_pipe_whole():
+    serve = (
+        "from bt_harness.protocol import *\n"
+        "serve_stdio(lambda: create_bt_harness_tool('tree echo(text: str) -> text\\n check true'))"
+    )
+    with ProcessTool([sys.executable, "-c", serve]) as tool:
+        client = ToolClient(tool)
+        texts = [str(size % 7) * size for size in (10, 4_000, 5_000, 70_000, 262_100, 900_000, 10)]
+        assert [client.call({"text": text})["text"] for text in texts] == texts
+        assert [call.result()["text"] for call in [client.submit({"text": text}) for text in texts]] == texts
+
+
 def test_a_subprocess_is_a_stage_in_a_pipeline(script, make):
     first, last = ProcessTool(script(CHILD)), make()
     first.source.pipe(last.sink)
