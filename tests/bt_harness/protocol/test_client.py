@@ -1,6 +1,7 @@
 import os
 import queue
 import re
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
