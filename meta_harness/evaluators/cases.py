@@ -14,10 +14,10 @@ from bt_harness.runtime.values import converter
 from bt_harness.spec import Tree, Type, load_spec
 from bt_harness.spec.messages import shorten
 from bt_harness.spec.operations import as_text, to_json
-from bt_harness.spec.types import ANY, FLOAT, INT, STR, choice
-from meta_harness.evaluators.cells import TRUTHS, decimal_mark, parse_cell
+from bt_harness.spec.types import ANY, BOOL, FLOAT, INT, STR, choice
+from meta_harness.evaluators.cells import GAPS, TRUTHS, decimal_mark, parse_cell
 from meta_harness.evaluators.scores import Score
-from meta_harness.evaluators.tables import Table, folded, read_table
+from meta_harness.evaluators.tables import Table, folded, loosely, read_table
 
 Case = dict[str, Any]
 
@@ -156,6 +156,8 @@ class _Reader:
         self._columns = {
             name: _Column(name, kind, converter(kind, records, f"'{name}'")) for name, kind in types.items()
         }
+        self._known: dict[tuple[str, str], Any] = {}
+        """The value of each text in each column, since most columns repeat a few."""
         self._spellings = {folded(EXPECTED + name): name for name in self._wanted}
         self._spellings |= {folded(name): name for name in types}
 
@@ -207,29 +209,42 @@ class _Reader:
             if heading not in columns:
                 case[heading] = cell
                 continue
-            name, kind, convert = columns[heading]
-            if name in case:
-                raise InputError(f"two columns stand for '{name}'; rename or remove one")
-            if self._is_blank(cell, name, kind, is_text):
-                continue
-            if isinstance(cell, str) and (is_text or kind != ANY):
-                cell = parse_cell(cell, kind, f"'{name}'", mark)
-            value = convert(cell)
-            case[name] = to_json(value) if kind.is_record or kind.item else value
+            column = columns[heading]
+            if column.name in case:
+                raise InputError(f"two columns stand for '{column.name}'; rename or remove one")
+            value = self._known.get((heading, cell), _NOTHING) if type(cell) is str else _NOTHING
+            if value is _NOTHING:
+                value = self._value(cell, column, is_text, mark)
+                if type(cell) is str and column.type != STR and not isinstance(value, list | dict):
+                    self._known[heading, cell] = value
+            if value is not _NOTHING:
+                case[column.name] = value
         if self._complete:
             for name in self._required:
                 if name not in case:
-                    raise InputError(f"'{name}' is empty; fill it in, or remove the row")
+                    optional = f"{name}: {self._columns[name].type} = null"
+                    raise InputError(f"'{name}' is empty; fill it in, or declare the input as `{optional}`")
             if case.keys().isdisjoint(self._wanted):
                 raise InputError(
                     f"there is no answer in {_either(self._wanted)}; fill it in, or remove the row"
                 )
         return case
 
+    def _value(self, cell: Any, column: _Column, is_text: bool, mark: str | None) -> Any:
+        name, kind, convert = column
+        if self._is_blank(cell, name, kind, is_text):
+            return _NOTHING
+        if isinstance(cell, str) and (is_text or kind != ANY):
+            cell = parse_cell(cell, kind, f"'{name}'", mark)
+        value = convert(cell)
+        return to_json(value) if kind.is_record or kind.item else value
+
     def _is_blank(self, cell: Any, name: str, kind: Type, is_text: bool) -> bool:
         """A blank input takes its default, and a blank answer is not compared. Text may be empty."""
         if cell is None:
             return not kind.offers(None) and (kind != ANY or name not in self._required)
+        if isinstance(cell, str) and kind in (INT, FLOAT, BOOL):
+            return loosely(cell) in GAPS
         if not is_text or cell.strip() or kind.offers(cell):
             return False
         return kind != STR or name not in (*self._required, *self._wanted)

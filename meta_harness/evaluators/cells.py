@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,12 +12,17 @@ from bt_harness.errors import InputError
 from bt_harness.spec import Type
 from bt_harness.spec.messages import shorten, suggest
 from bt_harness.spec.operations import as_text
-from bt_harness.spec.types import ANY, BOOL, FLOAT, INT, STR
-from meta_harness.evaluators.tables import parse_json
+from bt_harness.spec.types import ANY, BOOL, DICT, FLOAT, INT, STR, list_of
+from meta_harness.evaluators.tables import loosely, parse_json
 
 TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True) | dict.fromkeys(
     ["false", "f", "no", "n", "0", "0.0"], False
 )
+GAPS = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
+"""What stands for a missing number, where R, pandas, a spreadsheet or a person left one."""
+_JSON_TYPES = {str: STR, int: INT, float: FLOAT, bool: BOOL, dict: DICT, list: list_of(ANY)}
+_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,18}(\.([0-9]{1,2}|[0-9]{4,18}))?")
+"""Three digits after the point may be thousands."""
 _NUMBERS = {
     mark: re.compile(rf"[+-]?(\d*|[1-9]\d{{0,2}}([{group}'\s]\d{{3}})+)([{mark}]\d*)?([eE][+-]?\d+)?")
     for mark, group in (".,", ",.")
@@ -28,6 +33,22 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     """The one that a file's numbers show it to use, if they do."""
     marks = {found[0] for cell in cells if len(found := list(_readings(cell.strip()))) == 1}
     return marks.pop() if len(marks) == 1 else None
+
+
+def guess_type(cells: Sequence[Any], is_text: bool) -> tuple[Type, bool]:
+    """The narrowest type of a column, and whether a cell is missing. Text that is empty is still text."""
+    if not is_text:
+        kinds = {_JSON_TYPES[type(cell)] for cell in cells if cell is not None}
+        return FLOAT if kinds == {INT, FLOAT} else kinds.pop() if len(kinds) == 1 else ANY, None in cells
+    texts = {loosely(cell or "") for cell in set(cells)}
+    filled, mark = texts - GAPS, decimal_mark(texts)
+    # A leading zero marks a code, such as a postal one.
+    if filled and all(_readings(text) and not re.match(r"0\d", text) for text in filled):
+        is_whole = all(type(found.get(mark or ".")) is int for found in map(_readings, filled))
+        return INT if is_whole else FLOAT, filled != texts
+    if filled and filled <= {"true", "false", "yes", "no"}:
+        return BOOL, filled != texts
+    return STR, None in cells
 
 
 def parse_cell(cell: str, declared: Type, what: str, mark: str | None = None) -> Any:
@@ -53,7 +74,7 @@ def parse_cell(cell: str, declared: Type, what: str, mark: str | None = None) ->
 def _choice(cell: str, declared: Type, what: str, mark: str | None) -> Any:
     if cell in declared.choices:
         return cell
-    matches = [choice for choice in declared.choices if as_text(choice).casefold() == cell.strip().casefold()]
+    matches = [choice for choice in declared.choices if loosely(as_text(choice)) == loosely(cell)]
     if len(matches) == 1:
         return matches[0]
     with suppress(InputError):
@@ -85,7 +106,9 @@ def _number(text: str, declared: Type, what: str, mark: str | None) -> float:
 
 def _readings(text: str) -> dict[str, float]:
     """What the text means under each decimal mark that it fits."""
-    text = text.replace("\N{MINUS SIGN}", "-")
+    if plain_number := _PLAIN_NUMBER.fullmatch(text):
+        return {".": float(text)} if plain_number[1] else dict.fromkeys(".,", int(text))
+    text = loosely(text).replace("\N{MINUS SIGN}", "-")
     readings = {}
     for mark, pattern in _NUMBERS.items():
         if len(text) < 300 and pattern.fullmatch(text):

@@ -5,12 +5,16 @@ from __future__ import annotations
 import csv
 import io
 import json
+import math
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from bt_harness.errors import InputError
 
@@ -19,6 +23,7 @@ MAX_ROWS = 1_000_000
 _HEADER_WITHIN_ROWS = 50
 _SEPARATORS = ",\t;|"
 _IS_JSON = {".csv": False, ".tsv": False, ".jsonl": True, ".json": True}
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _BETWEEN_OBJECTS = re.compile(r"[\s,\ufeff]*")
 
 
@@ -33,9 +38,15 @@ class Table(NamedTuple):
     """Whether every cell is a string, whatever it stands for."""
 
 
+def loosely(text: str) -> str:
+    """Without what a reader overlooks: letter case, outer spaces, full width, how accents are stored."""
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
+@lru_cache(maxsize=1024)
 def folded(name: str) -> str:
     """`Order ID`, `order-id` and `orderId` are one column."""
-    return re.sub(r"[\W_]+", "", name).casefold()
+    return re.sub(r"[\W_]+", "", loosely(name))
 
 
 def read_table(path: Path, names: Collection[str]) -> Table:
@@ -56,11 +67,13 @@ def parse_json(text: str) -> Any:
         raise ValueError("it is nested too deeply") from None
 
 
-def _refuse_constant(word: str) -> NoReturn:
-    raise ValueError(f"{word} is not a finite number")
+def _finite(written: str) -> float:
+    if not math.isfinite(number := float(written)):
+        raise ValueError(f"{written[:30]} is not a finite number")
+    return number
 
 
-_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
+_DECODER = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
 
 
 def _decode(path: Path) -> str:
@@ -69,6 +82,8 @@ def _decode(path: Path) -> str:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise InputError(f"{path}: the file is over the limit of {MAX_BYTES:,} bytes")
+        if data.startswith(_WORKBOOKS):
+            raise InputError(f"{path}: this is a workbook or an archive; save the sheet as CSV UTF-8")
         return data.decode(json.detect_encoding(data))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
@@ -101,7 +116,7 @@ def _csv_rows(path: Path, text: str, names: set[str]) -> Iterator[Row]:
     header = [name.strip() for name in written]
     named = [name for name in header if name]
     if len(set(named)) < len(named):
-        repeated = next(name for name in named if named.count(name) > 1)
+        repeated = Counter(named).most_common(1)[0][0]
         raise InputError(f"{path}:{header_line}: two columns are named '{repeated}'; rename one")
     # Spaces around the header's names are layout, and so are those around the cells below them.
     is_padded = header != written

@@ -1,5 +1,6 @@
 import json
 import pickle
+from contextlib import suppress
 
 import pytest
 from pydantic import BaseModel
@@ -7,6 +8,7 @@ from pydantic import BaseModel
 from bt_harness import Harness, InputError, Library, NodeError
 from meta_harness.evaluators import tables
 from meta_harness.evaluators.cases import answered_right, read_cases
+from tests.mutating import mutations
 
 SPEC = """tree t(text: str, unit_price: float, rush: bool = false) -> label
   symbol label: "a" | "b"
@@ -40,6 +42,7 @@ SAVED = {
     "german": "sep=;\nText;Unit Price;RUSH;Label\ncafé, to go;1,5;TRUE;A\n007;1.200;FALSE;B \n",
     "grouped": CLEAN.replace("1200", '"1,200"').replace("true", "yes").replace("false", "No"),
     "padded": 'text, unit_price, rush, expected label\n"café, to go", 1.5, true, "a"\n007 , 1200, false, b\n',
+    "full width": CLEAN.replace("1.5", "\uff11\uff0e\uff15").replace(",a", ",\uff21"),
     "jsonl": LINES,
     "jsonl with gaps": "\ufeff\n" + LINES.replace("\n", "\r\n\r\n").replace("unit_price", "unitPrice"),
     "json list": json.dumps(CASES, indent=2),
@@ -66,7 +69,10 @@ def test_every_way_of_saving_gives_the_same_cases(read, form):
         (CLEAN + '"two\nlines",1,true,a\nhi,1,true,aa\n', ":6: 'label' cannot be 'aa'; did you mean 'a'"),
         (CLEAN + "hi,1,true,\n", ":4: there is no answer in 'label'"),
         (CLEAN + "hi,,true,a\n", ":4: 'unit_price' is empty"),
-        (CLEAN + "hi,nan,true,a\n", "must be a number"),
+        (CLEAN + "hi,NaN,true,a\n", "declare the input as `unit_price: float = null`"),
+        (CLEAN + "hi,inf,true,a\n", "must be a number"),
+        (b"PK\x03\x04\x14\x00", "this is a workbook"),
+        (LINES.replace("1.5", "1e999"), "not a finite number"),
         (CLEAN + "hi,1e999,true,a\n", "must be a number"),
         (CLEAN + "hi,1,maybe,a\n", "true or false"),
         ('text,unit_price,label\nhi,"1,200",a\n', "may mean 1.2 or 1200"),
@@ -107,6 +113,23 @@ def test_blanks_take_defaults_and_other_columns_stay(read):
     assert read("id,text,unit_price,rush,label\n9,,2,,b\n") == [
         {"id": "9", "text": "", "unit_price": 2, "label": "b"}
     ]
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "n/a", "#N/A", "NaN", "NULL", "-"])
+def test_a_missing_number_is_null_and_the_same_text_stays_text(read, gap):
+    spec = "tree t(text: str, n: int = null) -> m\n  set m = n\n"
+    assert read(f"text,n,m\n{gap},{gap},1\n", spec) == [{"text": gap, "m": 1}]
+
+
+def test_cases_share_no_list(read):
+    first, second = read("xs,m\n[1],1\n[1],1\n", "tree t(xs: list[int]) -> m\n  set m = 1\n")
+    assert first["xs"] is not second["xs"]
+
+
+def test_a_damaged_file_is_read_or_refused(read):
+    for damaged in mutations(SAVED.values(), 600):
+        with suppress(InputError):
+            json.dumps(read(damaged), allow_nan=False)
 
 
 def test_an_evaluator_of_your_own_needs_no_particular_column(read):
