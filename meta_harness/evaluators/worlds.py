@@ -8,13 +8,14 @@ same question always has the same answer, wherever it stands in a spec.
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from hashlib import shake_128
 from itertools import islice, product
-from operator import and_, or_
+from operator import and_, itemgetter, or_
 from typing import Any
 
 from bt_harness.runtime.fusion import Writer
@@ -84,7 +85,7 @@ class Tests:
 
     def __init__(self, varied: str | None) -> None:
         self._varied = varied
-        self._cuts: dict[Expr, dict[tuple[float, bool], int]] = {}
+        self._cuts: dict[Expr, list[tuple[tuple[float, bool], int]]] = {}
         self.sources: dict[str, None] = {}
 
     def truth(self, term: Expr) -> int:
@@ -119,11 +120,12 @@ class Tests:
 
     def _below(self, term: Expr, cut: tuple[float, bool]) -> int:
         """Whatever is below 3 is below 5."""
-        cuts = self._cuts.setdefault(term, {(-math.inf, False): 0, (math.inf, True): EVERY})
-        if cut not in cuts:
-            lower, upper = max(c for c in cuts if c < cut), min(c for c in cuts if c > cut)
-            cuts[cut] = cuts[lower] | (cuts[upper] & self._coin((term, cut), sources(term)))
-        return cuts[cut]
+        cuts = self._cuts.setdefault(term, [((-math.inf, False), 0), ((math.inf, True), EVERY)])
+        index = bisect_left(cuts, cut, key=itemgetter(0))
+        (_, lower), (above, upper) = cuts[index - 1 : index + 1]
+        if above != cut:
+            cuts.insert(index, (cut, lower | (upper & self._coin((term, cut), sources(term)))))
+        return cuts[index][1]
 
     def _having(self, part: Unknown, value: Any) -> int:
         """A finite unknown has exactly one of its values in each world."""
