@@ -6,11 +6,12 @@ progress to stderr, raises `HarnessError` for bad input, and takes its shared op
 
 from __future__ import annotations
 
-import functools
 import gc
+import inspect
 import os
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import is_dataclass
 from pkgutil import resolve_name
 from typing import Any
 
@@ -61,16 +62,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     try:
         for name, (target, summary) in COMMANDS.items():
-            command = _exiting(resolve_name(target)) if name == words[0] else lambda: None
+            command = _for_typer(resolve_name(target)) if name == words[0] else lambda: None
             app.command(name, short_help=summary, help=command.__doc__ or summary)(command)
         app(words, prog_name="bth")
     except KeyboardInterrupt:
         return INTERRUPTED
     except Exception as error:
-        from bt_harness.errors import HarnessError
-
-        # Importing a command refuses when it needs an extra.
-        if os.environ.get("BTH_DEBUG") or not isinstance(error, HarnessError):
+        if os.environ.get("BTH_DEBUG"):
             raise
         return complain(error)
     except SystemExit as end:
@@ -80,14 +78,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _exiting(command: Callable[..., int | None]) -> Callable[..., None]:
-    from bt_harness.errors import HarnessError
+def _for_typer(command: Callable[..., int | None]) -> Callable[..., None]:
+    """Spreads each group of options into its fields, and exits with the code that the command returns."""
+    own = inspect.signature(command).parameters
+    groups = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    spread = [each for name in own for each in members.get(name, {name: own[name]}).values()]
 
-    @functools.wraps(command)
     def run(**options: Any) -> None:
         if not gc.isenabled():
             gc.freeze()
             gc.enable()
+        for name, group in groups.items():
+            options[name] = group(**{field: options.pop(field) for field in members[name]})
         try:
             code = command(**options)
             sys.stdout.flush()
@@ -95,12 +98,11 @@ def _exiting(command: Callable[..., int | None]) -> Callable[..., None]:
             # Python flushes once more as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             code = BROKEN_PIPE
-        except (HarnessError, OSError) as error:
-            if os.environ.get("BTH_DEBUG"):
-                raise
-            code = complain(error)
         sys.exit(code)
 
+    signature = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in spread])
+    run.__signature__, run.__doc__ = signature, command.__doc__  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in spread}
     return run
 
 
@@ -112,10 +114,15 @@ def reworded(message: str) -> str:
 
 def complain(error: Exception) -> int:
     """Print an error, and return the exit code that it calls for."""
-    from bt_harness.errors import ConfigurationError, InputError
+    from bt_harness.errors import ConfigurationError, HarnessError, InputError
 
     if isinstance(error, OSError) and error.filename:
-        print(f"{error.filename}: {error.strerror}", file=sys.stderr)
+        message = f"{error.filename}: {error.strerror}"
+    elif isinstance(error, HarnessError | OSError):
+        message = reworded(str(error))
+    elif isinstance(error, MemoryError):
+        message = "bth ran out of memory"
     else:
-        print(reworded(str(error)), file=sys.stderr)
+        message = f"bth did not expect {error!r:.500}; BTH_DEBUG=1 shows where it came from"
+    print(message, file=sys.stderr)
     return BAD_INPUT if isinstance(error, ConfigurationError | InputError | OSError) else FAILED

@@ -16,25 +16,12 @@ from bt_harness.errors import SearchError
 from bt_harness.spec import load_spec
 from meta_harness.admission import Admission
 from meta_harness.cli import FAILED
-from meta_harness.cli.optimize import TEAM_SEED, read_splits
-from meta_harness.cli.options import (
-    BaseUrlOption,
-    CasesOption,
-    ConcurrencyOption,
-    EvaluateOption,
-    LibraryOption,
-    ModelOption,
-    PluginOption,
-    TimeoutOption,
-    load_library,
-    make_model,
-    make_trials,
-)
+from meta_harness.cli.holdout import TEAM_SEED, read_splits
+from meta_harness.cli.options import AgentOptions, ScoringOptions
 from meta_harness.cli.team import Message, ServerError, Team, printable, problem_id, shared_problem
 from meta_harness.coverage import spots_of
 from meta_harness.evaluators.cases import answered_right, cases_beside
 from meta_harness.evaluators.measuring import measure
-from meta_harness.loading import load_function
 from meta_harness.pool import callable_leaves
 from meta_harness.problem import Problem
 
@@ -69,29 +56,23 @@ class _Claim(Message):
 def audit(
     spec: Annotated[Path, Argument(metavar="SPEC", help="The spec that the search began with.")],
     server: Annotated[str, Option(metavar="URL", envvar="BTH_SERVER", help="The key is read from BTH_KEY.")],
-    cases: CasesOption = None,
+    scoring: ScoringOptions,
     validation: Annotated[Path | None, Option(metavar="FILE", help="As in the search.")] = None,
     test: Annotated[Path | None, Option(metavar="FILE", help="As in the search.")] = None,
-    evaluate: EvaluateOption = None,
-    library: LibraryOption = None,
-    plugins: PluginOption = None,
-    model: ModelOption = None,
-    base_url: BaseUrlOption = None,
-    timeout: TimeoutOption = None,
-    concurrency: ConcurrencyOption = None,
+    *,
+    agent: AgentOptions,
 ) -> int:
     """Claim another node's result on this problem, evaluate it again, and give the verdict.
 
     Give the spec, cases, evaluator, library and model of its `bth optimize`. Exit 1: it did not hold.
     """
-    leaves, base, cases = load_library(library, plugins), load_spec(spec), cases or cases_beside(spec)
-    splits = read_splits(base, leaves, evaluate, (cases, validation, test), TEAM_SEED)
-    scorer = load_function(evaluate, leaves) if evaluate else answered_right if cases else None
-    trials = make_trials(timeout, concurrency, calls_models=bool(model and not evaluate))
+    base, cases = load_spec(spec), scoring.cases or cases_beside(spec)
+    splits = read_splits(base, agent.library, scoring.evaluate, (cases, validation, test), TEAM_SEED)
+    scorer = scoring.evaluator(agent) or (answered_right if cases else None)
     problem = shared_problem(
-        base, scorer, leaves, splits, model=make_model(model, base_url, library=leaves), trials=trials
+        base, scorer, agent.library, splits, model=agent.model, trials=scoring.trials(agent)
     )
-    Harness(base, leaves, problem.model).close()  # What is wrong here must not be blamed on a result.
+    Harness(base, agent.library, agent.model).close()  # What is wrong here must not be blamed on a result.
     team = Team(server, "ops:swarm:read", "ops:swarm:work")
     claimed = _claim_one(team, problem_id(problem))
     if claimed is None:
@@ -99,9 +80,7 @@ def audit(
         return 0
     result, audit_id = claimed
     with redirect_stdout(sys.stderr):
-        holds, notes, scores = _judge(
-            problem, result.metrics, lambda: make_model(model, base_url, library=leaves)
-        )
+        holds, notes, scores = _judge(problem, result.metrics, lambda: agent.new_model(agent.model_name))
     verdict = "VERIFIED_REPLICATED" if holds else "CHALLENGED_FALSIFIED"
     finding = {"frontierId": result.frontier_id, "auditId": audit_id, "verdict": verdict, "notes": notes}
     team.ask(team.swarm + "/cross-audit/verdict", Message, finding | {"replicationScores": scores})

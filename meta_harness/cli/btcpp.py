@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from bt_harness.interop.btcpp import export_xml, import_xml
-from meta_harness.cli.options import LibraryOption, PluginOption, SpecArgument, load_library
+from meta_harness.cli.options import LibraryOptions, SpecArgument
 
 
 def import_tree(
@@ -18,17 +18,15 @@ def import_tree(
             "--models", metavar="NODES.xml", help="A <TreeNodesModel> of the custom nodes. May be repeated."
         ),
     ] = None,
-    library: LibraryOption = None,
-    plugins: PluginOption = None,
+    *,
+    leaves: LibraryOptions,
 ) -> None:
-    spec, notes = import_xml(
-        tree, models or (), load_library(library, plugins) if library or plugins else None
-    )
+    spec, notes = import_xml(tree, models or (), leaves.library if leaves.names_a_library else None)
     _print(str(spec), notes)
 
 
-def export_tree(spec: SpecArgument, library: LibraryOption = None, plugins: PluginOption = None) -> None:
-    _print(*export_xml(spec, load_library(library, plugins)))
+def export_tree(spec: SpecArgument, leaves: LibraryOptions) -> None:
+    _print(*export_xml(spec, leaves.library))
 
 
 def _print(text: str, notes: list[str]) -> None:

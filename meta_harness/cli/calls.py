@@ -8,29 +8,22 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from bt_harness import ConfigurationError, Harness, InputError, Library, Model, Spec, ToolError
+from bt_harness import ConfigurationError, Harness, InputError, Library, Model, Spec
 from bt_harness.models import DEFAULT_MODEL
 from bt_harness.protocol import ProcessTool, create_bt_harness_tool, serve_stdio
 from bt_harness.protocol.duplex import Duplex
-from bt_harness.protocol.frames import describe, pack_result
+from bt_harness.protocol.frames import pack_answer
 from bt_harness.spec import load_spec
 from meta_harness.cli import FAILED
 from meta_harness.cli.options import (
-    BaseUrlOption,
-    LibraryOption,
-    ModelOption,
-    PluginOption,
     ProposerModelOption,
-    RecordOption,
-    ReplayOption,
+    RecordedAgentOptions,
     SeedOption,
     SpecArgument,
     TaskOption,
-    load_function,
-    load_library,
-    make_model,
 )
 from meta_harness.evaluators.cells import parse_cell
+from meta_harness.loading import load_function
 
 
 def run(
@@ -40,31 +33,16 @@ def run(
         Option("--input", "-i", metavar="NAME=VALUE", help="An input. Lists and dicts are JSON. Repeatable."),
     ] = None,
     trace: Annotated[bool, Option("--trace", help="Show on stderr what each node did.")] = False,
-    library: LibraryOption = None,
-    plugins: PluginOption = None,
-    model: ModelOption = None,
-    base_url: BaseUrlOption = None,
-    record: RecordOption = None,
-    replay: ReplayOption = None,
+    *,
+    agent: RecordedAgentOptions,
 ) -> int:
-    leaves = load_library(library, plugins)
-    with (
-        redirect_stdout(sys.stderr),
-        Harness(spec, leaves, make_model(model, base_url, record, replay, library=leaves)) as harness,
-    ):
+    with redirect_stdout(sys.stderr), Harness(spec, agent.library, agent.model) as harness:
         result = harness.run(_typed_inputs(inputs or [], harness.spec), trace=trace)
     if trace:
         print(result.trace, file=sys.stderr)
-    status, name = result.outcome, harness.spec.entry.name
-    try:
-        frame = pack_result(
-            None, status, result.outputs, describe(result.error, name) if result.error else None
-        )
-    except InputError as error:
-        reason = result.error or ToolError(f"the result cannot be sent: {error}", code="invalid_output")
-        status, frame = "error", pack_result(None, "error", {}, describe(reason, name))
-    print(frame.line.decode())
-    return 0 if status == "success" else FAILED
+    frame = pack_answer(None, harness.spec.entry.name, result.outcome, result.outputs, result.error)
+    sys.stdout.buffer.write(frame.line + b"\n")  # A frame is UTF-8, whatever the locale.
+    return 0 if frame.unpack()["status"] == "success" else FAILED
 
 
 def _typed_inputs(pairs: list[str], spec: Spec) -> dict[str, Any]:
@@ -89,12 +67,8 @@ def tool(
     ] = "auto",
     carry: Annotated[bool, Option("--carry", help="Copy a call's content into its result.")] = False,
     events: Annotated[bool, Option("--events", help="Send progress as EVENT frames.")] = False,
-    library: LibraryOption = None,
-    plugins: PluginOption = None,
-    model: ModelOption = None,
-    base_url: BaseUrlOption = None,
-    record: RecordOption = None,
-    replay: ReplayOption = None,
+    *,
+    agent: RecordedAgentOptions,
     meta: Annotated[bool, Option("--meta", help="Serve the optimizer. The options below are its.")] = False,
     evaluator: Annotated[
         str | None,
@@ -114,15 +88,14 @@ def tool(
         raise ConfigurationError("name a spec to serve, or add --meta to serve the optimizer")
 
     def make_tool() -> Duplex:
-        leaves = load_library(library, plugins)
-        agent_model = make_model(model, base_url, record, replay, library=leaves)
+        leaves, agent_model, base_url = agent.library, agent.model, agent.base_url
         if spec and not meta:
             return create_bt_harness_tool(
                 spec, leaves, model=agent_model, ticks=ticks, carry=carry, events=events
             )
         from meta_harness import create_meta_bt_harness_tool
 
-        named = make_model(proposer_model, base_url, library=leaves) or agent_model
+        named = agent.new_model(proposer_model) or agent_model
         # A name, unlike a Model, falls back on the offline proposers when it has no key and no server.
         proposer = named or (Model(base_url=base_url) if base_url else DEFAULT_MODEL)
         return create_meta_bt_harness_tool(

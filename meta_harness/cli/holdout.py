@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import math
 import random
+import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
+from bt_harness import Library, Spec, check_spec
 from bt_harness.spec import Tree
-from meta_harness.evaluators.cases import Case, wanted_columns
+from meta_harness.evaluators.cases import Case, read_cases, wanted_columns
 
+TEAM_SEED = 0
+"""A team holds out the same cases whatever each one's seed, so that its scores can be compared."""
 SHARE = 0.15
 FEWEST_CASES = 100
 """With fewer, most rules would have no held-out case to vouch for them, and so would never be promoted."""
@@ -21,6 +26,24 @@ class Split(NamedTuple):
     train: list[Case]
     validation: list[Case] | None
     explanation: str
+
+
+def read_splits(
+    spec: Spec | None, library: Library, evaluate: str | None, files: Sequence[Path | None], seed: int
+) -> list[list[Case] | None]:
+    """The training, validation and test cases."""
+    train, held, unseen = (_read(file, spec, library, evaluate) for file in files)
+    if spec and train and not held:
+        train, held, explanation = hold_out(train, spec.entry, seed)
+        print(explanation, file=sys.stderr)
+    return [train, held, unseen]
+
+
+def _read(file: Path | None, spec: Spec | None, library: Library, evaluate: str | None) -> list[Case] | None:
+    if file is None or spec is None:
+        return None
+    check_spec(spec, library)
+    return read_cases(file, spec, library, complete=evaluate is None)
 
 
 def hold_out(cases: list[Case], tree: Tree, seed: int) -> Split:

@@ -2,35 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
-from typer import Argument, Option
+from typer import Option
 
-from bt_harness import Harness, InputError, Library, Model, Spec, check_spec, parse_bt_spec
+from bt_harness import Harness, InputError, Spec, check_spec, parse_bt_spec
 from bt_harness.interop.mcp import Offer, create_mcp_server, serve_mcp_stdio
 from bt_harness.interop.mcp.server import Report
 from bt_harness.protocol import Answer, Call
 from bt_harness.spec.messages import shorten
 from meta_harness.cli.holdout import hold_out
-from meta_harness.cli.options import (
-    BaseUrlOption,
-    EvaluateOption,
-    LibraryOption,
-    ModelOption,
-    PluginOption,
-    ProposerModelOption,
-    load_function,
-    load_library,
-    make_model,
-    make_trials,
-    spec_files,
-)
+from meta_harness.cli.options import ScoringOptions, ServedArgument, ServingOptions, spec_files
 from meta_harness.evaluators.cases import answered_right
-from meta_harness.evaluators.scores import Evaluator
 from meta_harness.settings import Budget
 
 DEFAULT_SECONDS, MAX_SECONDS = 30, 3600
@@ -45,48 +30,32 @@ _DESCRIPTION = (
 
 
 def mcp(
-    specs: Annotated[
-        list[Path] | None, Argument(metavar="SPEC", help=".bt files, or folders of them.")
-    ] = None,
+    specs: ServedArgument = None,
     optimizer: Annotated[
         bool, Option(help="Also serve `optimize`, which may run any leaf of the library.")
     ] = True,
-    evaluate: EvaluateOption = None,
-    usd: Annotated[
-        float | None, Option(metavar="DOLLARS", min=0, help="The most that one search may spend.")
-    ] = None,
-    library: LibraryOption = None,
-    plugins: PluginOption = None,
-    model: ModelOption = None,
-    proposer_model: ProposerModelOption = None,
-    base_url: BaseUrlOption = None,
+    *,
+    given: ServingOptions,
 ) -> int:
     def make_server() -> Any:
-        leaves = load_library(library, plugins)
-        agent_model = make_model(model, base_url, library=leaves)
-        harnesses = [
-            opened.enter_context(Harness(file, leaves, agent_model)) for file in spec_files(specs or [])
-        ]
+        files = spec_files(specs or [])
+        harnesses = [opened.enter_context(Harness(file, given.library, given.model)) for file in files]
         tools: list[Harness | Offer] = [opened.enter_context(harness.session()) for harness in harnesses]
         if optimizer:
             served = {harness.spec.entry.name: harness.spec for harness in harnesses}
-            proposer = make_model(proposer_model, base_url, library=leaves)
-            function = load_function(evaluate, leaves) if evaluate else None
-            tools.append(Optimizer(served, leaves, function, agent_model, proposer, usd).offer())
+            tools.append(Optimizer(served, given).offer())
         return create_mcp_server(tools)
 
     with ExitStack() as opened:
         return serve_mcp_stdio(make_server)
 
 
-@dataclass(frozen=True)
 class Optimizer:
-    served: dict[str, Spec]
-    library: Library
-    evaluate: Evaluator | None = None
-    model: Model | None = None
-    proposer_model: Model | None = None
-    usd: float | None = None
+    def __init__(self, served: dict[str, Spec], given: ServingOptions) -> None:
+        scoring = ScoringOptions(evaluate=given.evaluate)
+        self.served, self.library, self.model, self.usd = served, given.library, given.model, given.usd
+        self.evaluate, self.trials = scoring.evaluator(given), scoring.trials(given)
+        self.proposer_model = given.new_model(given.proposer_model)
 
     def offer(self) -> Offer:
         return Offer("optimize", _DESCRIPTION, _schema(list(self.served)), None, self._call)
@@ -119,7 +88,7 @@ class Optimizer:
             target=arguments.get("target"),
             budget=Budget(arguments.get("evaluations"), seconds, usd=self.usd),
             seed=seed,
-            trials=make_trials(None, None, calls_models=bool(self.model and not self.evaluate)),
+            trials=self.trials,
             proposals=arguments.get("proposals", 8),
             rounds=arguments.get("maxImprovements"),
             on_progress=lambda now: report(

@@ -3,58 +3,52 @@
 import json
 import os
 import shlex
+import signal
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
+from textwrap import indent
+from types import FrameType
 from typing import Annotated, TextIO
 
 from typer import Argument, Option
 
 import meta_harness
-from bt_harness import ConfigurationError, InputError, Library, Spec, check_spec
+from bt_harness import ConfigurationError, InputError
 from bt_harness.files import cache_directory, write_file
 from bt_harness.spec import load_spec
 from meta_harness.cli import FAILED, INTERRUPTED
-from meta_harness.cli.holdout import hold_out
+from meta_harness.cli.drafting import draft_spec, refuse_respelled_labels
+from meta_harness.cli.holdout import TEAM_SEED, read_splits
 from meta_harness.cli.options import (
-    BaseUrlOption,
-    CasesOption,
-    ConcurrencyOption,
-    EvaluateOption,
     JsonOption,
-    LibraryOption,
     MinimizeOption,
-    ModelOption,
-    PluginOption,
     ProposerModelOption,
-    RecordOption,
-    ReplayOption,
+    RecordedAgentOptions,
+    ScoringOptions,
     SeedOption,
     TaskOption,
-    TimeoutOption,
     finite,
-    load_function,
-    load_library,
-    make_model,
-    make_trials,
 )
 from meta_harness.cli.progress import progress_bar
-from meta_harness.evaluators.cases import Case, answered_right, cases_beside, read_cases
+from meta_harness.evaluators.cases import answered_right, cases_beside
 from meta_harness.settings import Budget
-
-TEAM_SEED = 0
-"""A team holds out the same cases whatever each one's seed, so that its scores can be compared."""
 
 
 def optimize(
     spec: Annotated[
         Path | None,
-        Argument(metavar="SPEC", help="The spec to improve. Without one, a model drafts it from --task."),
+        Argument(metavar="SPEC", help="The spec to improve. Default: drafted from --cases or --task."),
     ] = None,
-    cases: CasesOption = None,
+    *,
+    scoring: ScoringOptions,
+    answer: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="With no SPEC, a column to predict. Repeatable. Default: the last."),
+    ] = None,
     validation: Annotated[
         Path | None,
         Option(metavar="FILE", help="Cases that choose among candidates. Default: 15% of --cases."),
@@ -62,7 +56,6 @@ def optimize(
     test: Annotated[
         Path | None, Option(metavar="FILE", help="Cases that are scored once, at the end.")
     ] = None,
-    evaluate: EvaluateOption = None,
     task: TaskOption = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write the best spec here, not to stdout.")
@@ -95,50 +88,49 @@ def optimize(
         str | None,
         Option(metavar="URL", help="Share the run and its failures with `bth serve`. Key: BTH_KEY."),
     ] = None,
-    timeout: TimeoutOption = None,
-    concurrency: ConcurrencyOption = None,
-    library: LibraryOption = None,
-    plugins: PluginOption = None,
-    model: ModelOption = None,
     proposer_model: ProposerModelOption = None,
-    base_url: BaseUrlOption = None,
-    record: RecordOption = None,
-    replay: ReplayOption = None,
+    agent: RecordedAgentOptions,
 ) -> int:
     """Search for a better spec.
 
     The score is the share of cases answered right, or what --evaluate returns. Ctrl-C keeps the best so far.
     """
     budget, limits = Budget(evaluations, seconds, tokens, usd), dict(map(_limit, limit or ()))
-    leaves, base = load_library(library, plugins), load_spec(spec) if spec else None
-    cases = cases or (spec and cases_beside(spec))
-    if base is None and (cases or not task):
-        raise ConfigurationError(
-            "name the spec to improve; only with --task and no cases can a model draft one"
-        )
+    leaves, base = agent.library, load_spec(spec) if spec else None
+    cases = scoring.cases or (spec and cases_beside(spec))
+    files = cases, validation, test
+    if base is None and not (cases or task):
+        raise ConfigurationError("name the spec to improve, or give --cases or --task to draft one from")
+    if answer and (base or not cases):
+        raise ConfigurationError("--answer goes with --cases and no SPEC; a spec's outputs are its answers")
     if cases is None and (validation or test):
         raise ConfigurationError("--validation and --test need --cases, to train on")
     if out is not None:
-        _check_destination(out, [cases, validation, test])
-    if base_url and not (model or proposer_model):
+        _check_destination(out, files)
+    if agent.base_url and not (agent.model_name or proposer_model):
         raise ConfigurationError("name the model to use at --base-url, with --proposer-model or --model")
     if scheduler and workers > 1:
         raise ConfigurationError("give --workers or --scheduler, not both: a cluster has its own workers")
-    splits = read_splits(base, leaves, evaluate, (cases, validation, test), TEAM_SEED if server else seed)
+    if base is None and cases:
+        base = draft_spec([file for file in files if file], answer or ())
+        print(f"starting from the table's columns:\n{indent(str(base), '    ')}", end="", file=sys.stderr)
+    splits = read_splits(base, leaves, scoring.evaluate, files, TEAM_SEED if server else seed)
     train, held, unseen = splits
-    scorer = load_function(evaluate, leaves) if evaluate else answered_right if cases else None
-    agent_model, team = make_model(model, base_url, record, replay, library=leaves), None
-    run_dir = run_dir or _new_run_dir(spec)
-    trials = make_trials(timeout, concurrency, calls_models=bool(model and not evaluate))
+    if base and cases and not scoring.evaluate:
+        refuse_respelled_labels(cases, base.entry, [*(train or ()), *(held or ())])
+    scorer = scoring.evaluator(agent) or (answered_right if cases else None)
+    run_dir, trials, team = run_dir or _new_run_dir(spec or cases), scoring.trials(agent), None
     if server:
         from meta_harness.cli.sharing import Sharing
         from meta_harness.cli.team import shared_problem
 
         terms = {"minimize": minimize or (), "limits": limits, "trials": trials, "seed": seed}
-        team = Sharing(server, shared_problem(base, scorer, leaves, splits, model=agent_model, **terms))
+        team = Sharing(server, shared_problem(base, scorer, leaves, splits, model=agent.model, **terms))
     scars = team.scars(run_dir) if team else ()
     print(f"keeping the run in {run_dir}; the same --run-dir resumes it", file=sys.stderr)
-    with redirect_stdout(sys.stderr), progress_bar() as on_progress:
+    if budget == Budget() and target is None:
+        print("searching until nothing better turns up; Ctrl-C keeps the best so far", file=sys.stderr)
+    with redirect_stdout(sys.stderr), _terminated_as_by_ctrl_c(), progress_bar() as on_progress:
         result = meta_harness.optimize(
             base,
             scorer,
@@ -147,8 +139,8 @@ def optimize(
             validation=held,
             test=unseen,
             task=task,
-            model=agent_model,
-            proposer_model=make_model(proposer_model, base_url, library=leaves),
+            model=agent.model,
+            proposer_model=agent.new_model(proposer_model),
             minimize=minimize or (),
             limits=limits,
             target=target,
@@ -168,6 +160,26 @@ def optimize(
     return FAILED if result.error else INTERRUPTED if result.stop_reason == "cancelled" else 0
 
 
+@contextmanager
+def _terminated_as_by_ctrl_c() -> Iterator[None]:
+    """So that `timeout`, a CI runner or `docker stop` gets the best so far."""
+    pid = os.getpid()
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        if os.getpid() != pid:  # A forked worker has inherited this.
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # `timeout` sends it twice.
+        handler = signal.getsignal(signal.SIGINT)
+        (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
+
+    before = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def _new_run_dir(spec: Path | None) -> Path:
     name = f"{spec.stem[:60] if spec else 'task'}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
     return cache_directory() / "runs" / name
@@ -185,25 +197,7 @@ def _limit(written: str) -> tuple[str, float | tuple[float | None, float | None]
     return name.strip(), ends if is_range else float(low)
 
 
-def read_splits(
-    spec: Spec | None, library: Library, evaluate: str | None, files: Sequence[Path | None], seed: int
-) -> list[list[Case] | None]:
-    """The training, validation and test cases."""
-    train, held, unseen = (_read(file, spec, library, evaluate) for file in files)
-    if spec and train and not held:
-        train, held, explanation = hold_out(train, spec.entry, seed)
-        print(explanation, file=sys.stderr)
-    return [train, held, unseen]
-
-
-def _read(file: Path | None, spec: Spec | None, library: Library, evaluate: str | None) -> list[Case] | None:
-    if file is None or spec is None:
-        return None
-    check_spec(spec, library)
-    return read_cases(file, spec, library, complete=evaluate is None)
-
-
-def _check_destination(out: Path, case_files: list[Path | None]) -> None:
+def _check_destination(out: Path, case_files: Sequence[Path | None]) -> None:
     """Before the search, while there is nothing to lose."""
     if out.resolve() in [file.resolve() for file in case_files if file]:
         raise InputError(f"{out}: --out would overwrite these cases; name a .bt file")

@@ -1,106 +1,27 @@
-"""The options that commands share, and what they turn into.
+"""The options that commands share. A parameter whose type is one of the groups stands for all its options.
 
-def command(spec: Path, library: LibraryOption = None, model: ModelOption = None, ...) -> int:
-    harness = Harness(spec, load_library(library), make_model(model, base_url, record, replay))
+def command(spec: SpecArgument, *, agent: AgentOptions) -> None:
+    harness = Harness(spec, agent.library, agent.model)
 """
-
-from __future__ import annotations
 
 import math
 import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
 from bt_harness import ConfigurationError, InputError, Library, Model
-from bt_harness.files import write_file
 from bt_harness.library import plugins_of
 from bt_harness.models import DEFAULT_MODEL
+from meta_harness.evaluators.scores import Evaluator
 from meta_harness.loading import load_function, load_library
 from meta_harness.settings import Trials
-
-__all__ = [
-    "BaseUrlOption",
-    "CasesOption",
-    "ConcurrencyOption",
-    "EvaluateOption",
-    "JsonOption",
-    "LibraryOption",
-    "MinimizeOption",
-    "ModelOption",
-    "PluginOption",
-    "ProposerModelOption",
-    "RecordOption",
-    "ReplayOption",
-    "SeedOption",
-    "SpecArgument",
-    "SpecsArgument",
-    "TaskOption",
-    "TimeoutOption",
-    "finite",
-    "load_function",
-    "load_library",
-    "make_model",
-    "make_trials",
-    "spec_files",
-    "write_file",
-]
-
-SpecArgument = Annotated[Path, Argument(metavar="SPEC", help="A .bt file.")]
-SpecsArgument = Annotated[list[Path], Argument(metavar="SPEC", help=".bt files, or folders of them.")]
-LibraryOption = Annotated[
-    str | None,
-    Option(
-        "--library",
-        "-l",
-        metavar="FILE.py|MODULE[:NAME]",
-        envvar="BTH_LIBRARY",
-        help="The Library that holds the leaves. NAME is `library` unless given.",
-    ),
-]
-PluginOption = Annotated[
-    list[str] | None,
-    Option("--plugin", metavar="NAME", envvar="BTH_PLUGINS", help="Turn on an installed plugin. Repeatable."),
-]
-ModelOption = Annotated[str | None, Option("--model", metavar="NAME", help="The model that the agent calls.")]
-ProposerModelOption = Annotated[
-    str | None, Option("--proposer-model", metavar="NAME", help="The model that proposes edits.")
-]
-BaseUrlOption = Annotated[
-    str | None, Option("--base-url", metavar="URL", help="A model server. Default: OPENAI_BASE_URL.")
-]
-RecordOption = Annotated[
-    Path | None, Option("--record", metavar="FILE", help="Save the model's replies for --replay.")
-]
-ReplayOption = Annotated[
-    Path | None, Option("--replay", metavar="FILE", help="Answer model calls from a recording, offline.")
-]
-JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
-CasesOption = Annotated[
-    Path | None,
-    Option("--cases", metavar="FILE", help="CSV or JSONL, with columns named after the inputs and outputs."),
-]
-EvaluateOption = Annotated[
-    str | None,
-    Option("--evaluate", metavar="FILE.py:FUNCTION", help="Score each case with function(harness, case)."),
-]
-MinimizeOption = Annotated[
-    list[str] | None,
-    Option("--minimize", metavar="NAME", help="An objective where less is better. Repeatable."),
-]
-TimeoutOption = Annotated[
-    float | None, Option("--timeout", metavar="SECONDS", help="A case that takes longer has failed.")
-]
-ConcurrencyOption = Annotated[
-    int | None,
-    Option("--concurrency", metavar="N", help="Cases to run at once. Default: 8 with --model, or else 1."),
-]
-SeedOption = Annotated[int, Option("--seed", metavar="N", help="Seeds every random choice.")]
-TaskOption = Annotated[str | None, Option("--task", metavar="TEXT", help="What the agent is for, in words.")]
 
 _CASES_AT_ONCE_WITH_A_MODEL = 8
 
@@ -112,29 +33,116 @@ def finite(number: float | None) -> float | None:
     return number
 
 
-def make_model(
-    name: str | None,
-    base_url: str | None = None,
-    record: Path | None = None,
-    replay: Path | None = None,
-    *,
-    library: Library | None = None,
-) -> Model | None:
-    """None when no option asks for a model."""
-    if record and replay:
-        raise ConfigurationError("give --record or --replay, not both")
-    if name is None and (record or replay):
-        raise ConfigurationError(f"a recording is of one model; name it, as in --model {DEFAULT_MODEL}")
-    if name is None:
-        return None
-    with redirect_stdout(sys.stderr):
-        return plugins_of(library).model(name, base_url=base_url, record=record, replay=replay)
+SpecArgument = Annotated[Path, Argument(metavar="SPEC", help="A .bt file.")]
+SpecsArgument = Annotated[list[Path], Argument(metavar="SPEC", help=".bt files, or folders of them.")]
+ServedArgument = Annotated[list[Path] | None, Argument(metavar="SPEC", help=".bt files, or folders of them.")]
+BaseUrlOption = Annotated[str | None, Option(metavar="URL", help="A model server. Default: OPENAI_BASE_URL.")]
+EvaluateOption = Annotated[
+    str | None, Option(metavar="FILE.py:FUNCTION", help="Score each case with function(harness, case).")
+]
+JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
+MinimizeOption = Annotated[
+    list[str] | None, Option(metavar="NAME", help="An objective where less is better. Repeatable.")
+]
+ProposerModelOption = Annotated[str | None, Option(metavar="NAME", help="The model that proposes edits.")]
+SeedOption = Annotated[int, Option(metavar="N", help="Seeds every random choice.")]
+TaskOption = Annotated[str | None, Option(metavar="TEXT", help="What the agent is for, in words.")]
 
 
-def make_trials(timeout: float | None, concurrency: int | None, *, calls_models: bool) -> Trials:
-    if concurrency is None and calls_models:
-        concurrency = _CASES_AT_ONCE_WITH_A_MODEL
-    return Trials(timeout, concurrency)
+@dataclass
+class LibraryOptions:
+    reference: Annotated[
+        str | None,
+        Option(
+            "--library",
+            "-l",
+            metavar="FILE.py|MODULE[:NAME]",
+            envvar="BTH_LIBRARY",
+            help="The Library that holds the leaves. NAME is `library` unless given.",
+        ),
+    ] = None
+    plugins: Annotated[
+        list[str] | None,
+        Option("--plugin", metavar="NAME", envvar="BTH_PLUGINS", help="Turn on a plugin. Repeatable."),
+    ] = None
+
+    @cached_property
+    def library(self) -> Library:
+        return load_library(self.reference, self.plugins)
+
+    @property
+    def names_a_library(self) -> bool:
+        return bool(self.reference or self.plugins)
+
+
+@dataclass
+class AgentOptions(LibraryOptions):
+    model_name: Annotated[
+        str | None, Option("--model", metavar="NAME", help="The model that the agent calls.")
+    ] = None
+    base_url: BaseUrlOption = None
+
+    @cached_property
+    def model(self) -> Model | None:
+        return self.new_model(self.model_name)
+
+    def new_model(self, name: str | None, **recording: Path | None) -> Model | None:
+        if name is None:
+            return None
+        with redirect_stdout(sys.stderr):
+            return plugins_of(self.library).model(name, base_url=self.base_url, **recording)
+
+
+@dataclass
+class RecordedAgentOptions(AgentOptions):
+    record: Annotated[Path | None, Option(metavar="FILE", help="Save the model's replies.")] = None
+    replay: Annotated[Path | None, Option(metavar="FILE", help="Answer from a recording, offline.")] = None
+
+    def __post_init__(self) -> None:
+        if self.record and self.replay:
+            raise ConfigurationError("give --record or --replay, not both")
+        if self.model_name is None and (self.record or self.replay):
+            raise ConfigurationError(f"a recording is of one model; name it, as in --model {DEFAULT_MODEL}")
+
+    @cached_property
+    def model(self) -> Model | None:
+        return self.new_model(self.model_name, record=self.record, replay=self.replay)
+
+
+@dataclass
+class ServingOptions(AgentOptions):
+    """What an operator decides for the searches that clients start."""
+
+    evaluate: EvaluateOption = None
+    proposer_model: ProposerModelOption = None
+    usd: Annotated[
+        float | None,
+        Option(metavar="DOLLARS", min=0, callback=finite, help="The most that one search may spend."),
+    ] = None
+
+
+@dataclass
+class ScoringOptions:
+    cases: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="CSV or JSONL, with columns named after the inputs and outputs."),
+    ] = None
+    evaluate: EvaluateOption = None
+    timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="A case that takes longer has failed.")
+    ] = None
+    concurrency: Annotated[
+        int | None, Option(metavar="N", help="Cases to run at once. Default: 8 with --model, or else 1.")
+    ] = None
+
+    def evaluator(self, agent: AgentOptions) -> Evaluator | None:
+        return load_function(self.evaluate, agent.library) if self.evaluate else None
+
+    def trials(self, agent: AgentOptions) -> Trials:
+        """A user's own evaluator need not be safe on threads."""
+        if self.concurrency is None and agent.model_name and not self.evaluate:
+            return Trials(self.timeout, _CASES_AT_ONCE_WITH_A_MODEL)
+        return Trials(self.timeout, self.concurrency)
 
 
 def spec_files(paths: Sequence[Path]) -> list[Path]:

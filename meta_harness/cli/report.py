@@ -10,7 +10,7 @@ from typer import Argument, Option
 from bt_harness import InputError
 from bt_harness.files import write_file
 from bt_harness.library import plugins_of
-from meta_harness.cli.options import LibraryOption, PluginOption, load_library
+from meta_harness.cli.options import LibraryOptions
 from meta_harness.report import render_report
 from meta_harness.store.schema import DATABASE
 
@@ -22,8 +22,8 @@ def report(
         Option(metavar="FILE", help="By default RUN_DIR/report.html; - is stdout.", dir_okay=False),
     ] = None,
     in_browser: Annotated[bool, Option("--open", help="Show it in the browser.")] = False,
-    library: LibraryOption = None,
-    plugins: PluginOption = None,
+    *,
+    leaves: LibraryOptions,
 ) -> None:
     """Write a run, finished or not, as one HTML page that works offline, and print the page's path."""
     folder = run_dir.parent if run_dir.name == DATABASE else run_dir
@@ -31,7 +31,7 @@ def report(
     if out.is_file() and out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{out} would be overwritten; name an .html file")
     with redirect_stdout(sys.stderr):
-        html = render_report(folder, plugins_of(load_library(library, plugins)))
+        html = render_report(folder, plugins_of(leaves.library))
     if str(out) == "-":
         sys.stdout.buffer.write(html.encode())
         return

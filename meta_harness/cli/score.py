@@ -15,32 +15,19 @@ from meta_harness.ci.formats import as_annotations, as_junit, as_lines, as_markd
 from meta_harness.ci.gate import Gate, Verdict
 from meta_harness.cli import BAD_INPUT, FAILED, reworded
 from meta_harness.cli.options import (
-    BaseUrlOption,
-    CasesOption,
-    ConcurrencyOption,
-    EvaluateOption,
     JsonOption,
-    LibraryOption,
     MinimizeOption,
-    ModelOption,
-    PluginOption,
-    RecordOption,
-    ReplayOption,
+    RecordedAgentOptions,
+    ScoringOptions,
     SpecsArgument,
-    TimeoutOption,
     finite,
-    load_function,
-    load_library,
-    make_model,
-    make_trials,
     spec_files,
 )
 
 
 def score(
     specs: SpecsArgument,
-    cases: CasesOption = None,
-    evaluate: EvaluateOption = None,
+    scoring: ScoringOptions,
     minimum: Annotated[
         float | None, Option("--min", metavar="X", callback=finite, help="Fail a spec that scores less.")
     ] = None,
@@ -49,14 +36,8 @@ def score(
         Option(metavar="OLD", help="Fail a spec that is worse than OLD: a spec, a folder or a git revision."),
     ] = None,
     minimize: MinimizeOption = None,
-    library: LibraryOption = None,
-    plugins: PluginOption = None,
-    model: ModelOption = None,
-    base_url: BaseUrlOption = None,
-    record: RecordOption = None,
-    replay: ReplayOption = None,
-    timeout: TimeoutOption = None,
-    concurrency: ConcurrencyOption = None,
+    *,
+    agent: RecordedAgentOptions,
     as_json: JsonOption = False,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
     summary: Annotated[Path | None, Option(metavar="FILE", help="Write a Markdown summary.")] = None,
@@ -67,16 +48,8 @@ def score(
     The score is the share of cases answered right, or what --evaluate returns. Without --cases, triage.bt
     takes triage.cases.csv from beside it. With no cases and no evaluator, only its structure is scored.
     """
-    leaves = load_library(library, plugins)
-    gate = Gate(
-        leaves,
-        make_model(model, base_url, record, replay, library=leaves),
-        cases,
-        load_function(evaluate, leaves) if evaluate else None,
-        minimum,
-        minimize or (),
-        make_trials(timeout, concurrency, calls_models=bool(model and not evaluate)),
-    )
+    evaluate, trials = scoring.evaluator(agent), scoring.trials(agent)
+    gate = Gate(agent.library, agent.model, scoring.cases, evaluate, minimum, minimize or (), trials)
     files, verdicts = spec_files(specs), []
     for file in files:
         with redirect_stdout(sys.stderr):

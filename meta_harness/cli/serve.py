@@ -9,24 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from meta_harness.cli.options import (
-    BaseUrlOption,
-    EvaluateOption,
-    LibraryOption,
-    ModelOption,
-    PluginOption,
-    ProposerModelOption,
-    finite,
-    spec_files,
-)
+from meta_harness.cli.options import ServedArgument, ServingOptions, spec_files
 
 
 def serve(
-    specs: Annotated[
-        list[Path] | None, Argument(metavar="SPEC", help=".bt files, or folders of them.")
-    ] = None,
+    specs: ServedArgument = None,
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 is any free port.")] = 8750,
     host: Annotated[str, Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
     data: Annotated[Path, Option(metavar="FOLDER", help="Where everything is kept.")] = Path(".bth-server"),
@@ -39,16 +28,8 @@ def serve(
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run the cases of searches on this Dask cluster.")
     ] = None,
-    usd: Annotated[
-        float | None,
-        Option(metavar="DOLLARS", min=0, callback=finite, help="The most that one search may spend."),
-    ] = None,
-    library: LibraryOption = None,
-    plugins: PluginOption = None,
-    evaluate: EvaluateOption = None,
-    model: ModelOption = None,
-    proposer_model: ProposerModelOption = None,
-    base_url: BaseUrlOption = None,
+    *,
+    given: ServingOptions,
 ) -> None:
     """Serve harnesses, searches and what they learn to a team.
 
@@ -57,9 +38,8 @@ def serve(
     from meta_harness.server import Gateway, Setup, create_app, serving
 
     files, cores = spec_files(specs or []), cores or os.cpu_count() or 1
-    setup = Setup(
-        files, library, evaluate, model, proposer_model, base_url, usd, cores, scheduler, plugins or ()
-    )
+    models = given.model_name, given.proposer_model, given.base_url, given.usd
+    setup = Setup(files, given.reference, given.evaluate, *models, cores, scheduler, given.plugins or ())
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), Gateway(data, setup) as gateway:
         if new_admin_key:

@@ -8,21 +8,14 @@ from typing import Annotated
 from typer import Option
 
 from bt_harness import HarnessError, Node, check_spec, print_spec
+from bt_harness.files import write_file
 from bt_harness.spec import load_spec, node_line, tree_line
 from meta_harness.cli import FAILED, complain
-from meta_harness.cli.options import (
-    LibraryOption,
-    PluginOption,
-    SpecArgument,
-    SpecsArgument,
-    load_library,
-    spec_files,
-    write_file,
-)
+from meta_harness.cli.options import LibraryOptions, SpecArgument, SpecsArgument, spec_files
 
 
-def check(specs: SpecsArgument, library: LibraryOption = None, plugins: PluginOption = None) -> int:
-    catalog, files = load_library(library, plugins), spec_files(specs)
+def check(specs: SpecsArgument, leaves: LibraryOptions) -> int:
+    catalog, files = leaves.library, spec_files(specs)
 
     def check_file(file: Path) -> None:
         check_spec(load_spec(file), catalog)
@@ -62,11 +55,11 @@ def fmt(
     return _for_each(spec_files(specs), format_file)
 
 
-def show(spec: SpecArgument, library: LibraryOption = None, plugins: PluginOption = None) -> None:
+def show(spec: SpecArgument, leaves: LibraryOptions) -> None:
     """Draw a spec as a tree. With --library, check it first."""
     loaded = load_spec(spec)
-    if library or plugins:
-        check_spec(loaded, load_library(library, plugins))
+    if leaves.names_a_library:
+        check_spec(loaded, leaves.library)
     drawings = ["\n".join([tree_line(tree), *_branches((tree.root,), "")]) for tree in loaded.trees]
     print(*drawings, sep="\n\n")
 

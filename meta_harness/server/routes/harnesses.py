@@ -7,10 +7,9 @@ import trio
 from fastapi import APIRouter, Request, Response, WebSocket, WebSocketDisconnect
 
 from bt_harness import Harness, InputError
-from bt_harness.errors import ToolError
 from bt_harness.interop.schemas import input_schema, output_schema
 from bt_harness.protocol import Tool, create_bt_harness_tool
-from bt_harness.protocol.frames import URGENT, Frame, Malformed, describe, from_line, pack_result, parse
+from bt_harness.protocol.frames import URGENT, Frame, Malformed, from_line, pack_answer, parse
 from bt_harness.protocol.tool import STATUSES, TickMode
 from bt_harness.runtime import Hook
 from bt_harness.runtime.trace import Span
@@ -39,7 +38,7 @@ async def list_harnesses(caller: HarnessUser) -> Json:
 
 
 @router.get("/{name}")
-async def getserved(caller: HarnessUser, name: str) -> Json:
+async def get_harness(caller: HarnessUser, name: str) -> Json:
     """One served spec."""
     return _described(served(caller, name))
 
@@ -118,17 +117,8 @@ async def _inputs(request: Request) -> Json:
 
 async def _run(harness: Harness, inputs: Json, emit: Emit | None = None) -> bytes:
     on_event = (lambda content: emit("progress", {"content": content})) if emit else None
-    result, name = (
-        await harness.prepare(inputs, on_event=on_event, offload=True).drive(),
-        harness.spec.entry.name,
-    )
-    try:
-        return pack_result(
-            None, result.outcome, result.outputs, describe(result.error, name) if result.error else None
-        ).line
-    except InputError as unsendable:
-        error = ToolError(f"the result cannot be sent: {unsendable}", code="invalid_output")
-        return pack_result(None, "error", {}, describe(error, name)).line
+    result = await harness.prepare(inputs, on_event=on_event, offload=True).drive()
+    return pack_answer(None, harness.spec.entry.name, result.outcome, result.outputs, result.error).line
 
 
 def _described(harness: Harness) -> Json:

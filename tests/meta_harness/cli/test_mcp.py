@@ -8,9 +8,10 @@ import pytest
 import trio
 from mcp import Client, StdioServerParameters, stdio_client
 
-from bt_harness import Harness, Library, parse_bt_spec
+from bt_harness import Harness, parse_bt_spec
 from bt_harness.interop.mcp import create_mcp_server
 from meta_harness.cli.mcp import Optimizer
+from meta_harness.cli.options import ServingOptions
 
 COMMAND = [sys.executable, "-m", "meta_harness.cli", "mcp"]
 NOISY = """
@@ -61,9 +62,9 @@ def test_a_signal_ends_the_server_while_it_waits_for_input(bth):
 
 
 def serving(**settings):
-    return Client(
-        create_mcp_server([Optimizer({"spam": parse_bt_spec(WRONG_WORD)}, Library(), **settings).offer()])
-    )
+    optimizer = Optimizer({"spam": parse_bt_spec(WRONG_WORD)}, ServingOptions())
+    vars(optimizer).update(settings)
+    return Client(create_mcp_server([optimizer.offer()]))
 
 
 async def test_the_optimizer_learns_from_cases_and_reports_progress():

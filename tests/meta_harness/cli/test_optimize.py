@@ -67,6 +67,37 @@ def test_limits_and_costs_reach_the_search(bth):
     assert json.loads(bth(*words, "--target", 0.7).out)["stopReason"] == "target"
 
 
+def test_a_table_is_enough_to_start_from(bth):
+    rows = [
+        f"{n:03},{n if n % 7 else 'NA'},{'Low' if n < 20 else 'HIGH' if n % 3 else 'high '}"
+        for n in range(40)
+    ]
+    bth.write("2 sizes.csv", "\n".join(["Order ID,Weight (kg),class", *rows]))
+    done = bth("optimize", "--cases", "2 sizes.csv", "--target", 0.9, "--out", "best.bt")
+    assert "tree _2_sizes(order_id: str, weight_kg: int = null) -> class_\n" in done.err
+    assert 'symbol class_: "Low" | "HIGH"' in done.err
+    assert bth("score", "best.bt", "--cases", "2 sizes.csv", "--min", 0.9).code == 0
+    done = bth("optimize", "--cases", "2 sizes.csv", "--answer", "order id", "--evaluations", 40)
+    assert "(class_: str, weight_kg: int = null) -> order_id" in done.err
+    assert "did you mean 'order_id'" in bth("optimize", "--cases", "2 sizes.csv", "--answer", "orde_id").err
+
+
+def test_labels_in_two_spellings_are_named_with_their_fix(bth):
+    bth.write("open.bt", 'tree t(text: str) -> label\n  set label = "other"\n')
+    bth.write("mixed.csv", "text,label\na,billing\nb,billing\nc,Billing\nd,other\n")
+    done = bth("optimize", "open.bt", "--cases", "mixed.csv")
+    assert done.code == 2
+    assert '`symbol label: "billing" | "other"`' in done.err
+
+
+def test_sigterm_keeps_the_best_so_far(bth):
+    bth.write(
+        "stop.py", IMPATIENT.replace("raise KeyboardInterrupt", "__import__('signal').raise_signal(15)")
+    )
+    assert bth.shell("bth optimize router.bt --evaluate stop.py --out best.bt").code == 130
+    assert bth("check", "best.bt").code == 0
+
+
 def test_ctrl_c_keeps_the_best_so_far(bth):
     bth.write("stop.py", IMPATIENT)
     assert bth("optimize", "router.bt", "--evaluate", "stop.py", "--out", "best.bt").code == 130
