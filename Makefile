@@ -23,6 +23,7 @@ lint: .venv/.dev
 bench: .venv/.bench
 	$(BIN)/python benchmarks/ticks.py
 	$(BIN)/python benchmarks/frames.py
+	$(BIN)/python benchmarks/interfaces.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/search_ablation.py
 	$(BIN)/python benchmarks/server.py
