@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -93,11 +94,17 @@ def optimize(
     if problem.model:
         problem.proposals = PAID_PROPOSALS
     problem.proposals = problem.trials.proposals or problem.proposals
-    if run_dir is None:
-        return _run(Search(problem))
-    from meta_harness.keeping import search_in
+    with ExitStack() as stack:
+        # A search that waits for a model takes minutes, and spends money.
+        if on_progress is None and (problem.model or problem.proposer_model) and os.isatty(2):
+            from meta_harness.progress import progress_bar
 
-    return search_in(run_dir, problem, _run)
+            problem.on_progress = stack.enter_context(progress_bar())
+        if run_dir is None:
+            return _run(Search(problem))
+        from meta_harness.keeping import search_in
+
+        return search_in(run_dir, problem, _run)
 
 
 def _run(search: Search) -> Optimized:

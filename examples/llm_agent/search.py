@@ -9,7 +9,6 @@ from pathlib import Path
 from bt_harness import HarnessError, Model
 from bt_harness.models import DEFAULT_MODEL
 from meta_harness import Budget, Trials, answered_right, optimize, read_cases
-from meta_harness.cli.progress import progress_bar
 
 HERE = Path(__file__).parent
 
@@ -17,19 +16,17 @@ HERE = Path(__file__).parent
 def main(name: str = DEFAULT_MODEL, tokens: str = "60000") -> None:
     spec, model = HERE / "triage.bt", Model(name)
     cases = {part: read_cases(HERE / f"{part}.csv", spec) for part in ("train", "validation", "test")}
-    with progress_bar() as on_progress:
-        result = optimize(
-            spec,
-            answered_right,
-            **cases,
-            task="Send each support ticket to the right team, for as few tokens as possible.",
-            model=model,
-            proposer_model=model,
-            minimize=["tokens"],
-            budget=Budget(tokens=int(tokens)),
-            trials=Trials(concurrency=4),
-            on_progress=on_progress,
-        )
+    result = optimize(
+        spec,
+        answered_right,
+        **cases,
+        task="Send each support ticket to the right team, for as few tokens as possible.",
+        model=model,
+        proposer_model=model,
+        minimize=["tokens"],
+        budget=Budget(tokens=int(tokens)),
+        trials=Trials(concurrency=4),
+    )
     print(result.diff(), result.summary(), "\naccuracy  tokens a ticket  nodes", sep="\n")
     for point in [result.base, *sorted(result.front, key=lambda point: -point.score)]:
         which = "(the start)" if point is result.base else "(the best)" * (point.id == result.best.id)

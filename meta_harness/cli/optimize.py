@@ -33,8 +33,8 @@ from meta_harness.cli.options import (
     TaskOption,
     finite,
 )
-from meta_harness.cli.progress import progress_bar
 from meta_harness.evaluators.cases import answered_right, cases_beside
+from meta_harness.progress import progress_bar
 from meta_harness.settings import Budget
 
 

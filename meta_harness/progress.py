@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -23,7 +24,10 @@ def progress_bar() -> Iterator[Callable[[Progress], None]]:
         yield _Log(console).write
         return
     columns = bars.BarColumn(24), bars.TaskProgressColumn(), bars.TimeElapsedColumn(), "{task.description}"
-    with bars.Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:
+    # Prints are kept above the bar, but not at the price of taking them out of a pipe.
+    with bars.Progress(
+        *columns, console=console, transient=True, refresh_per_second=4, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
         task = bar.add_task("scoring the base spec", total=1)
         yield lambda now: bar.update(task, completed=now.share_done, description=_describe(now))
 
