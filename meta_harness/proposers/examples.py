@@ -19,7 +19,6 @@ from meta_harness.proposers.subjects import words_in
 MARK = "Example: "
 """Opens an example that stands among instructions."""
 
-_FIRST, _MOST_AT_ONCE = 4, 8
 _LONGEST_EXAMPLE, _LONGEST_WORDING = 2000, 200
 _MOST_COMPARED = 300
 
@@ -35,14 +34,13 @@ class Examples:
         self._read = list(dict.fromkeys(name for prompt in prompts for name in holes(prompt.text)))
         self._target, self._labels = slot.spot.node.targets[0], Labels.of(search)
 
-    def drawn(self, is_first: bool) -> list[str]:
+    def drawn(self, count: int) -> list[str]:
         """Right answers to what goes wrong or, where those are not stated, what the node did well."""
         search, parent, slot = self._search, self._parent, self._slot
         reached = [i for i, outcome in enumerate(parent.outcomes) if (outcome.visits or 0) & slot.spot.bits]
         search.rng.shuffle(reached)
         weak = set(search.weak_cases(parent))
-        count = _FIRST if is_first else search.rng.randint(1, _MOST_AT_ONCE)
-        stated = self._stated([case for case in reached if case in weak])
+        stated = self._stated([case for case in reached if case in weak][: 2 * count])
         lines = self._lines(stated, count) if self._read and self._target in self._labels.answers else []
         went_well = (self._observed(case) for case in reached if case not in weak and self._read)
         return lines or self._lines(((symbols, symbols.get(self._target)) for symbols in went_well), count)
@@ -67,7 +65,7 @@ class Examples:
         words = {case: set(words_in(as_text([c[case] for c in columns]))) for case in (*failing, *spare)}
         is_category = bool(self._parent.spec.entry.types()[self._target].values)
         chosen = []
-        for case in failing[: min(len(spare), 2 * _MOST_AT_ONCE)]:
+        for case in failing[: len(spare)]:
             likeness = {
                 other: (
                     is_category and answers[other] == answers[case],

@@ -16,6 +16,7 @@ from meta_harness.proposers.slots import Slot, example_slots, holes, slots_of
 
 Change = tuple[Spec, str]
 
+_FIRST_EXAMPLES, _MOST_EXAMPLES = 4, 8
 _ATTEMPTS = 12
 _GAP = re.compile(r"((?<=[.!?]) +)")
 
@@ -32,19 +33,16 @@ class PromptEdits:
     def propose(self, search: SearchView) -> Iterator[Proposal]:
         if not (search.edits.prompts and any(p.template for leaf in search.leaves for p in leaf.parameters)):
             return
-        # A spec of rules alone may lead on the training cases, while the prompts of another still matter.
+        # A spec of rules alone may lead, while the prompts of another still matter.
         other = search.parent(elite=True)
-        for parent in [other] * (search.rng.random() < 0.5 and other.asks_mostly) + [
-            search.best_asking,
-            search.best,
-        ]:
+        parents = [search.best_asking, search.best]
+        for parent in [other, *parents] if other.asks_mostly and search.rng.random() < 0.5 else parents:
             if (prompts := _Prompts(search, parent)).slots:
                 break
-        # Of all edits to a prompt, examples are the likeliest to help.
-        is_first = not self._odds.has_tried("add examples")
         kinds: dict[str, tuple[Callable[[], Change | None], float]] = {
-            "add examples": (partial(prompts.add_examples, is_first), 4),
-            "other examples": (partial(prompts.add_examples, False, afresh=True), 3),
+            "first examples": (prompts.first_examples, 0),
+            "add examples": (partial(prompts.add_examples, afresh=False), 4),
+            "other examples": (partial(prompts.add_examples, afresh=True), 3),
             "drop an example": (partial(prompts.drop, example=True), 1),
             "drop a sentence": (partial(prompts.drop, example=False), 1),
             "move": (prompts.move, 0.5),
@@ -52,7 +50,9 @@ class PromptEdits:
             "switch": (prompts.switch_model, 2),
         }
         priors = {kind: prior for kind, (_, prior) in kinds.items() if prompts.slots}
-        for kind in ["add examples"] * is_first + self._odds.draw(search.rng, priors, _ATTEMPTS):
+        # Of all edits to a prompt, examples are the likeliest to help.
+        opening = [] if self._odds.has_tried("first examples") else ["first examples"]
+        for kind in opening + self._odds.draw(search.rng, priors, _ATTEMPTS):
             change = kinds[kind][0]()
             if change and search.is_new(change[0]) and search.is_admissible(change[0]):
                 yield Proposal(*change, [parent], on_result=self._odds.learner(kind, parent))
@@ -67,27 +67,39 @@ class _Prompts:
         self._arguments = slots_of(parent.spec, parent.spots, search.library)
         self.slots = [slot for slot in self._arguments if slot.is_prompt]
 
-    def add_examples(self, is_first: bool, afresh: bool = False) -> Change | None:
-        slots = [s for s in example_slots(self.slots) if s.spot.tree == 0 and s.spot.node.targets]
-        if not slots or self._search.cases == [None]:
+    def first_examples(self) -> Change | None:
+        """For all nodes at once, since a case may need each of them to be right."""
+        spec = self._spec
+        for slot in self._example_slots:
+            if not (lines := self._examples(slot).drawn(_FIRST_EXAMPLES)):
+                continue
+            node = slot.written(slot.spot.node, _with_examples(slot, lines))
+            # Where there are right answers, sampling gains nothing, and makes each comparison dear.
+            for other in self._arguments if slot.takes_examples and self._search.edits.parameters else ():
+                if other.spot is slot.spot and other.parameter.name == "temperature" and other.value is None:
+                    node = other.written(node, 0)
+            spec = spec.with_root(spec.entry.root.replaced(slot.spot.address, node))
+        return (spec, "give worked examples") if spec is not self._spec else None
+
+    def add_examples(self, afresh: bool) -> Change | None:
+        if not self._example_slots:
             return None
-        slot = self._rng.choice(slots)
-        siblings = [other for other in self.slots if other.spot is slot.spot]
-        if not (lines := Examples(self._search, self._parent, slot, siblings).drawn(is_first)):
+        slot = self._rng.choice(self._example_slots)
+        if not (lines := self._examples(slot).drawn(self._rng.randint(1, _MOST_EXAMPLES))):
             return None
-        # Examples go before the input, if that is in the same text.
-        own = slot.text.strip("\n").split("\n") if slot.text else []
-        own = [line for line in own if not (afresh and _is_example(slot, line))]
-        place = next((index for index, line in enumerate(own) if holes(line)), len(own))
-        text = "\n".join([*own[:place], *lines, *own[place:]])
-        return self._put(
-            slot, text
-        ), f"give node {slot.spot.start + 1} {len(lines)} {'new' if afresh else 'more'} example(s)"
+        reason = f"give node {slot.spot.start + 1} {len(lines)} {'new' if afresh else 'more'} example(s)"
+        return slot.put(self._spec, _with_examples(slot, lines, afresh)), reason
+
+    @property
+    def _example_slots(self) -> list[Slot]:
+        slots = [] if self._search.cases == [None] else example_slots(self.slots)
+        return [slot for slot in slots if slot.spot.tree == 0 and slot.spot.node.targets]
+
+    def _examples(self, slot: Slot) -> Examples:
+        return Examples(self._search, self._parent, slot, [s for s in self.slots if s.spot is slot.spot])
 
     def _put(self, slot: Slot, text: str) -> Spec:
-        if not (text or slot.parameter.required):
-            return slot.put(self._spec, None)
-        return slot.put(self._spec, f"\n{text.strip()}\n" if slot.takes_examples else text)
+        return slot.put(self._spec, _laid_out(slot, text) if text or slot.parameter.required else None)
 
     def drop(self, example: bool) -> Change | None:
         choices = [
@@ -148,6 +160,18 @@ class _Prompts:
             return None
         slot, name = self._rng.choice(choices)
         return slot.put(self._spec, name), f"ask {name} in node {slot.spot.start + 1}"
+
+
+def _with_examples(slot: Slot, lines: list[str], afresh: bool = False) -> str:
+    """Examples go before the input, if that is in the same text."""
+    own = slot.text.strip("\n").split("\n") if slot.text else []
+    own = [line for line in own if not (afresh and _is_example(slot, line))]
+    place = next((index for index, line in enumerate(own) if holes(line)), len(own))
+    return _laid_out(slot, "\n".join([*own[:place], *lines, *own[place:]]))
+
+
+def _laid_out(slot: Slot, text: str) -> str:
+    return f"\n{text.strip()}\n" if slot.takes_examples else text
 
 
 def _parts(slot: Slot) -> list[str]:

@@ -122,3 +122,34 @@ def test_no_offline_proposer_pays_for_guesses_at_a_steady_calls_settings():
     calls = [line for entry in result.history for line in entry.spec.splitlines() if "temperature" in line]
     assert len(calls) > 10
     assert all("temperature=0, max_tokens=40" in line for line in calls)
+
+
+def test_the_first_examples_go_to_every_node_and_make_it_steady():
+    spec = """tree order(text: str) -> item, count
+  symbol count: int
+  sequence
+    action llm("What? {text}") -> item
+    action llm("How many? {text}", temperature=0.5) -> count
+"""
+    cases = [{"text": f"{n} {item}", "item": item, "count": n} for n, item in enumerate(["mug", "pen"], 2)]
+
+    def answer(request):
+        *question, count, item = request.messages[-1]["content"].split()
+        return (item if question == ["What?"] else count) if len(request.messages) > 2 else "0"
+
+    first = search(answer, spec=spec, train=cases, target=1).history[1]
+    assert first.promoted
+    assert "What? 2 mug -> mug\n" in first.spec
+    assert "How many? 3 pen -> 3\n" in first.spec
+    assert [node.option("temperature").value for node in parse_bt_spec(first.spec).entry.root.children] == [
+        0,
+        0.5,
+    ]
+
+
+def test_a_leaf_that_takes_no_examples_gets_them_among_its_instructions():
+    def answer(request):
+        wanted = request.messages[-1]["content"].split()[0].upper()
+        return wanted if f'-> "{wanted}"' in request.messages[0]["content"] else "?"
+
+    assert search(answer, spec=SPEC.replace("llm", "vote"), target=1).best_score == 1
