@@ -82,6 +82,7 @@ class Dispatcher(Sink):
         self._inbox: deque[Frame] = deque()
         self._urgent_deadlines: deque[float] = deque()
         self._calls: dict[Id, Call] = {}
+        self._unstarted: deque[tuple[Call, int, bytes | None]] = deque()
         # Calls that wait for TICKs must not keep TICKs out, so their load is counted apart.
         self._calls_load = Load() if manual else self.load
         self._new_ids = new_ids()
@@ -214,14 +215,17 @@ class Dispatcher(Sink):
             self._calls_load.add(1, len(frame.line))
             if self._halted or frame.cancelled:
                 call.scope.cancel()
-            self._spawn(self._serve, call, len(frame.line), frame.line if self._carry else None)
+            self._unstarted.append((call, len(frame.line), frame.line if self._carry else None))
+            self._spawn(self._serve)
 
     def _refuse(self, id: Id | None, error: HarnessError) -> None:
         if id in self._calls:  # Under that id it would pass for the open call's answer.
             id, error.context["id"] = None, id
         self.source.put(pack_answer(id, self._name, "error", {}, error))
 
-    async def _serve(self, call: Call, size: int, carried: bytes | None) -> None:
+    async def _serve(self) -> None:
+        # Trio starts tasks in any order, so each takes the call that has waited longest.
+        call, size, carried = self._unstarted.popleft()
         try:
             answer = await self._answer(call)
         except BaseException as error:  # Even SystemExit: the loop serves other calls and tools.

@@ -52,6 +52,8 @@ class Layout(PostLex):
                     nodes += token.type not in _DECLARING
                     _refuse_past_limits(nodes, declarations, token)
                     starts_line = False
+                elif token.type in ("_AND", "_OR"):
+                    _refuse_past_limits(nodes := nodes + 1, declarations, token)
                 _track_brackets(token, brackets)
                 yield token
                 continue

@@ -42,7 +42,7 @@ _HABITS = {
 
 
 def fail(source: Source, message: str) -> NoReturn:
-    raise SpecError(message, source.line, source.column)
+    raise SpecError(shorten(message, 2000), source.line, source.column)
 
 
 class in_file:

@@ -21,7 +21,6 @@ from bt_harness.spec.messages import fail, in_file, syntax_error
 from bt_harness.spec.model import (
     MAX_BYTES,
     MAX_EXPRESSION_DEPTH,
-    MAX_NODES,
     Argument,
     Expr,
     Extern,
@@ -35,6 +34,7 @@ from bt_harness.spec.types import ANY, Type, choice, list_of
 
 _RESERVED = {"and", "or", "not", "in", "true", "false", "null"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_NOT_TEXT = "this holds half of a surrogate pair, which is not text"
 
 
 def parse_bt_spec(text: str, file: str = "<spec>") -> Spec:
@@ -43,6 +43,8 @@ def parse_bt_spec(text: str, file: str = "<spec>") -> Spec:
         if len(text) > MAX_BYTES:
             raise SpecError(f"a spec may be at most {MAX_BYTES:,} characters long")
         text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        if half := _SURROGATE.search(text):
+            raise SpecError(_NOT_TEXT, text.count("\n", 0, half.start()) + 1)
         try:
             spec = cast(Spec, _parser().parse(f"\n{text}\n#"))
         except UnexpectedInput as error:
@@ -114,7 +116,7 @@ def _value(token: Token) -> Any:
     if isinstance(value, int | float) and abs(value) > 1.7e308:
         fail(_source(token), "this number is too large")
     if isinstance(value, str) and _SURROGATE.search(value):
-        fail(_source(token), "this string holds half of a surrogate pair, which is not text")
+        fail(_source(token), _NOT_TEXT)
     return value
 
 
@@ -133,10 +135,7 @@ class _Builder(Transformer[Token, Spec]):
         if not trees:
             raise SpecError("there is no tree; start with a line such as `tree main(text: str) -> label`")
         externs = tuple(item for item in items if isinstance(item, Extern))
-        spec = Spec(trees, externs, closing_comments=items[-1].value.above)
-        if spec.size > MAX_NODES:
-            raise SpecError(f"a spec may have at most {MAX_NODES:,} nodes")
-        return spec
+        return Spec(trees, externs, closing_comments=items[-1].value.above)
 
     def extern(
         self, word: Token, kind: Token, name: _Label, ports: tuple[Symbol, ...] | None, *rest: Any

@@ -14,6 +14,7 @@ from bt_harness.spec.types import ANY, BASIC, BOOL, DICT, FLOAT, INT, NULL, STR,
 WITH_OWN_SYMBOLS = ("each", "try", "scope")
 """The kinds of node that set symbols for their last child."""
 
+_SHALLOW, _REMEMBERED_TYPES = 4, 20_000
 _ERROR = Type("error")
 _ERROR_FIELDS = {"code": STR, "message": STR, "node": STR}
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
@@ -24,6 +25,7 @@ class Scope:
     types: dict[str, Type]
     records: dict[str, dict[str, Type]]
     _inner: dict[Any, Scope] = field(default_factory=dict)
+    _inferred: dict[Expr, Type] = field(default_factory=dict)
 
     def of_child(self, node: Node, index: int) -> Scope:
         """The same object each time, since what is checked and compiled is remembered by scope."""
@@ -76,6 +78,16 @@ class Scope:
             fail(expr.source, f"{what} must be {shorten(wanted, 200)}, not {_quote(expr)}{described}{advice}")
 
     def infer(self, expr: Expr) -> Type:
+        """Operands are looked at more than once, so deep ones are remembered, or each level would double."""
+        if expr.depth <= _SHALLOW:
+            return self._infer(expr)
+        if (found := self._inferred.get(expr)) is None:
+            if len(self._inferred) > _REMEMBERED_TYPES:
+                self._inferred.clear()
+            found = self._inferred[expr] = self._infer(expr)
+        return found
+
+    def _infer(self, expr: Expr) -> Type:
         op, operands = expr.op, expr.operands
         if op == "const":
             return choice(expr.value)

@@ -15,13 +15,14 @@ def parse_template(text: Expr) -> Expr:
     pasted into a prompt.
     """
     parts: list[Expr] = []
+    plain: list[str] = []
     doubled = 0
     for index, piece in enumerate(_MARK.split(text.value)):
         if index % 2 == 0 or (piece == "}}" and not doubled):
-            parts.append(literal(piece))
+            plain.append(piece)
         elif piece in ("{{", "}}"):
             doubled += 1 if piece == "{{" else -1
-            parts.append(literal(piece[0]))
+            plain.append(piece[0])
         else:
             name, *fields = piece[1:-1].split(".")
             if len(fields) >= MAX_EXPRESSION_DEPTH:
@@ -29,5 +30,6 @@ def parse_template(text: Expr) -> Expr:
             hole = Expr("name", value=name, source=text.source)
             for field in fields:
                 hole = Expr("field", (hole,), field, text.source)
-            parts.append(hole)
-    return Expr("template", tuple(parts), source=text.source)
+            parts += [literal("".join(plain)), hole]
+            plain.clear()
+    return Expr("template", (*parts, literal("".join(plain))), source=text.source)

@@ -166,3 +166,8 @@ def test_a_blocking_leaf_reads_the_clock_and_records_travel_under_their_aliases(
 
     [result] = answers(create_bt_harness_tool("tree t -> s\n  action stamp -> s\n", library=library), call(1))
     assert Stamp.model_validate(result["content"]["s"]).made_at > 0
+
+
+def test_calls_that_never_wait_are_answered_in_order():
+    results = answers(create_bt_harness_tool(DOUBLE), *(call(n, n=n) for n in range(300)))
+    assert [result["id"] for result in results] == list(range(300))

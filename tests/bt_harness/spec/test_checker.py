@@ -119,3 +119,11 @@ def test_reads_that_would_take_ages_to_follow_are_left_to_the_run():
         lines += [" " * 2 * n + line for line in (" each x in [1]", "  parallel", f"   set a{n} = 1")]
     harness = Harness("\n".join([*lines, " " * 101 + "check z > 1"]))
     assert harness.run().error.code == "unset_symbol"
+
+
+@pytest.mark.parametrize("level", ["abs(abs({}))", "int({} == 1)", "sum([{}])", "int({} in [1, 2])"])
+def test_a_deep_expression_is_checked_at_once(level):
+    expr = "0"
+    for _ in range(19):
+        expr = level.format(expr)
+    assert check_spec(parse_bt_spec(f"tree t\n check {expr}")).size == 1

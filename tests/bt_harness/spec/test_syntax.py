@@ -184,6 +184,7 @@ def test_damaged_text_gives_a_spec_or_a_spec_error(damage):
         ("tree t\n check a = 1", "2:10: unexpected '='; compare with =="),
         ("tree t\n check (a", "2:8: this '(' is never closed"),
         ('tree t\n check "\\d"', "2:8: a string has an unknown escape"),
+        ("tree t\n check a  # \ud800", "2:1: this holds half of a surrogate pair"),
         ("tree t\n check 1e999", "2:8: this number is too large"),
         ("tree t\n invert\n  check a\n  check b", "2:2: `invert` takes one child, not 2"),
         ("tree t\n loop\n  check a", "2:2: `loop` needs the argument `max: int"),
@@ -206,8 +207,9 @@ def test_messages_say_where_what_and_how(text, message):
         "check " + "(" * 10_000,
         "check " + "not " * 10_000 + "a",
         "check 1" + " + 1" * 10_000,
+        "check a" + " or a" * 300_000,
     ],
-    ids=["bytes", "nodes", "levels", "brackets", "prefixes", "chain"],
+    ids=["bytes", "nodes", "levels", "brackets", "prefixes", "chain", "alternatives"],
 )
 def test_limits_are_refused_by_name(body):
     with pytest.raises(SpecError, match="at most"):
