@@ -21,11 +21,15 @@ PROBLEMS = {
     "dials": (toys.dials, ()),
     "router": (toys.router, ()),
     "router, by edits": (toys.router, ("rules",)),
+    "carriers": (toys.carriers, ()),
+    "carriers, by edits": (toys.carriers, ("rules", "repair")),
 }
 _blamed = random_edit._blamed
 PARTS = {
     "nothing": {},
     "rule learning": {"proposer": "rules"},
+    "repair": {"proposer": "repair"},
+    "chaining": {"proposer": "chain"},
     "CMA-ES": {"proposer": "tune"},
     "racing": {"selection.racing._stages": lambda total, stride: []},
     "skipping unreached cases": {"screening.change_between": lambda *specs: None},

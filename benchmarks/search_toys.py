@@ -1,7 +1,9 @@
 """Small problems of different kinds, quick enough to be solved hundreds of times in an ablation."""
 
+import json
 import math
 import random
+import re
 from collections.abc import Generator
 from typing import Annotated, Literal
 
@@ -141,3 +143,36 @@ def router() -> Problem:
     """Route 60 texts by their words."""
     spec = 'tree route(text: str) -> team\n  symbol team: "a" | "b" | "c"\n  set team = "c"\n'
     return Problem(spec, answered_right, {"train": _tickets(), "target": 1, "budget": Budget(10_000)})
+
+
+REGIONS = ["north", "south", "east", "west", "coast", "hills", "isles", "city"]
+CARRIERS = ["van", "truck", "rail", "air", "bike", "ship"]
+
+
+def _shipping_rules(rng: random.Random) -> str:
+    lines = ["tree ship(region: str, weight: int, value: int, kind: str, rush: bool) -> carrier"]
+    lines += [f"  symbol carrier: {' | '.join(map(json.dumps, CARRIERS))}", "  switch region"]
+    for region in REGIONS:
+        tests = [f"weight > {rng.randrange(60, 90, 5)}", f"weight < {rng.randrange(15, 35, 5)}", "rush"]
+        tests += [f"value > {rng.randrange(600, 900, 50)}", f"value < {rng.randrange(200, 400, 50)}"]
+        tests += ['kind == "glass"']
+        lines += [f'    case "{region}"', "      selector"]
+        for test, carrier in zip(rng.sample(tests, 6), chosen := rng.sample(CARRIERS, 6), strict=True):
+            lines += ["        sequence", f"          check {test}", f'          set carrier = "{carrier}"']
+        lines += [f'        set carrier = "{rng.choice(chosen[:5])}"']
+    return "\n".join(lines) + "\n"
+
+
+def carriers() -> Problem:
+    """A spec of 169 nodes with four faults: a threshold, a comparison, a category and an answer."""
+    rng = random.Random(0)
+    truth = Harness(spec := _shipping_rules(rng))
+    for right, wrong in [(r"weight > \d+", "weight > 40"), ("value <", "value >"), ('"glass"', '"books"')]:
+        place = rng.choice(list(re.finditer(right, spec)))
+        spec = spec[: place.start()] + wrong + spec[place.end() :]
+    spec = spec.replace('set carrier = "van"', 'set carrier = "air"', 1)
+    columns = {"region": REGIONS, "weight": range(100), "value": range(1000), "rush": [True] + [False] * 4}
+    columns["kind"] = ["glass", "food", "books", "tools", "toys"]
+    cases = [{name: rng.choice(values) for name, values in columns.items()} for _ in range(300)]
+    cases = [case | truth.run(case).outputs for case in cases]
+    return Problem(spec, answered_right, {"train": cases, "target": 0.98, "budget": Budget(20_000)})

@@ -36,7 +36,7 @@ def is_sensible(search: SearchView, spec: Spec) -> bool:
 
 
 def _guesses(node: Node, outputs: Sequence[str]) -> bool:
-    """It answers first and tests afterward, which can save a node and leaves a tree that nobody can follow."""
+    """It answers first and tests afterward, which may save a node, in a tree that nobody can follow."""
     for child, after in pairwise(node.children if node.kind == "sequence" else ()):
         is_answer = child.kind == "set" and child.targets[0] in outputs and child.expressions()[0].is_literal
         if is_answer and after.kind in ("condition", "check", "invert"):

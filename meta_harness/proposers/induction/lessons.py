@@ -22,7 +22,7 @@ from meta_harness.proposers.induction.answers import (
 )
 from meta_harness.proposers.induction.numeric import linear_fit, numeric_tests
 from meta_harness.proposers.induction.questions import subjects_on, surveyed, worked_out, worth_asking
-from meta_harness.proposers.induction.repair import LARGE
+from meta_harness.proposers.induction.repair import LARGE, Repair
 from meta_harness.proposers.induction.slot import Slot
 from meta_harness.proposers.rules import Answer, Test, formulas, learn
 from meta_harness.proposers.rules.candidates import is_number
@@ -31,6 +31,9 @@ from meta_harness.proposers.sensors import Sensors
 from meta_harness.selection.merit import Merit
 
 FEWEST_CASES = 4
+PASSES_FOR_MENDING = 20
+NEARLY_RIGHT = 0.01
+"""A large spec that is wrong on a smaller share of the cases is not worth learning anew."""
 MOST_LEVELS = 30
 """Numbers that take more values than this may be a measure, rather than codes."""
 LATER_EFFORTS = (2, 4, 8)
@@ -45,25 +48,17 @@ class Induction:
     eager = True
 
     def propose(self, search: SearchView) -> Iterator[Proposal | None]:
-        owner = search.base
         # Somebody wrote a large spec, and would rather have it mended than replaced.
-        while owner.size > LARGE:
-            yield from _passing(search, 1)
-            if search.best.train.rank <= owner.train.rank:
-                break
-            owner = search.best
+        due = search.evaluations + PASSES_FOR_MENDING * len(search.cases)
+        while Repair.is_busy(search) and search.evaluations < due and search.can_afford(search.evaluations):
+            yield None
+        owner = search.best if search.base.size > LARGE else search.base
         slot = Slot.of(owner) if search.edits.structure and owner.visits else None
-        if slot and len(cases := slot.cases()) >= FEWEST_CASES:
+        is_mended = owner.size > LARGE and len(search.weak_cases(owner)) < len(search.cases) * NEARLY_RIGHT
+        if slot and not is_mended and len(cases := slot.cases()) >= FEWEST_CASES:
             yield from _Course(search, slot, cases).proposals()
         while True:
             yield None
-
-
-def _passing(search: SearchView, passes: int) -> Iterator[None]:
-    """Leaves to the other proposers that many times the cases in evaluations."""
-    due = search.evaluations + passes * len(search.cases)
-    while search.evaluations < due and search.can_afford(PASSES_BETWEEN_LESSONS * len(search.cases)):
-        yield None
 
 
 class _Course:
@@ -95,7 +90,9 @@ class _Course:
             return
         # A learner that could not better its own first tree would not with more effort.
         for effort in LATER_EFFORTS if self._trees > 1 else ():
-            yield from _passing(search, PASSES_BETWEEN_LESSONS * effort)
+            due = search.evaluations + PASSES_BETWEEN_LESSONS * effort * len(search.cases)
+            while search.evaluations < due:
+                yield None
             if not (yield from self._lesson(teacher, effort)):
                 return
 

@@ -23,7 +23,7 @@ from meta_harness.proposers.rules.terms import inverted, joined
 
 LARGE = 20
 """A spec with no more nodes than this is better learned anew."""
-MOST_MENDS = 60
+MOST_MENDS, MENDS_AT_A_TIME = 32, 8
 MENDS_OF_A_KIND = 2
 MOST_ALTERNATIVES = 12
 CASES_AIMED_AT = 3
@@ -43,11 +43,17 @@ class Repair:
     name = "repair"
     eager = True
 
-    def propose(self, search: SearchView) -> Iterator[Proposal | None]:
-        if search.base.size > LARGE and search.base.visits and search.edits.structure:
-            yield from _Workshop(search).proposals()
-        while True:
-            yield None
+    def propose(self, search: SearchView) -> list[Proposal]:
+        if not (search.base.size > LARGE and search.base.visits and search.edits.structure):
+            return []
+        if Repair not in search.notes:
+            search.notes[Repair] = _Workshop(search)
+        workshop: _Workshop = search.notes[Repair]
+        return workshop.next_proposals()
+
+    @staticmethod
+    def is_busy(search: SearchView) -> bool:
+        return Repair in search.notes and search.notes[Repair].is_busy
 
 
 class _Workshop:
@@ -65,21 +71,25 @@ class _Workshop:
         }
         # As in the rule learner, a node must earn what the luckiest of many tests would.
         self._price = math.sqrt(len(search.cases)) / 8
+        self._rank: tuple[float, ...] = ()
+        self._waiting: Iterator[Proposal] = iter(())
+        self.is_busy = False
 
-    def proposals(self) -> Iterator[Proposal | None]:
+    def next_proposals(self) -> list[Proposal]:
+        if (leader := self._search.front[0]).train.rank > self._rank:
+            self._rank, self._waiting = leader.train.rank, self._proposals(leader)
+        proposals = list(islice(self._waiting, MENDS_AT_A_TIME))
+        self.is_busy = bool(proposals)
+        return proposals
+
+    def _proposals(self, leader: Candidate) -> Iterator[Proposal]:
         search = self._search
-        while True:
-            leader = search.front[0]
-            for spot, mend in self._likeliest(leader):
-                if search.front[0].train.rank > leader.train.rank:
-                    break
-                root = put(leader.spec.trees[spot.tree].root, spot.address, copy_of(mend.node))
-                spec = root and finished(search, leader.spec.with_root(root, spot.tree))
-                if spec and search.is_new(spec) and search.is_admissible(spec):
-                    aimed = list(islice(members(mend.fixes), CASES_AIMED_AT))
-                    yield Proposal(spec, f"mend `{node_line(spot.node)}`", [leader], cases=aimed)
-            while search.front[0].train.rank <= leader.train.rank:
-                yield None
+        for spot, mend in self._likeliest(leader):
+            root = put(leader.spec.trees[spot.tree].root, spot.address, copy_of(mend.node))
+            spec = root and finished(search, leader.spec.with_root(root, spot.tree))
+            if spec and search.is_new(spec) and search.is_admissible(spec):
+                aimed = list(islice(members(mend.fixes), CASES_AIMED_AT))
+                yield Proposal(spec, f"mend `{node_line(spot.node)}`", [leader], cases=aimed)
 
     def _likeliest(self, leader: Candidate) -> list[tuple[Spot, _Mend]]:
         weak = set(self._search.weak_cases(leader))

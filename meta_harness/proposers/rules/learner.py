@@ -96,7 +96,9 @@ class _Learner:
             best = exact
         yield best
         if best.right != self.answerable:
-            best = yield from annealer.anneal(best, price, work / 20)
+            # A first tree that this cannot better is most likely the right one.
+            first, best = best, (yield from annealer.anneal(best, price, work / 20))
+            work /= 5 if annealer.worth(best, price) < annealer.worth(first, price) + price else 1
             yield best
         if best.right != self.answerable:
             price = yield from self._held_out_price(price, work / 4)

@@ -37,7 +37,7 @@ class Term(NamedTuple):
     kind: str  # test, answer, invert, sequence or selector
     holds: int
     size: int
-    doubt: int = 0  # Charged like nodes, but not held against the size limit.
+    doubt: float = 0  # Charged like nodes, but not held against the size limit.
     decides: bool = False
     right: int = 0
     total: bool = False  # It succeeds on any case, seen or not.
@@ -75,11 +75,14 @@ class Term(NamedTuple):
 
 def guard(test: Test, cases: int) -> Term:
     node = test.node
-    # There are far more phrases than words, so more of them fit by luck.
-    doubt = sum(isinstance(value.value, str) and " " in value.value for _, value in node.arguments)
-    # So does each weight that was fitted.
-    doubt += sum(part.op == "*" for part in node.expr.walk()) if node.expr else 0
-    return Term("test", test.holds & cases, node.size, doubt, is_check=node.kind == "check", node=node)
+    return Term("test", test.holds & cases, node.size, _doubt(node), is_check=node.kind == "check", node=node)
+
+
+def _doubt(test: Node) -> float:
+    """Phrases and fitted weights have more ways to fit by luck, and the shortest words seldom mean much."""
+    texts = [value.value for _, value in test.arguments if isinstance(value.value, str)]
+    weights = sum(part.op == "*" for part in test.expr.walk()) if test.expr else 0
+    return weights + sum(1 if " " in text else 0.25 * (len(text) < 4) for text in texts)
 
 
 def decision(answer: Answer, cases: int) -> Term:
@@ -120,7 +123,7 @@ def selector(*terms: Term) -> Term:
 def _composite(kind: str, parts: list[Term], holds: int, right: int, total: bool) -> Term:
     if len(parts) == 1:
         return parts[0]
-    size, doubt, is_check = 0, 0, True
+    size, doubt, is_check = 0, 0.0, True
     for part in parts:
         size += part.size
         doubt += part.doubt
