@@ -105,9 +105,8 @@ class RunLedger:
 
     def _note_spent(self) -> None:
         self._clock_due, spent = time.monotonic() + CLOCK_SECONDS, self._meter.ceiling.spent
-        with suppress(
-            StoreError
-        ):  # The next evaluation reports it, from a place where that stops the search.
+        # The next evaluation reports it, from a place where that stops the search.
+        with suppress(StoreError):
             self._store.journal.add_spent(self._meter.seconds, spent.tokens, spent.usd)
 
 

@@ -69,10 +69,8 @@ class RunWriter(SavedRun):
     def saving(self) -> Iterator[None]:
         """All that the block writes is saved, with the journal's evaluations, or nothing is."""
         with self._lock, explained(self.directory), self.journal.handing_over() as lines:
-            if (
-                self.fact("journal") == self.journal.page
-            ):  # Ctrl-C came between a commit and the turn of the page.
-                lines.clear()
+            if self.fact("journal") == self.journal.page:
+                lines.clear()  # Ctrl-C came between a commit and the turn of the page.
             try:
                 self.rows("BEGIN IMMEDIATE")
                 self.put("evaluations", [(None, digest, b"\n".join(some)) for digest, some in lines.items()])

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from bt_harness.errors import BudgetError
+from bt_harness.library import plugins_of
 from meta_harness.evaluators.runner import Sitting
 from meta_harness.evaluators.scores import Outcome
 from meta_harness.pool import Pool
@@ -22,8 +23,10 @@ from meta_harness.workers.jobs import Job, Lost, Order, Reply
 
 PROPOSALS_FOR_A_WORKER = 8
 PROMISING, LEAP = 2, 8
-PASSES_LEFT_TO_PROPOSERS = 100
-"""Races start while proposers are still at work only if the budget leaves those this many times the cases."""
+PASSES_LEFT_TO_OURS, PASSES_LEFT_TO_OTHERS = 2, 100
+"""Races start while proposers are still at work only if the budget leaves those this many times the cases.
+
+The offline proposers ask first, and spend at most half of what is left. Others may spend any amount."""
 
 
 @dataclass(eq=False)
@@ -47,6 +50,9 @@ class RacesAhead(Races):
         super().__init__(pool)
         assert isinstance(pool.runner, Dispatcher)
         self._dispatcher, self._meter = pool.runner, pool.runner.meter
+        problem = self._dispatcher.problem
+        has_others = problem.proposers or problem.proposer_model or plugins_of(problem.library).proposers()
+        self._spare_passes = PASSES_LEFT_TO_OTHERS if has_others else PASSES_LEFT_TO_OURS
         self._races: dict[int, _Race] = {}
         self._last: _Race | None = None
         """A race that the budget has no room for as a whole. It goes stage by stage, and none follows it."""
@@ -65,7 +71,7 @@ class RacesAhead(Races):
         return [note] * (workers > proposals)
 
     def expect(self, trial: Trial) -> None:
-        spare = PASSES_LEFT_TO_PROPOSERS * len(self._pool.cases)
+        spare = self._spare_passes * len(self._pool.cases)
         self._is_in_step = self._is_in_step and not trial.harness.model and self._start(trial, spare)
         if self._is_in_step and self._dispatcher.is_cheap:
             self._dispatcher.dispatch()
@@ -150,9 +156,8 @@ class RacesAhead(Races):
                     self._meter.start_clock()
                     missing += self._for_idle_workers(race, missing)
                     race.awaited = len(missing)
-                    return self._dispatcher.orders(
-                        race.sitting, missing, partial(self._on_case, race, missing)
-                    )
+                    cases = [self._pool.cases[case] for case in missing]
+                    return self._dispatcher.orders(race.sitting, cases, partial(self._on_case, race, missing))
         self._end(race)
         return []
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import io
 import os
 import pickle
@@ -24,9 +25,9 @@ def serve(
     kit: Kit | bytes, jobs: Connection, models: Connection, finished: ctypes.c_long, prints_to_stderr: bool
 ) -> None:
     """Says None when it is ready, then replies to each job. `finished` counts the current one's cases."""
-    signal.signal(
-        signal.SIGINT, signal.SIG_IGN
-    )  # Ctrl-C reaches the whole group; it is the search's to handle.
+    gc.freeze()  # Or the collector would walk, and so copy, all that a fork shares with the search.
+    # Ctrl-C reaches the whole group; it is the search's to handle.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         with suppress(OSError):  # When memory runs out, the kernel takes a worker and spares the search.

@@ -40,7 +40,7 @@ class Dispatcher(Runner):
         self.queue: deque[Order] = deque()
         self.prepaid: dict[int, list[Outcome]] = {}
         """What workers have already found for the race that is being read, by the ids of its cases."""
-        self._problem, self._cases = problem, problem.all_cases
+        self.problem, self._cases = problem, problem.all_cases
         self._numbers = problem.case_numbers()
         self._case_seconds, self._lately = math.inf, [0.0, 0.0]
         self._model_calls: set[Task[Any]] = set()
@@ -55,7 +55,7 @@ class Dispatcher(Runner):
             self.crew.close()
 
     def start(self, harness: Harness) -> None:
-        self._base, model, workers = harness, self._problem.model, self._problem.workers
+        self._base, model, workers = harness, self.problem.model, self.problem.workers
         relayed = RelayedModel(model) if model else None
         kit = Kit(self.evaluate, harness.blueprint(), relayed, self._cases, self.trials)
         if isinstance(workers, int):
@@ -69,7 +69,7 @@ class Dispatcher(Runner):
 
     @property
     def is_cheap(self) -> bool:
-        return self._case_seconds < self.crew.cheap_seconds and not self._problem.model
+        return self._case_seconds < self.crew.cheap_seconds and not self.problem.model
 
     def seat(self, harness: Harness, seed: str, *, observe: bool, trace: bool) -> Sitting:
         """Workers read the visits."""
@@ -83,13 +83,12 @@ class Dispatcher(Runner):
         self.meter.take(len(cases))
         results: dict[int, Outcome | BaseException] = {}
         outages: list[BaseException] = []
-        numbers = [self._numbers[id(case)] for case in cases]
 
         def on_result(place: int, result: Outcome | BaseException) -> None:
             results[place] = result
             if isinstance(result, BaseException):
                 outages.append(result)
-                self._note(sitting, numbers[place], result)
+                self._note(sitting, self._numbers[id(cases[place])], result)
 
         def withdraw_the_unsent() -> int:
             count = sum(len(order.job.cases) for order in self.queue if order.batch is on_result)
@@ -97,7 +96,7 @@ class Dispatcher(Runner):
             self.meter.evaluations -= count
             return count
 
-        self.queue.extendleft(reversed(self.orders(sitting, numbers, on_result, may_lose=self.meter.room)))
+        self.queue.extendleft(reversed(self.orders(sitting, cases, on_result, may_lose=self.meter.room)))
         wanted = len(cases)
         try:
             while len(results) < wanted:
@@ -110,22 +109,22 @@ class Dispatcher(Runner):
         return [results.get(place) or outages[0] for place in range(len(cases))]
 
     def orders(
-        self, sitting: Sitting, cases: Sequence[int], on_result: Callable[..., object], may_lose: float = 0
+        self, sitting: Sitting, cases: Sequence[Any], on_result: Callable[..., object], may_lose: float = 0
     ) -> list[Order]:
         """`on_result` gets each case's place, and its outcome or outage. A crash loses a whole order."""
-        each = self.concurrency
+        each, numbers = self.concurrency, [self._numbers[id(case)] for case in cases]
         if self.is_cheap and may_lose >= len(cases):
             most = CHEAP_CASES_IN_A_TRIP * self.crew.cheap_seconds / max(self._case_seconds, 1e-6)
             each = max(each, int(min(most, math.ceil(len(cases) / self.crew.size))))
         return [
-            self._order(on_result, sitting, at, cases[at : at + each]) for at in range(0, len(cases), each)
+            self._order(on_result, sitting, at, numbers[at : at + each]) for at in range(0, len(cases), each)
         ]
 
     def job(self, sitting: Sitting, cases: Sequence[int] = (), course: Course | None = None) -> Job:
         return Job(sitting.harness.spec, sitting.seed, sitting.observe, sitting.trace, cases, course)
 
     def results(self, sitting: Sitting, reply: Reply) -> list[Outcome | BaseException]:
-        records, results = self._problem.library.models, list[Outcome | BaseException]()
+        records, results = self.problem.library.models, list[Outcome | BaseException]()
         for number, row in zip(reply.cases, reply.rows, strict=True):
             if isinstance(row, str):
                 results.append(ConnectionError(row))
@@ -208,8 +207,8 @@ class Dispatcher(Runner):
         number, question = pickle.loads(message)
 
         async def answer() -> None:
-            assert self._problem.model
-            reply = await answer_at_home(self._problem.model, question)
+            assert self.problem.model
+            reply = await answer_at_home(self.problem.model, question)
             with suppress(OSError):  # The worker has gone.
                 send(pickle.dumps((number, reply)))
 

@@ -164,9 +164,8 @@ class _Worker:
         self.process = context.Process(target=serve, args=arguments, name="bth-worker")
         main = sys.modules["__main__"]
         try:
-            if isinstance(
-                kit, bytes
-            ):  # Or it would run the user's script again, to find what the kit brings.
+            if isinstance(kit, bytes):
+                # Or it would run the user's script again, to find what the kit brings.
                 sys.modules["__main__"] = ModuleType("__main__")
             self.process.start()
         finally:

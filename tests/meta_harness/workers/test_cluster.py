@@ -3,13 +3,15 @@
 import logging
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
-from bt_harness import ConfigurationError, Model
+from bt_harness import ConfigurationError, Library, Model
 from bt_harness.models import Completion
-from meta_harness import Budget
+from meta_harness import Budget, optimize
 from meta_harness.evaluators.watchdog import ThreadCall
+from tests import acme_plugin
 from tests.counting_up import Offering, count_up, course_of, reaches
 
 distributed = pytest.importorskip("distributed")
@@ -88,3 +90,15 @@ def test_a_case_that_ends_by_itself_takes_no_lock_that_dasks_profiler_can_hold(m
     calls = []
     monkeypatch.setattr(ThreadCall, "_raise_in_thread", calls.append)
     assert (ThreadCall(lambda: 7).outcome.result(), calls) == (7, [])
+
+
+def test_each_worker_starts_and_closes_its_own_copy_of_a_plugin(client, install, tmp_path):
+    install("acme_on_dask", Path(acme_plugin.__file__).read_text(), acme="Acme")
+    with Library(plugins=["acme"]) as library:
+        base, evaluate = "tree guess -> n\n  action secret(1) -> n\n", library.plugins.evaluators()["is-42"]
+        result = optimize(base, evaluate, library=library, train=range(8), target=1, workers=client)
+    assert result.best_spec == acme_plugin.BEST
+    steps = [line.split() for line in (tmp_path / "site" / "life.log").read_text().splitlines()]
+    started, closed = (sorted(pid for step, pid in steps if step == name) for name in ("start", "close"))
+    assert started == closed == sorted(set(started))
+    assert set(started) - {str(os.getpid())}

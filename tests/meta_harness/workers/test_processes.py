@@ -205,6 +205,14 @@ def test_models_answer_from_the_search_under_one_ceiling(tmp_path):
         assert run.spent.tokens == result.tokens
 
 
+def test_workers_meet_the_cases_of_the_sample_that_screens_paid_specs():
+    model = Model("m", create_adapter=lambda config: lambda request: Completion(request.prompt, 1, 1))
+    options = {"base": ASKING.format(""), "model": model, "proposers": [Offering(ASKING.format("w"))]}
+    cases = {"train": [10**n for n in range(18)], "validation": [1, 2]}
+    one, two = (count_up(length, 60, workers=n, **options, **cases) for n in (1, 2))
+    assert course_of(two) == course_of(one)
+
+
 def test_a_refused_key_stops_the_search(forking):
     def evaluate(harness, case):
         raise ModelError("the key is wrong", code="unauthorized")
