@@ -58,6 +58,25 @@ class Meter:
             raise BudgetError("the budget of evaluations is spent", context={"reason": "evaluations"})
         self.evaluations += evaluations
 
+    @property
+    def money(self) -> tuple[float, float]:
+        """The tokens and dollars spent."""
+        return self.ceiling.spent.tokens or 0, self.ceiling.spent.usd or 0
+
+    def foresee(self, before: tuple[float, float], done: int, to_come: int, advice: str) -> None:
+        """Refuses to go on if cases like those since `before` would use up the budget."""
+        limits, units = (self.budget.tokens, self.budget.usd), ("{:,.0f} tokens", "${:.3g}")
+        for earlier, now, limit, unit in zip(before, self.money, limits, units, strict=True):
+            if (
+                limit is not None
+                and now > earlier
+                and (needed := now + (now - earlier) / done * to_come) > limit
+            ):
+                raise BudgetError(
+                    f"judging by {done} cases it would take {unit.format(needed)}, of a budget of "
+                    f"{unit.format(limit)}; raise that, or give fewer cases{advice}"
+                )
+
     def use(self, evaluations: int) -> None:
         """Counts evaluations that have been paid for already."""
         self.evaluations += evaluations

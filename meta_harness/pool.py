@@ -31,6 +31,7 @@ from meta_harness.selection.merit import Scale
 FIRST_SAMPLE = 8
 RECENT_ENTRIES = 5000
 REMEMBERED_SPECS = 50_000
+_USE_VALIDATION = ", or set some aside for validation, so that only a few of the others are run"
 
 
 class Pool:
@@ -68,7 +69,7 @@ class Pool:
         self._weak: WeakKeyDictionary[Candidate, tuple[int, list[int]]] = WeakKeyDictionary()
 
         runner.start(harness)
-        outcomes = self._meet_first_cases(may_sample=self.has_model and bool(problem.validation))
+        outcomes = self._meet_first_cases(problem)
         first = first_real(outcomes, "the base spec")
         self.scale = Scale(
             first, problem.labels, problem.minimize, problem.limits, problem.trials.failed_score
@@ -92,15 +93,22 @@ class Pool:
                 if self.is_new(spec := self.admit(parse_bt_spec(text))):
                     self.note_tried(spec, in_vain=True)
 
-    def _meet_first_cases(self, may_sample: bool) -> list[Outcome]:
+    def _meet_first_cases(self, problem: Problem) -> list[Outcome]:
         """Where runs cost tokens and validation cases decide, a few training cases will do to screen on."""
         train, sitting = self.cases, self.sitting(self._harness, observe=True)
-        first = self.shuffled[:FIRST_SAMPLE] if may_sample and len(train) > FIRST_SAMPLE else []
+        if not self.has_model:
+            return self.runner.run(sitting, train)
+        first, meter = self.shuffled[:FIRST_SAMPLE], self.runner.meter
+        before = meter.money
         met = dict(zip(first, self.runner.run(sitting, [train[case] for case in first]), strict=True))
-        if any(outcome.tokens and outcome.objectives for outcome in met.values()):
+        is_paid = any(outcome.tokens and outcome.objectives for outcome in met.values())
+        self.is_sampled = is_paid and bool(problem.validation) and len(train) > len(first)
+        to_come = len(problem.all_cases) - (len(train) if self.is_sampled else len(first))
+        meter.foresee(before, len(first), to_come, "" if problem.validation else _USE_VALIDATION)
+        if self.is_sampled:
             drawn = [train[case] for case in self.shuffled]
             self.cases, self.spare_cases = drawn[:FIRST_SAMPLE], drawn[FIRST_SAMPLE:]
-            self.shuffled, self.is_sampled = list(range(FIRST_SAMPLE)), True
+            self.shuffled = list(range(FIRST_SAMPLE))
             return list(met.values())
         rest = iter(self.runner.run(sitting, [case for place, case in enumerate(train) if place not in met]))
         return [met.get(place) or next(rest) for place in range(len(train))]

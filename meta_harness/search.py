@@ -17,7 +17,7 @@ from meta_harness.candidates import Candidate, Entry
 from meta_harness.evaluators.runner import Runner
 from meta_harness.evaluators.scores import Outcome, Score
 from meta_harness.meter import Meter, Reserve
-from meta_harness.pool import Pool, callable_leaves
+from meta_harness.pool import FIRST_SAMPLE, Pool, callable_leaves
 from meta_harness.problem import Problem, SpecOnly
 from meta_harness.promotion import Standings
 from meta_harness.proposers import offline_proposers
@@ -71,7 +71,8 @@ class Search:
         self.last_gain = self._gains_seen = self._empty_rounds = 0
         self._reported_at = -math.inf
         self._trims_until: float | None = None
-        needed = len(problem.train) + len(problem.validation) + len(problem.test)
+        spared = max(0, len(problem.train) - FIRST_SAMPLE) if problem.model and problem.validation else 0
+        needed = len(problem.all_cases) - spared
         if (problem.budget.evaluations or math.inf) <= needed:
             raise BudgetError(
                 f"the budget is {problem.budget.evaluations:,} evaluations, and scoring the base spec "

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from bt_harness import Model
+from bt_harness import BudgetError, Model
 from bt_harness.models import Completion
 from meta_harness import Budget, Proposal, answered_right, optimize
 from meta_harness.proposers.prompts import PromptEdits
@@ -68,7 +68,7 @@ def test_a_gain_costs_the_same_with_ten_times_the_training_cases():
 
 
 def test_rules_are_learned_from_cases_that_were_never_run():
-    result = search(guesser(), target=1)
+    result = search(guesser(), target=1, budget=Budget(evaluations=200))
     assert result.best_score == 1
     assert result.tokens == (8 + 40) * PRICE
 
@@ -191,3 +191,11 @@ def test_a_prompt_goes_on_improving_while_rules_lead():
     result = search(guesser(answer), proposers=[Steps()])
     assert result.best_score == 1
     assert [entry.status for entry in result.history[1:3]] == ["promoted", "kept"]
+
+
+def test_a_budget_that_the_base_spec_would_eat_is_refused_after_a_few_cases():
+    calls = []
+    model = guesser(lambda request: calls.append(request) or "other")
+    with pytest.raises(BudgetError, match=r"take 30,000 tokens, of a budget of 20,000 tokens; .* validation"):
+        search(model, validation=None, budget=Budget(tokens=20_000))
+    assert len(calls) == 8
