@@ -21,9 +21,12 @@ def cache_directory() -> Path:
 
 def read_text(path: Path, max_bytes: int) -> str:
     try:
-        if path.stat().st_size > max_bytes:
-            raise InputError(f"{path}: the file is over the limit of {max_bytes:,} bytes")
-        return path.read_text(encoding="utf-8-sig")
+        if path.stat().st_size <= max_bytes:
+            with path.open(encoding="utf-8-sig") as file:
+                # A pipe has no size to ask for.
+                if len(text := file.read(max_bytes + 1)) <= max_bytes:
+                    return text
+        raise InputError(f"{path}: the file is over the limit of {max_bytes:,} bytes")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
@@ -36,7 +39,7 @@ def write_file(path: Path, text: str) -> None:
         path.write_text(text, encoding="utf-8")
         return
     target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         draft.write_text(text, encoding="utf-8", newline="\n")

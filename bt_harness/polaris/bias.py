@@ -60,13 +60,14 @@ def find_biases(items: Sequence[Sequence[Observation]]) -> Findings:
     agents = list(dict.fromkeys(seen.agent_id for item in items for seen in item))
     scores = np.full((len(agents), len(items)), np.nan)
     terms = np.zeros((len(agents), len(items), len(BIAS_TYPES)))
+    row_of = {agent: row for row, agent in enumerate(agents)}
+    previous: dict[str, float] = {}
     for column, item in enumerate(items):
+        time = column / max(len(items) - 1, 1)
         for seen in item:
-            row = agents.index(seen.agent_id)
-            earlier = scores[row, :column][~np.isnan(scores[row, :column])]
-            varying = [column / max(len(items) - 1, 1), seen.position, earlier[-1] if earlier.size else None]
-            terms[row, column] = [1, *(0 if x is None else x - 0.5 for x in [*varying, seen.anchor])]
-            scores[row, column] = seen.score
+            varying = [time, seen.position, previous.get(seen.agent_id), seen.anchor]
+            terms[row_of[seen.agent_id], column] = [1, *(0 if x is None else x - 0.5 for x in varying)]
+            scores[row_of[seen.agent_id], column] = previous[seen.agent_id] = seen.score
     compared = ~np.isnan(scores) & ((~np.isnan(scores)).sum(axis=0) >= MIN_AGENTS)
     rows = [row for row in range(len(agents)) if compared[row].sum() >= MIN_SCORES]
     for row in rows:
@@ -102,7 +103,7 @@ def find_biases(items: Sequence[Sequence[Observation]]) -> Findings:
         list(biases.values()),
         {kind: _NEEDS.get(kind, too_few) if rows else too_few for kind in BIAS_TYPES if kind not in tested},
         [
-            {seen.agent_id: float(corrections[agents.index(seen.agent_id), column]) for seen in item}
+            {seen.agent_id: float(corrections[row_of[seen.agent_id], column]) for seen in item}
             for column, item in enumerate(items)
         ],
     )

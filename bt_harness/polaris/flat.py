@@ -138,7 +138,8 @@ def _winners(opinions: Sequence[Opinion]) -> list[str]:
         return sum(map(_sign, duels)), _weighted([o.ratings.get(action, 0) for o in opinions], opinions)
 
     standings = {action: standing(action) for action in actions}
-    return [action for action in actions if standings[action] == max(standings.values())]
+    best = max(standings.values(), default=None)
+    return [action for action in actions if standings[action] == best]
 
 
 def _corrected(opinion: Opinion, adjustments: Sequence[Adjustment]) -> Opinion:

@@ -25,7 +25,8 @@ from bt_harness.runtime.state import (
     is_live,
     reported,
 )
-from bt_harness.spec import Parameter, Tree, variable
+from bt_harness.spec import Expr, Parameter, Tree, literal, variable
+from bt_harness.spec.kinds import options
 from bt_harness.spec.scope import scope_arguments
 from bt_harness.spec.signatures import bind
 from bt_harness.spec.types import ANY, list_of
@@ -88,7 +89,10 @@ def switch(site: Site, children: Sequence[Step]) -> Step:
 
     def run(frame: Frame) -> Routine:
         value = subject(frame)
-        step = cases.get(value, default) if value.__hash__ else default
+        try:
+            step = cases.get(value, default)
+        except TypeError:  # What cannot be hashed equals no literal.
+            step = default
         return step is not None and (yield from step(frame))
 
     return run
@@ -162,17 +166,18 @@ def each(site: Site, children: Sequence[Step]) -> Step:
 
 
 def loop(site: Site, children: Sequence[Step]) -> Step:
-    passes, until = option(site, "max"), option(site, "until")
-    is_counted = site.node.option("until") is None
+    passes, until = option(site, "max"), options(site.node).get("until")
+    # Asking for the truth of a value may raise, so that is part of the expression.
+    goes_on = reader(site, Expr("not", (until,)) if until else literal(True))
 
     def run(frame: Frame) -> Routine:
         for _ in range(passes(frame)):
             if not (outcome := (yield from children[0](frame))):
                 return outcome
-            if until(frame):
+            if not goes_on(frame):
                 return True
             yield from frame.state.breathe()
-        return is_counted
+        return until is None
 
     return run
 

@@ -7,9 +7,7 @@ from typing import Any
 
 from bt_harness.runtime.fusion import Writer
 from bt_harness.runtime.sites import Site
-from bt_harness.runtime.state import (
-    Frame,
-)
+from bt_harness.runtime.state import Frame
 from bt_harness.spec import KINDS, Expr, Parameter
 from bt_harness.spec.kinds import options
 

@@ -7,11 +7,7 @@ from collections.abc import Sequence
 from bt_harness.errors import SPOILED_REPLY_CODES, NodeError, NodeTimeout
 from bt_harness.runtime.operands import option
 from bt_harness.runtime.sites import Site
-from bt_harness.runtime.state import (
-    Frame,
-    Routine,
-    Step,
-)
+from bt_harness.runtime.state import Frame, Routine, Step
 
 MAX_BACK_OFF_SECONDS = 30.0
 

@@ -6,10 +6,10 @@ halted by being closed. It yields RUNNING to end the tick, or BLOCKED to wait wi
 
 from __future__ import annotations
 
+import logging
 import math
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from py_trees.common import Status
@@ -152,12 +152,15 @@ def is_live(routine: Routine) -> bool:
     return getattr(routine, "gi_frame", None) is not None
 
 
-@contextmanager
-def reported(doing: str) -> Iterator[None]:
+class reported:
     """For code whose failure must not change a result, or stop other leaves from being halted."""
-    try:
-        yield
-    except Exception:
-        import logging
 
-        logging.getLogger("bt_harness").exception("error while %s", doing)
+    def __init__(self, doing: str) -> None:
+        self.doing = doing
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Exception):
+            logging.getLogger("bt_harness").error("error while %s", self.doing, exc_info=error)
+        return isinstance(error, Exception)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
 from enum import Enum
 from numbers import Integral, Real
@@ -60,7 +61,7 @@ def _fits(value: Any, declared: Type) -> bool:
         case "int":
             return is_number and (isinstance(value, Integral) or float(value).is_integer())
         case "float":
-            return is_number
+            return is_number and not (isinstance(value, int) and abs(value) > sys.float_info.max)
         case "dict" | "error":
             return isinstance(value, Mapping)
     return declared.name == ANY.name or isinstance(value, _EXACT.get(declared.name, ()))

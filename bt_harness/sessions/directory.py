@@ -53,7 +53,12 @@ class Sessions:
 
     def open(self, id: str, *, agent: str | None = None, inputs: Inputs = None) -> Session:
         """`get`, or `create` if there is none yet."""
-        return self.get(id) if id in self else self.create(id, agent=agent, inputs=inputs)
+        try:
+            return self.get(id) if id in self else self.create(id, agent=agent, inputs=inputs)
+        except SessionError as error:
+            if error.code in ("session_exists", "busy") and id in self:  # Another caller was quicker.
+                return self.get(id)
+            raise
 
     def ids(self) -> list[str]:
         return self.store.ids()

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from bt_harness.errors import SessionError
 
@@ -87,14 +87,24 @@ class Record(BaseModel):
         turn.ended, turn.questions, self.suspended = time.time(), [], None
         self.turns = [*self.turns, turn][-KEPT_TURNS:]
         self.checkpoints.append(state.model_copy(update={"turn": turn.number, "name": None}))
-        oldest = turn.number - KEPT_CHECKPOINTS
-        self.checkpoints = [each for each in self.checkpoints if each.name or each.turn > oldest]
+        self._drop_checkpoints(turn.number - KEPT_CHECKPOINTS)
 
     def encode(self) -> bytes:
-        data = self.model_dump_json().encode()
-        if len(data) > MAX_BYTES:
-            raise SessionError(f"the session would pass the limit of {MAX_BYTES:,} bytes", code="unsavable")
+        """At the limit, old turns and unnamed checkpoints make room, or the session could never go on."""
+        while len(data := to_json(self)) > MAX_BYTES:
+            older = [each.turn for each in self.checkpoints[:-1] if not each.name]
+            if not older and len(self.turns) <= 1:
+                message = f"the session would pass the limit of {MAX_BYTES:,} bytes"
+                raise SessionError(message, code="unsavable")
+            if 2 * len(to_json(self.turns[:-1])) > len(data) or not older:
+                del self.turns[: len(self.turns) // 2]
+            else:
+                self._drop_checkpoints(older[len(older) // 2])
         return data
+
+    def _drop_checkpoints(self, up_to: int) -> None:
+        *older, present = self.checkpoints
+        self.checkpoints = [*(each for each in older if each.name or each.turn > up_to), present]
 
     @classmethod
     def decode(cls, data: bytes, id: str) -> Self:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -19,7 +18,7 @@ class Stretch:
     def __init__(self, harness: Harness, record: Record, turn: Turn, answers: Json) -> None:
         self._harness, self._record, self._turn = harness, record, turn
         suspended = record.suspended
-        self._memory = Memory(copy.deepcopy((suspended or record.checkpoints[-1]).memory))
+        self._memory = Memory(as_json((suspended or record.checkpoints[-1]).memory, "the memory"))
         self._journal = Journal(
             f"{turn.number} {turn.began}", suspended.journal if suspended else "", answers
         )
@@ -46,15 +45,14 @@ class Stretch:
     def prepare(self, resources: Sequence[object] = (), **options: Any) -> Run:
         harness, state = self._harness, self._record.checkpoints[-1]
         follow = self._journal.follow if Journal in harness.needs else None
-        inputs = copy.deepcopy(self._turn.inputs)
+        inputs = as_json(self._turn.inputs, "the input")
         self._run = harness.prepare(
             inputs, [self._memory, self._journal, *resources], follow=follow, **options
         )
-        types = harness.spec.entry.types()
-        for name in _lasting(harness.spec.entry) & state.symbols.keys():
+        types, stored = harness.spec.entry.types(), as_json(state.symbols, "the symbol")
+        for name in _lasting(harness.spec.entry) & stored.keys():
             convert = converter(types[name], harness.library.models, f"the stored symbol '{name}'")
-            value = copy.deepcopy(state.symbols[name])
-            self._run.symbols[name] = None if value is None else convert(value)
+            self._run.symbols[name] = None if stored[name] is None else convert(stored[name])
         return self._run
 
     def settle(self, result: Result) -> Turn:

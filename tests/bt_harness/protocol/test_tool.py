@@ -218,6 +218,24 @@ def test_cancel_before_the_start_twice_and_for_an_unknown_id(make, worker):
     assert not worker.running
 
 
+def test_a_call_that_is_cancelled_before_its_start_does_no_work(make):
+    worked, written = [], threading.Event()
+
+    async def handler(asked):
+        worked.append(asked.id)
+        # From the tool's own loop, so that both frames are there before it looks.
+        tool.sink.write(call("late"))
+        tool.sink.write(CANCEL | {"id": "late"})
+        written.set()
+        return "success", {}
+
+    tool = make(handler)
+    tool.sink.write(call("first"))
+    written.wait()
+    assert sorted(brief(answers(tool))) == [("first", "success", {}), ("late", "cancelled", {})]
+    assert worked == ["first"]
+
+
 def test_cancel_answers_with_what_there_is_after_the_clean_up(make):
     started = threading.Event()
 

@@ -312,3 +312,30 @@ def test_awaiting_a_cancelled_task_is_the_leafs_error(under_asyncio):
     harness = Harness("tree t\n action await_cancelled", library)
     result = asyncio.run(harness.arun()) if under_asyncio else harness.run()
     assert "awaited was cancelled" in result.error.message
+
+
+@pytest.mark.parametrize("loop", [trio, asyncio], ids=["trio", "asyncio"])
+def test_stopping_a_run_cleans_up_every_kind_of_leaf_once(patrol, library, log, loop):
+    started = threading.Event()
+
+    @library.action(loop=loop.__name__)
+    async def listen():
+        try:
+            started.set()
+            await loop.sleep(3600)
+        finally:
+            log.append("listen")
+
+    @library.action
+    def watch():
+        try:
+            yield
+        finally:
+            log.append("watch")
+
+    spec = "tree t\n parallel\n  action listen\n  action watch\n  action Counter(limit=9)"
+    with Harness(spec, library).start() as run:
+        assert run.tick() is RUNNING
+        started.wait()
+        run.halt()
+    assert sorted(map(str, log)) == [str((1, Status.INVALID)), "listen", "shutdown", "watch"]

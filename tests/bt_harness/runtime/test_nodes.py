@@ -210,6 +210,34 @@ def test_runs_share_no_state(build):
     assert [harness.run().outputs for _ in range(2)] == [{"out": [1]}] * 2
 
 
+def test_runs_side_by_side_share_no_symbol_and_no_literal(build):
+    build.library.action(lambda items, n: items.append(n) or items, name="push")
+    body = """
+    symbol total: int = 0
+    sequence
+     set total = total + n
+     action work("pause", 1)
+     action push([0], total) -> out
+    """
+    harness = build(body, "tree t(n: int) -> out")
+    with harness.start({"n": 1}) as first, harness.start({"n": 10}) as second:
+        assert [run.tick() for run in (first, second) * 2] == [RUNNING, RUNNING, SUCCESS, SUCCESS]
+    assert (first.outputs, second.outputs) == ({"out": [0, 1]}, {"out": [0, 10]})
+
+
+def test_odd_values_from_python_are_errors_of_the_node_or_the_input(build):
+    class Undecided:
+        def __bool__(self):
+            raise ValueError("ambiguous")
+
+    looping = build("loop(max=2, until=x)\n check true", "tree t(x: any)")
+    assert looping.run({"x": Undecided()}).error.code == "expression_error"
+    switching = build("switch x\n case 1\n  check false\n default\n  check true", "tree t(x: any)")
+    assert switching.run({"x": (1, [])}).status is SUCCESS
+    with pytest.raises(InputError, match="must be float"):
+        build("check true", "tree t(x: float)").run({"x": 10**400})
+
+
 def test_called_trees_have_their_own_symbols(build, tmp_path):
     (tmp_path / "double.bt").write_text("tree double(n: int) -> n\n  set n = n * 2\n")
     build.library.add_spec(tmp_path / "double.bt")

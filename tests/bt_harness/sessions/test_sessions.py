@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from bt_harness import Harness, InputError, Library, Res
-from bt_harness.sessions import Memory, SessionError, Sessions
+from bt_harness.sessions import Memory, MemoryStore, SessionError, Sessions
 
 TALLY = """
 tree tally(word: str, user: str = "nobody") -> count, reply
@@ -169,3 +169,28 @@ def test_a_file_that_cannot_be_read_is_named_and_left_alone(library, tmp_path, c
     with pytest.raises(SessionError, match=words):
         sessions.open("s")
     assert path.read_text() == spoiled
+
+
+@pytest.mark.parametrize("kept", ["text", "len(text)"], ids=["large state", "large turns"])
+def test_a_session_at_its_limit_forgets_old_turns_and_goes_on(monkeypatch, kept):
+    monkeypatch.setattr("bt_harness.sessions.records.MAX_BYTES", 20_000)
+    spec = f"tree t(text: str)\n symbol last: any\n set last = {kept}"
+    session = Sessions(Harness(spec)).create()
+    session.checkpoint("start")
+    assert [session.turn({"text": "x" * 2000}).number for _ in range(30)] == list(range(1, 31))
+    with pytest.raises(SessionError, match="limit of 20,000"):
+        session.turn({"text": "x" * 30_000})
+    assert (session.turns[-1].number, session.checkpoints[-1].turn) == (30, 30)
+    assert session.rollback("start").turn == 0
+
+
+def test_two_callers_may_open_one_new_session():
+    class Raced(MemoryStore):
+        def lock(self, id):
+            if not ahead:
+                ahead.append(id)
+                sessions.create(id)
+            return super().lock(id)
+
+    ahead, sessions = [], Sessions(Harness("tree t\n check true"), Raced())
+    assert sessions.open("a").turn().status == "success"

@@ -1,12 +1,26 @@
 import contextlib
 import pickle
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bt_harness import Library, SpecError, check_spec, parse_bt_spec, print_spec
-from bt_harness.spec import KINDS, Argument, Expr, Extern, Node, Spec, Symbol, Tree, Type, literal, variable
+from bt_harness import InputError, Library, SpecError, check_spec, parse_bt_spec, print_spec
+from bt_harness.spec import (
+    KINDS,
+    Argument,
+    Expr,
+    Extern,
+    Node,
+    Spec,
+    Symbol,
+    Tree,
+    Type,
+    literal,
+    load_spec,
+    variable,
+)
 
 SAMPLE = '''\
 # Supplied by the robot.
@@ -220,3 +234,9 @@ def test_a_large_spec_is_within_the_limits():
     text = "tree t(a: str)\n selector\n" + f'  check a == "{"x" * 100}"\n' * 10_000
     assert len(text) > 1_000_000
     assert check_spec(parse_bt_spec(text)).size == 10_001
+
+
+@pytest.mark.skipif(not Path("/dev/zero").exists(), reason="needs a file with no end")
+def test_a_file_with_no_size_is_held_to_the_limit_too():
+    with pytest.raises(InputError, match="over the limit"):
+        load_spec(Path("/dev/zero"))
