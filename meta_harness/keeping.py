@@ -13,8 +13,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import orjson
-
 from bt_harness import Spec
 from bt_harness.errors import ConfigurationError, SearchError
 from meta_harness.candidates import Candidate, Entry
@@ -79,7 +77,7 @@ class KeptSearch(Search):
         self._unmatched = store.specs(id for (id,) in store.rows(query, self._replays_until))
         self._is_behind = bool(self._checkpoint or self._unmatched)
         self._saved_terms = {
-            round: orjson.loads(terms) for round, terms in store.rows("SELECT * FROM rounds")
+            round: store.parsed(terms) for round, terms in store.rows("SELECT * FROM rounds")
         }
         self._terms: dict[str, Any] = {}
         self._new_terms: list[tuple[int, str]] = []

@@ -95,11 +95,9 @@ class RunLedger:
     def _stored(self, digest: int) -> _Repeats:
         if digest in self._earlier:
             return self._earlier[digest]
-        query = "SELECT lines FROM evaluations WHERE digest = ? AND id <= ? ORDER BY id DESC"
         repeats: _Repeats = {}
-        for (lines,) in self._store.rows(query, digest, self._last_row):
-            for case, sample, observed, row in map(orjson.loads, reversed(lines.split(b"\n"))):
-                repeats.setdefault((case, sample, observed), []).append(row)
+        for case, sample, observed, row in reversed(self._store.evaluations_of(digest, self._last_row)):
+            repeats.setdefault((case, sample, observed), []).append(row)
             self._earlier[digest] = repeats
         return repeats
 

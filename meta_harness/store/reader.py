@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sqlite3
 import threading
 from collections import Counter
@@ -189,7 +190,7 @@ class SavedRun:
     def traces(self, id: int | None = None) -> list[CaseTrace]:
         """A finished run has those of a few fixed and broken cases, under the base spec and the best."""
         query = "SELECT * FROM traces WHERE ?1 IS NULL OR candidate = ?1 ORDER BY position, candidate"
-        return [CaseTrace._make((*row[:4], orjson.loads(row[4]))) for row in self.rows(query, id)]
+        return [CaseTrace._make((*row[:4], self.parsed(row[4]))) for row in self.rows(query, id)]
 
     def nodes(self, id: int | None = None) -> list[NodeStats]:
         """A valid spec's nodes in reading order; by default, the best spec's."""
@@ -217,19 +218,32 @@ class SavedRun:
 
     def fact(self, name: str, default: Any = None) -> Any:
         found = self.rows("SELECT value FROM facts WHERE name = ?", name)
-        return orjson.loads(found[0][0]) if found else default
+        return self.parsed(found[0][0]) if found else default
 
     def outcomes(self, id: int, split: str) -> list[Outcome]:
         found = self.rows("SELECT outcomes FROM results WHERE candidate = ? AND split = ?", id, split)
-        return [unpacked(row, {}) for (rows,) in found for row in orjson.loads(rows)]
+        return [unpacked(row, {}) for (rows,) in found for row in self.parsed(rows)]
 
     def rows(self, query: str, *values: object) -> list[Any]:
         """Any query on the tables in `schema`."""
         with self._lock, explained(self.directory):
             return self._database.execute(query, values).fetchall()
 
+    def parsed(self, text: str | bytes) -> Any:
+        try:
+            return orjson.loads(text)
+        except orjson.JSONDecodeError:
+            with explained(self.directory):
+                raise
+
+    def evaluations_of(self, digest: int, last_row: float = math.inf) -> list[Any]:
+        """One spec's, oldest first: each has a case's number, a sample, what was observed, and an outcome."""
+        query = "SELECT lines FROM evaluations WHERE digest = ? AND id <= ? ORDER BY id"
+        found = self.rows(query, digest, last_row)
+        return [self.parsed(line) for (lines,) in found for line in lines.split(b"\n")]
+
     def _candidates(self, condition: str, *values: object) -> list[CandidateRow]:
-        read = orjson.loads
+        read = self.parsed
         return [
             CandidateRow._make(
                 (*r[:2], read(r[2]), *r[3:8], read(r[8]), read(r[9]), *r[10:12], Spent._make(r[12:]))
@@ -240,11 +254,8 @@ class SavedRun:
     def _met(self, id: int, split: str) -> dict[int, Outcome]:
         counts = self.settings["cases"]
         first = sum(counts[earlier] for earlier in SPLITS[: SPLITS.index(split)])
-        found = self.rows(
-            "SELECT lines FROM evaluations WHERE digest = ? ORDER BY id", digest_of(self.spec(id))
-        )
         met: dict[int, Outcome] = {}
-        for case, _, _, row in (orjson.loads(line) for (lines,) in found for line in lines.splitlines()):
+        for case, _, _, row in self.evaluations_of(digest_of(self.spec(id))):
             if row and 0 <= case - first < counts[split]:
                 met.setdefault(case - first, unpacked(row, {}))
         return met

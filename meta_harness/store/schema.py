@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import orjson
+
 from bt_harness.errors import InputError
 
 FORMAT = 1
@@ -68,6 +70,8 @@ class StoreError(InputError):
 def explained(directory: Path) -> Iterator[None]:
     try:
         yield
+    except orjson.JSONDecodeError as error:
+        raise StoreError(f"{directory / DATABASE} is damaged; restore a copy, or start a new run") from error
     except (sqlite3.Error, OSError) as error:
         is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         if is_full or getattr(error, "sqlite_errorname", "") in ("SQLITE_FULL", "SQLITE_IOERR_WRITE"):

@@ -27,6 +27,7 @@ GRACE_SECONDS = 1.0
 SHARE_OF_MEMORY = 0.75
 LOOK_SECONDS = 0.1
 JOBS_REMEMBERED = 2000
+FILES_FOR_THE_SEARCH, FILES_FOR_A_WORKER = 128, 4
 PIPE_BYTES = 100_000 if sys.platform == "linux" else 8000
 """More than this might block the search while the worker is blocked on its own reply."""
 
@@ -34,6 +35,17 @@ PIPE_BYTES = 100_000 if sys.platform == "linux" else 8000
 def can_fork() -> bool:
     """A fork starts in milliseconds, and is safe only where no other thread can hold a lock."""
     return sys.platform == "linux" and _thread._count() == 0
+
+
+def _allow_open_files(count: int) -> None:
+    """macOS starts programs with room for 256, and Linux with 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < count:
+            with suppress(ValueError):  # Past the hard limit.
+                resource.setrlimit(resource.RLIMIT_NOFILE, (count, hard))
 
 
 class Processes:
@@ -46,6 +58,7 @@ class Processes:
         self._pickled: bytes | None = None
         self._has_forked = False
         self._look_due = 0.0
+        _allow_open_files(FILES_FOR_THE_SEARCH + FILES_FOR_A_WORKER * count)
 
     @property
     def busy(self) -> int:
@@ -53,7 +66,11 @@ class Processes:
 
     def send(self, orders: Sequence[Order]) -> None:
         while len(self._workers) < self.size:
-            self._workers.append(_Worker(self._kit_to_send()))
+            try:
+                self._workers.append(_Worker(self._kit_to_send()))
+            except OSError as error:
+                message = f"only {len(self._workers)} of {self.size} workers could start: {error.strerror}"
+                raise ConfigurationError(f"{message}. Ask for fewer") from error
         self._waiting += orders
         ready = [worker for worker in self._workers if worker.is_ready]
         while self._waiting and ready:

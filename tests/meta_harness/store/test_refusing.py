@@ -177,3 +177,15 @@ def test_a_call_cache_that_cannot_be_written_stops_the_run_and_scores_nothing(tm
         count_up(lambda harness, case: len(harness.run().outputs), run_dir=tmp_path, **options)
     with open_run(tmp_path) as run:
         assert run.spent.evaluations == 0
+
+
+@pytest.mark.parametrize(
+    "damage",
+    ["facts SET value", "candidates SET parents", "results SET outcomes", "evaluations SET lines"],
+)
+def test_a_damaged_value_is_named(tmp_path, damage):
+    count_up(evaluations=60, run_dir=tmp_path)
+    with closing(sqlite3.connect(tmp_path / "run.sqlite")) as database, database:
+        database.execute(f"UPDATE {damage} = x'5b31'")
+    with pytest.raises(StoreError, match=r"run\.sqlite is damaged"), open_run(tmp_path) as run:
+        [run.results(row.id) for row in run.candidates()]

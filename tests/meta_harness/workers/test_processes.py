@@ -264,3 +264,24 @@ def test_what_cannot_travel_is_named(monkeypatch):
 def test_a_wrong_number_of_workers(workers):
     with pytest.raises(ConfigurationError, match="workers must be"):
         count_up(workers=workers)
+
+
+FEW_FILES = """
+import resource
+from bt_harness import ConfigurationError
+from tests.counting_up import count_up
+
+for hard in (resource.getrlimit(resource.RLIMIT_NOFILE)[1], 30):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (30, hard))
+    try:
+        print(count_up(evaluations=30, workers=10).stop_reason)
+    except ConfigurationError as error:
+        print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+def test_workers_get_room_for_their_pipes_or_the_limit_is_named():
+    done = subprocess.run([sys.executable, "-c", FEW_FILES], capture_output=True, text=True)
+    assert done.stdout.startswith("evaluations\nonly "), done.stderr
+    assert "of 10 workers could start: Too many open files" in done.stdout
