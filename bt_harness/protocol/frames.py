@@ -171,11 +171,6 @@ def status_of(result: Json) -> Any:
     return result.get("status") or ("error" if result.get("error") else "success")
 
 
-def pack_result(id: Id | None, status: str, content: Json, error: Json | None = None) -> Frame:
-    result = {"type": "TOOL_RESULT", "id": id, "status": status, "content": content}
-    return pack(result if error is None else result | {"error": error})
-
-
 def pack_answer(
     id: Id | None, tree: str, status: str, content: Json, error: BaseException | None = None
 ) -> Frame:
@@ -187,10 +182,11 @@ def pack_answer(
         return pack(result if error is None else result | {"error": describe(error, tree)})
     except Exception as unsendable:
         reason = ToolError(f"the result cannot be sent: {unsendable}", code="invalid_output")
+    refusal = {"type": "TOOL_RESULT", "id": id, "status": "error", "content": {}}
     if error is not None:  # The call's own error says more, if that can be sent.
         with suppress(Exception):
-            return pack_result(id, "error", {}, describe(error, tree))
-    return pack_result(id, "error", {}, describe(reason, tree))
+            return pack(refusal | {"error": describe(error, tree)})
+    return pack(refusal | {"error": describe(reason, tree)})
 
 
 def describe(error: BaseException, tree: str) -> Json:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import count
 from typing import Literal, NamedTuple
 
 from bt_harness.runtime.behaviours import Outline, behind_behaviour
@@ -74,10 +75,10 @@ class Compiler:
 
     def _build(self, site: Site, mode: Mode) -> Step:
         node = site.node
-        if not _has_template(node):
+        whole = _has_template(node) and (not node.children or self._fuses(site, mode))
+        if not whole and node.kind in CONTROLS:
             step = CONTROLS[node.kind](site, self._child_steps(site, mode))
-            return marking_start(node, step) if mode.visits else step
-        whole = not node.children or self._fuses(site, mode)
+            return marking_start(node, step) if mode.visits and not _has_template(node) else step
         threaded = whole and mode.blocking and self._can_block(site)
         if threaded:
             mode = mode._replace(blocking=False, in_thread=True)
@@ -109,13 +110,11 @@ class Compiler:
         return f"({TEMPLATES[site.node.kind](parts)})"
 
     def _child_steps(self, site: Site, mode: Mode) -> list[Step]:
-        inner, steps = self._below(site, mode), []
-        for index, child in enumerate(_children(site)):
-            step = self._step(child, inner)
-            if inner.observe:
-                step = observed(child, index, step)
-            steps.append(step if inner.behaviours == "none" else behind_behaviour(index, step))
-        return steps
+        inner, children = self._below(site, mode), _children(site)
+        steps = [self._step(child, inner) for child in children]
+        if inner.observe:
+            steps = list(map(observed, children, count(), steps))
+        return steps if inner.behaviours == "none" else list(map(behind_behaviour, count(), steps))
 
     def _below(self, site: Site, mode: Mode) -> Mode:
         if site.node.kind == "timeout":

@@ -26,7 +26,7 @@ from bt_harness.runtime.state import (
     reported,
 )
 from bt_harness.spec import Expr, Parameter, Tree, literal, variable
-from bt_harness.spec.kinds import options
+from bt_harness.spec.kinds import is_reactive, options
 from bt_harness.spec.scope import scope_arguments
 from bt_harness.spec.signatures import bind
 from bt_harness.spec.types import ANY, list_of
@@ -35,9 +35,20 @@ Child = Callable[[], Routine]
 """What a library's composite or decorator gets: `succeeded = yield from child()`."""
 
 
-def reactive(site: Site, children: Sequence[Step]) -> Step:
+def in_turn(site: Site, children: Sequence[Step]) -> Step:
+    """A sequence or selector that is not fused. An edit makes one anew, so it generates no code."""
     goes_on = site.node.kind == "sequence"
 
+    def run(frame: Frame) -> Routine:
+        for child in children:
+            if (not (outcome := (yield from child(frame)))) is goes_on:
+                break
+        return outcome
+
+    return _reactive(goes_on, children) if is_reactive(site.node) else run
+
+
+def _reactive(goes_on: bool, children: Sequence[Step]) -> Step:
     def run(frame: Frame) -> Routine:
         state, guard_frame, running, running_at = frame.state, frame, None, -1
         try:
@@ -254,8 +265,8 @@ def custom(site: Site, children: Sequence[Step]) -> Step:
 
 
 CONTROLS: dict[str, Callable[[Site, Sequence[Step]], Step]] = {
-    "sequence": reactive,
-    "selector": reactive,
+    "sequence": in_turn,
+    "selector": in_turn,
     "switch": switch,
     "parallel": parallel,
     "each": each,
