@@ -189,7 +189,8 @@ class Rehearsal:
             p.name: e for p, e in bound if p.direction != "out" and (e.op, e.value) != ("const", p.default)
         }
         ports = [(e.value, p.name, p.type) for p, e in bound if p.direction != "in"]
-        results = ports + [(target, "", self._tree.types().get(target, ANY)) for target in node.targets]
+        types = self._checker.scopes[self._tree.name].types
+        results = ports + [(target, "", types.get(target, ANY)) for target in node.targets]
         passed, written = 0, repr((signature.name, given))
         for arguments, part in self._values(Expr("list", tuple(given.values())), worlds).items():
             # Another name for the same values makes no new call, and nor do new values under the same name.

@@ -73,7 +73,12 @@ def _finite(written: str) -> float:
     return number
 
 
-_DECODER = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
+def _whole(written: str) -> int:
+    _finite(written)
+    return int(written)
+
+
+_DECODER = json.JSONDecoder(parse_constant=_finite, parse_float=_finite, parse_int=_whole)
 
 
 def _decode(path: Path) -> str:
@@ -121,7 +126,7 @@ def _csv_rows(path: Path, text: str, names: set[str]) -> Iterator[Row]:
     # Spaces around the header's names are layout, and so are those around the cells below them.
     is_padded = header != written
     width = max((index + 1 for index, name in enumerate(header) if name), default=0)
-    source = io.StringIO(text, newline=None)
+    source = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # A StringIO takes four times the memory.
     for _ in range(header_line - 1):
         source.readline()
     reader = csv.reader(source, delimiter=separator, skipinitialspace=is_padded, strict=not is_padded)

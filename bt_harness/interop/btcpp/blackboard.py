@@ -9,6 +9,9 @@ from bt_harness.leaves.btcpp.entries import identifier
 from bt_harness.spec import Symbol, Type, literal
 from bt_harness.spec.types import ANY
 
+MAX_ENTRIES = 20_000
+"""In one tree, and remapped by all <SubTree>s together."""
+
 
 @dataclass
 class Entry:
@@ -56,6 +59,8 @@ class Blackboard:
         entry = self.entries.setdefault(identifier(key), Entry(key))
         if entry.key != key:
             element.refuse(f"the entries '{entry.key}' and '{key}' would both be '{entry.name}'; rename one")
+        if len(self.entries) > MAX_ENTRIES:
+            element.refuse(f"a tree may have at most {MAX_ENTRIES:,} entries")
         return entry
 
     def header(self) -> tuple[tuple[Symbol, ...], tuple[str, ...], tuple[Symbol, ...]]:

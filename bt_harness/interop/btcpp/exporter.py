@@ -41,6 +41,7 @@ from bt_harness.spec.signatures import bind
 from bt_harness.spec.types import BOOL, Type
 
 _TAG = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
+_PORT = re.compile(r"(?:[^\W\d]|:)[\w.:-]*")
 
 
 class Exported(NamedTuple):
@@ -101,6 +102,7 @@ class _TreeWriter:
         self.scripts = ScriptWriter(checker.scopes[tree.name], self.key_of)
         self.serial: Iterator[int] = count(1)
         self.sharing: set[int] = set()
+        self.starts_null = {s.name for s in tree.inputs + tree.symbols if s.default == literal(None)}
 
     def key_of(self, symbol: str) -> str:
         return self.keys.get(symbol, symbol)
@@ -154,9 +156,9 @@ class _TreeWriter:
         if node.kind not in CONTROLS:
             raise NotCarried(f"BehaviorTree.CPP has no node like `{node.kind}`")
         parts = {part for expr in node.expressions() for part in expr.walk()}
-        for symbol in () if literal(None) in parts else self.tree.inputs + self.tree.symbols:
-            if variable(symbol.name) in parts and symbol.default is not None and not _starts_set(symbol):
-                self.note(node.source, f"this throws there if '{symbol.name}' is still null")
+        read = {part.value for part in parts if part.op == "name"}
+        for name in () if literal(None) in parts else sorted(read & self.starts_null):
+            self.note(node.source, f"this throws there if '{name}' is still null")
         element = CONTROLS[node.kind](node, self)
         element.attributes = ({"name": node.name} if node.name else {}) | element.attributes | _labels(hints)
         if "ID" in hints:
@@ -175,7 +177,7 @@ class _TreeWriter:
         bound = bind(node, signature.parameters, name)
         for (parameter, value), (_, written) in zip(bound.items(), node.arguments, strict=True):
             port = names[parameter.name]
-            if is_label(port) and name != "Conditions":
+            if not _PORT.fullmatch(port) or (is_label(port) and name != "Conditions"):
                 raise NotCarried(f"a port cannot be named '{port}'")
             if value.op == "template":
                 self.note(node.source, f"the {{holes}} in '{port}' of {name} are the host's to fill in")

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bt_harness.errors import InputError
-from bt_harness.interop.btcpp.blackboard import Blackboard
-from bt_harness.interop.btcpp.declarations import fits, from_signature, key_in, name_of, ports_of
+from bt_harness.interop.btcpp.blackboard import MAX_ENTRIES, Blackboard
+from bt_harness.interop.btcpp.declarations import fits, from_signature, is_label, key_in, name_of, ports_of
 from bt_harness.interop.btcpp.document import Element
 from bt_harness.interop.btcpp.hints import above, hints_in, source_of
 from bt_harness.interop.btcpp.project import Project
@@ -69,7 +69,7 @@ class _Importer:
         self.roots: dict[Element, Node] = {}
         self.skipping: dict[str | None, bool] = {}
         """For each tree, whether it may end as SKIPPED."""
-        self.depth = 0
+        self.depth = self.remapped = 0
 
     def spec(self) -> Spec:
         project = self.project
@@ -100,9 +100,7 @@ class _Importer:
         scripts = {
             key: code for key, code in attributes.items() if key in SCRIPT_PORTS["Conditions"] and code
         }
-        hints = {
-            key: text for key, text in attributes.items() if key not in scripts.keys() | ports_of(element)
-        }
+        hints = {key: text for key, text in attributes.items() if is_label(key) and key not in scripts}
         before = {key: code for key, code in scripts.items() if key.endswith("If") or key == "_while"}
         for code in before.values():
             self._use_script(code, element, board)
@@ -186,7 +184,11 @@ class _Importer:
             element.refuse("a <SubTree> has no children")
         self._root(tree)
         inner, arguments = self.boards[tree], []
-        for key, text in self._remapping(element, inner).items():
+        remapping = self._remapping(element, inner)
+        self.remapped += len(remapping)
+        if self.remapped > MAX_ENTRIES:
+            element.refuse(f"subtrees may remap at most {MAX_ENTRIES:,} entries in all")
+        for key, text in remapping.items():
             entry = inner.entry(key, element)
             if theirs := key_in(text, key):
                 outer = board.entry(theirs, element)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
 
@@ -107,40 +108,42 @@ def _threshold(count: int, children: list[Child]) -> int:
 def Parallel(children: list[Child], success_count: int = -1, failure_count: int = 1) -> Routine:
     """Runs all children until that many have succeeded or failed. -1 is all of them, -2 all but one."""
     enough, too_many = _threshold(success_count, children), _threshold(failure_count, children)
-    unfinished, successes, failures = [Ticker(child) for child in children], 0, 0
-    while True:
-        skipped = 0
-        for ticker in unfinished.copy():
-            outcome = yield from ticker.tick()
-            if outcome is SKIPPED:
-                skipped += 1
-            elif outcome is not RUNNING:
-                unfinished.remove(ticker)
-                successes, failures = successes + bool(outcome), failures + (not outcome)
-            if successes + (skipped if success_count < 0 else 0) >= enough:
-                return True
-            if failures == too_many or len(children) - failures < enough:
-                return False
-        if skipped == len(children):
-            return SKIPPED
-        yield
+
+    def verdict(successes: int, failures: int, skipped: int) -> bool | None:
+        if successes + (skipped if success_count < 0 else 0) >= enough:
+            return True
+        return False if failures == too_many or len(children) - failures < enough else None
+
+    return (yield from _side_by_side(children, verdict))
 
 
 def ParallelAll(children: list[Child], max_failures: int = 1) -> Routine:
     """Runs all children to their ends, and fails if that many have failed."""
     too_many = _threshold(max_failures, children)
-    unfinished, failures = [Ticker(child) for child in children], 0
+
+    def verdict(successes: int, failures: int, skipped: int) -> bool | None:
+        has_ended = 0 < successes + failures == len(children) - skipped
+        return failures < too_many if has_ended else None
+
+    return (yield from _side_by_side(children, verdict))
+
+
+def _side_by_side(children: list[Child], verdict: Callable[[int, int, int], bool | None]) -> Routine:
+    """`verdict` is asked after each child's tick. A skipped child is tried again on the next tick."""
+    unfinished, successes, failures = dict.fromkeys(map(Ticker, children)), 0, 0
     while True:
         skipped = 0
-        for ticker in unfinished.copy():
+        for ticker in list(unfinished):
             outcome = yield from ticker.tick()
             if outcome is SKIPPED:
                 skipped += 1
             elif outcome is not RUNNING:
-                unfinished.remove(ticker)
-                failures += not outcome
-        if skipped == len(unfinished):
-            return SKIPPED if skipped == len(children) else failures < too_many
+                del unfinished[ticker]
+                successes, failures = successes + bool(outcome), failures + (not outcome)
+            if (found := verdict(successes, failures, skipped)) is not None:
+                return found
+        if skipped == len(children):
+            return SKIPPED
         yield
 
 

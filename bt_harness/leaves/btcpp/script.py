@@ -183,7 +183,7 @@ _ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.
 _UNARY: dict[str, Callable[[float], Any]] = {
     "-": operator.neg,
     "!": operator.not_,
-    "~": lambda number: float(~int(number)),
+    "~": lambda number: float(~_whole(number - math.modf(number)[0])),
 }
 _ARITHMETIC: dict[str, Callable[[float, float], Any]] = {
     "+": operator.add,

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from xml.etree import ElementTree
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from bt_harness import HarnessError, InputError, Library, check_spec, parse_bt_spec
 from bt_harness.interop.btcpp import export_xml, import_xml
 from tests.bt_harness.interop.reference.trees import RandomTree
+from tests.mutating import mutations
 
 
 def document(body, rest=""):
@@ -171,6 +173,23 @@ def doubling(levels):
 def test_bad_xml_is_refused_with_its_cause(xml, message):
     with pytest.raises(HarnessError, match=message):
         import_xml(xml)
+
+
+def test_remappings_that_multiply_are_refused():
+    entries = "".join(f'<A p="{{e{n}}}"/>' for n in range(150))
+    calls = '<SubTree ID="T" _autoremap="true"/>' * 150
+    inner = f'<BehaviorTree ID="T"><Sequence>{entries}</Sequence></BehaviorTree>'
+    with pytest.raises(InputError, match="remap at most 20,000"):
+        import_xml(document(f"<Sequence>{calls}</Sequence>", inner))
+
+
+def test_damaged_xml_is_refused_or_comes_back_well_formed():
+    model = '<Action ID="Go"><inout_port name="to" type="int" default="{z}"/></Action>'
+    sample = document('<Go _skipIf="n > 1"/>', f"<TreeNodesModel>{model}</TreeNodesModel>")
+    odd_port = sample.replace('name="to"', 'name="t>o"')
+    for xml in [odd_port, *mutations([sample, RandomTree(1).document()], 300)]:
+        with suppress(HarnessError):
+            assert trees(there_and_back(xml))
 
 
 def test_export_names_every_node_that_it_cannot_carry():

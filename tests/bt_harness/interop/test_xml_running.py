@@ -51,7 +51,12 @@ def test_scripts(code, value):
 
 
 @pytest.mark.parametrize(
-    ("code", "message"), [("x = 1", "'x', which has not been set"), ("x := 'a' * 2", "needs a number")]
+    ("code", "message"),
+    [
+        ("x = 1", "'x', which has not been set"),
+        ("x := 'a' * 2", "needs a number"),
+        ("x := ~(1 / 0)", "whole numbers"),
+    ],
 )
 def test_a_scripts_fault_is_an_error_of_its_node(code, message):
     result = harness(f'<Script code="{code}"/>').run()
