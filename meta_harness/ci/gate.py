@@ -55,7 +55,7 @@ class Verdict:
     column: int = 1
     valid: bool = True
     executed: bool = False
-    has_bad_cases: bool = False
+    has_bad_input: bool = False
     objectives: dict[str, float] = field(default_factory=dict)
     outcomes: Sequence[Outcome] = ()
     problems: list[str] = field(default_factory=list)
@@ -121,17 +121,27 @@ class Gate:
             check_spec(spec, self.library)
         except SpecError as error:
             return Verdict(str(path), str(path), valid=False).refuse(error)
+        except InputError as error:
+            if not path.is_file():
+                raise
+            problem = str(error).removeprefix(f"{path}: ")
+            return Verdict(str(path), str(path), valid=False, problems=[problem], has_bad_input=True)
         file = self.cases or cases_beside(path)
         try:
             cases = read_cases(file, spec, self.library, complete=self.evaluate is None) if file else None
         except InputError as error:
             place = spec.entry.source[:2]
-            return Verdict(spec.file, spec.file, *place, problems=[str(error)], has_bad_cases=True)
+            return Verdict(spec.file, spec.file, *place, problems=[str(error)], has_bad_input=True)
         verdict = self._score(spec, cases)
         if not verdict.executed and (stray := path.with_suffix(".csv")).is_file():
             verdict.notes.insert(0, f"if {stray.name} holds its cases, name it {path.stem}.cases.csv")
         if verdict.problems:
             return verdict
+        for name in self.minimize if verdict.executed or old else ():
+            if name not in verdict.objectives:
+                raise ConfigurationError(
+                    f"there is no objective '{name}'; {suggest(name, verdict.objectives)}"
+                )
         if self.minimum is not None and verdict.score < self.minimum - _ROUNDING:
             verdict.problems.append(f"the score {verdict.score:.6g} is under the bar of {self.minimum:g}")
         if old is not None:
@@ -181,9 +191,6 @@ class Gate:
             new.notes.append(f"not compared, as {old.spec} cannot be scored: {old.problems[0]}")
             return
         new.old = old
-        for name in self.minimize:
-            if name not in new.objectives:
-                raise ConfigurationError(f"there is no objective '{name}'; {suggest(name, new.objectives)}")
         signs = [-1 if name in self.minimize else 1 for name in new.objectives]
 
         def is_worse(now: Sequence[float] | None, before: Sequence[float] | None) -> bool:

@@ -32,11 +32,15 @@ _DESCRIPTION = (
 def mcp(
     specs: ServedArgument = None,
     optimizer: Annotated[
-        bool, Option(help="Also serve `optimize`, which may run any leaf of the library.")
-    ] = True,
+        bool | None,
+        Option(help="Serve `optimize`, which may run any leaf. Default: not beside specs with a library."),
+    ] = None,
     *,
     given: ServingOptions,
 ) -> int:
+    if optimizer is None:  # A client that is offered some specs must not reach the leaves behind them.
+        optimizer = not (specs and given.names_a_library) or bool(given.evaluate or given.proposer_model)
+
     def make_server() -> Any:
         files = spec_files(specs or [])
         harnesses = [opened.enter_context(Harness(file, given.library, given.model)) for file in files]

@@ -96,6 +96,8 @@ def optimize(
     The score is the share of cases answered right, or what --evaluate returns. Ctrl-C keeps the best so far.
     """
     budget, limits = Budget(evaluations, seconds, tokens, usd), dict(map(_limit, limit or ()))
+    if spec and spec.suffix.lower() in (".csv", ".tsv", ".jsonl", ".json", ".xlsx"):
+        raise ConfigurationError(f"{spec} holds cases, not a spec; write --cases {shlex.quote(str(spec))}")
     leaves, base = agent.library, load_spec(spec) if spec else None
     cases = scoring.cases or (spec and cases_beside(spec))
     files = cases, validation, test

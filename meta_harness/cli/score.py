@@ -66,7 +66,7 @@ def score(
     if github and (page := os.environ.get("GITHUB_STEP_SUMMARY")):
         with open(page, "a", encoding="utf-8", errors="replace") as shared:
             shared.write(as_markdown(verdicts))
-    if any(verdict.has_bad_cases for verdict in verdicts):
+    if any(verdict.has_bad_input for verdict in verdicts):
         return BAD_INPUT
     return FAILED if any(verdict.problems for verdict in verdicts) else 0
 

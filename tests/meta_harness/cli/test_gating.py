@@ -26,6 +26,23 @@ def test_a_spec_is_never_its_own_baseline(bth, specs, against):
     assert ("with itself" if against else "is empty") in done.err
 
 
+def test_a_spec_that_cannot_be_read_hides_no_other(bth):
+    Path("a.bt").write_bytes(b"\xff\x00\xe9")
+    done = bth("score", ".", "--junit", "junit.xml")
+    assert (done.code, "a.bt:1:1: " in done.out, "router.bt: 0." in done.out) == (2, True, True)
+    assert 'failures="1"' in Path("junit.xml").read_text()
+
+
+def test_a_misspelled_cost_is_refused_before_there_is_an_old_spec(bth):
+    assert bth("score", "router.bt", "--cases", "tickets.csv", "--minimize", "scoer").code == 2
+
+
+def test_a_fault_of_our_own_is_one_line(bth, monkeypatch):
+    monkeypatch.setattr("meta_harness.ci.gate.Gate.judge", lambda *_: 1 / 0)
+    done = bth("score", "router.bt")
+    assert (done.code, done.err.count("\n"), "BTH_DEBUG=1" in done.err) == (1, 1, True)
+
+
 def test_a_moved_spec_is_still_compared(bth, specs):
     bth.shell("cd specs && mkdir sub && git mv a.bt sub/b.bt && git mv a.cases.csv sub/b.cases.csv")
     bth.edit("specs/sub/b.bt", "refund", "zebra")

@@ -43,13 +43,31 @@ CASES = [
 async def test_specs_and_the_optimizer_on_stdio(bth):
     bth.write("noisy.py", NOISY)
     bth.write("loud.bt", "tree loud(text: str) -> text\n  action shout(text) -> text\n")
-    server = StdioServerParameters(command=COMMAND[0], args=[*COMMAND[1:], ".", "--library", "noisy.py"])
+    words = [*COMMAND[1:], ".", "--library", "noisy.py", "--optimizer"]
+    server = StdioServerParameters(command=COMMAND[0], args=words)
     with open("stderr.txt", "w") as log:
         async with Client(stdio_client(server, log)) as client:
             assert [tool.name for tool in (await client.list_tools()).tools] == ["loud", "route", "optimize"]
             assert (await client.call_tool("loud", {"text": "hé"})).structured_content == {"text": "HÉ"}
             result = await client.call_tool("optimize", {"tree": "route", "maxImprovements": 1})
     assert result.structured_content["executed"] is False
+
+
+@pytest.mark.parametrize(
+    ("words", "names"),
+    [
+        ("router.bt", ["route", "optimize"]),
+        ("router.bt -l noisy.py", ["route"]),
+        ("-l noisy.py", ["optimize"]),
+    ],
+)
+def test_leaves_behind_served_specs_are_out_of_a_clients_reach(bth, monkeypatch, words, names):
+    served = []
+    bth.write("noisy.py", NOISY)
+    monkeypatch.setattr("meta_harness.cli.mcp.serve_mcp_stdio", lambda make: served.extend(make()))
+    monkeypatch.setattr("meta_harness.cli.mcp.create_mcp_server", list)
+    assert bth("mcp", *words.split()).code == 0
+    assert [tool.spec.entry.name if isinstance(tool, Harness) else tool.name for tool in served] == names
 
 
 def test_a_signal_ends_the_server_while_it_waits_for_input(bth):
