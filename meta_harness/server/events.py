@@ -68,9 +68,11 @@ class Events:
         self.open_streams += 1
         try:
             while True:
-                grown, rows = self._grown, self._database.all(sql, *values, after, *channels)
+                grown, newest = self._grown, self.last_id()
+                rows = self._database.all(sql, *values, after, *channels)
+                # Past what is for other streams too, or each write would have it all scanned again.
+                after = max([after, *(row["id"] for row in rows), newest if len(rows) < _BATCH else 0])
                 if rows:
-                    after = rows[-1]["id"]
                     await write(b"".join(event(row["name"], row["line"].encode(), row["id"]) for row in rows))
                 if len(rows) < _BATCH:
                     with trio.move_on_at(beat):

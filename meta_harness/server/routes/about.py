@@ -1,13 +1,11 @@
 """What the server says of itself: probes, telemetry, its rules and its routes."""
 
 import copy
-import mmap
 from collections.abc import Iterator
-from contextlib import suppress
 from importlib.metadata import version
-from pathlib import Path
 from typing import Literal
 
+import psutil
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.routing import iter_route_contexts
 
@@ -31,9 +29,7 @@ _POLICIES = {
 
 
 def vitals(gateway: Gateway) -> Json:
-    resident = None
-    with suppress(OSError):
-        resident = round(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 2**20)
+    resident = round(psutil.Process().memory_info().rss / 2**20)
     streams, now = gateway.events.open_streams, gateway.database.now()
     return {"uptime": gateway.uptime, "rssMb": resident, "activeStreams": streams, "timestamp": now}
 
