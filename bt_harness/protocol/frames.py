@@ -182,7 +182,7 @@ def pack_answer(
         return pack(result if error is None else result | {"error": describe(error, tree)})
     except Exception as unsendable:
         reason = ToolError(f"the result cannot be sent: {unsendable}", code="invalid_output")
-    refusal = {"type": "TOOL_RESULT", "id": id, "status": "error", "content": {}}
+    refusal: Json = {"type": "TOOL_RESULT", "id": id, "status": "error", "content": {}}
     if error is not None:  # The call's own error says more, if that can be sent.
         with suppress(Exception):
             return pack(refusal | {"error": describe(error, tree)})

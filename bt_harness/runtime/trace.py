@@ -212,8 +212,4 @@ def _note_writes(span: Span, before: Iterable[tuple[str, Any]], symbols: dict[st
         value = symbols.get(name, span)
         is_stored = span.status == "success" and name in span.node.targets
         if value is not span and (value is not old or is_stored):
-            span.writes[name] = snapshot(value)
-
-
-def snapshot(value: Any) -> Any:
-    return copy.copy(value) if isinstance(value, list | dict) else value
+            span.writes[name] = copy.copy(value) if isinstance(value, list | dict) else value

@@ -12,20 +12,22 @@ import json
 import time
 from collections import Counter
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
-from bt_harness.errors import InputError, NodeError, NodeTimeout
+from pydantic import BaseModel
+
+from bt_harness.errors import InputError, NodeError, NodeTimeout, SessionError
 from bt_harness.runtime import NodeContext, Registry, Res, Span, Template
 from bt_harness.runtime.operands import option
 from bt_harness.runtime.recovery import TimedOut, timed_out
 from bt_harness.runtime.sites import Site
 from bt_harness.runtime.state import RUNNING, Frame, Routine, Step
-from bt_harness.runtime.trace import snapshot
 from bt_harness.sessions.records import Json, Question, as_json
 from bt_harness.spec.kinds import is_reactive
 
 _UNSET = object()
+_CHANGEABLE = (list, dict, BaseModel)
 
 
 class Position:
@@ -39,6 +41,7 @@ class Position:
         self.open: dict[str, Position] = {}
         self.starts: Counter[int] = Counter()
         self.question: Question | None = None
+        self.is_answered = False
 
     def next_key(self, index: int) -> str:
         # A reactive node starts its children afresh on each tick, however many have passed.
@@ -46,14 +49,18 @@ class Position:
         return f"{index}.{self.starts[index]}"
 
     def to_json(self) -> Json:
-        done = {key: end | {"writes": as_json(end["writes"], "the symbol")} for key, end in self.done.items()}
+        done = {
+            key: end | {part: as_json(end.get(part, {}), "the symbol") for part in ("writes", "changes")}
+            for key, end in self.done.items()
+        }
         return {"began": self.began, "done": done, "open": {k: p.to_json() for k, p in self.open.items()}}
 
     def is_idle(self) -> bool:
         """A turn waits for async leaves and timers. A leaf that is polled may never end, so it is halted."""
         if self.open:
             return all(child.is_idle() for child in self.open.values())
-        return self.site.node.kind in ("action", "condition") and not self.site.leaf.is_async
+        is_leaf = self.site.node.kind in ("action", "condition")
+        return is_leaf and not self.site.leaf.is_async and not self.is_answered
 
     def questions(self) -> list[Question]:
         below = [question for child in self.open.values() for question in child.questions()]
@@ -68,6 +75,9 @@ class Journal:
     def __init__(self, turn_id: str, saved: str, answers: Json) -> None:
         self._turn_id, self._saved, self.answers = turn_id, saved, answers
         self._positions: dict[Span | None, Position] = {}
+        self._ends = 0
+        self._changed_at: dict[int, tuple[int, Any]] = {}
+        """For each value that replay has changed in place, by its id: the end that did so, and the value."""
         self.questions: list[Question] = []
         self.notes = ""
         """What a later `Journal` goes on from, if there are `questions`."""
@@ -84,7 +94,7 @@ class Journal:
         key = parent.next_key(span.address[-1])
         if key in parent.done:
             span.notes.append("done before the wait")
-            return _replayed(site, parent.done[key], frame)
+            return self._replayed(site, parent.done[key], frame)
         position = Position(site, f"{parent.path}/{key}", parent.saved.pop(key, {}))
         return self._noted(parent, key, position, step, frame)
 
@@ -92,6 +102,11 @@ class Journal:
         position = self._positions[node.span]
         id = hashlib.sha256(position.path.encode()).hexdigest()[:12]
         if id in self.answers:
+            # What follows the answer may read what later branches did before the wait, so they go first.
+            position.is_answered = True
+            node.wake()
+            yield
+            position.is_answered = False
             try:
                 return node.convert_result(self.answers.pop(id))
             except InputError as error:
@@ -114,14 +129,24 @@ class Journal:
 
     def _noted(self, parent: Position, key: str, position: Position, step: Step, frame: Frame) -> Routine:
         place = position.site.place
-        names = place.checker.facts(position.site.node, place.scope).writes & place.scope.types.keys()
-        before = {name: frame.symbols.get(name, _UNSET) for name in names}
+        facts, symbols = place.checker.facts(position.site.node, place.scope), frame.symbols
+        before = {name: symbols.get(name, _UNSET) for name in facts.writes & place.scope.types.keys()}
+        # A leaf may also change in place what it is given.
+        given = {name: symbols.get(name) for name in (facts.reads | facts.writes if facts.leaves else ())}
+        looks = {name: _look(value) for name, value in given.items() if isinstance(value, _CHANGEABLE)}
 
         def note(outcome: str, error: NodeError | None) -> None:
-            after = {name: frame.symbols.get(name, _UNSET) for name in names}
-            writes = {name: snapshot(value) for name, value in after.items() if value is not before[name]}
-            if not is_reactive(parent.site.node):
-                parent.done[key] = {"outcome": outcome, "writes": writes, "error": error and _brief(error)}
+            if is_reactive(parent.site.node):
+                return
+            after = {name: symbols.get(name, _UNSET) for name in before}
+            self._ends += 1
+            parent.done[key] = {
+                "outcome": outcome,
+                "writes": {name: _kept(value) for name, value in after.items() if value is not before[name]},
+                "changes": {name: _kept(given[name]) for name in looks if _look(given[name]) != looks[name]},
+                "number": self._ends,
+                "error": error and _brief(error),
+            }
 
         parent.open[key] = position
         try:
@@ -134,6 +159,22 @@ class Journal:
                 del parent.open[key]
         note("success" if outcome else "failure", outcome.error if isinstance(outcome, TimedOut) else None)
         return outcome
+
+    def _replayed(self, site: Site, end: Json, frame: Frame) -> Routine:
+        number = end.get("number", 0)
+        self._ends = max(self._ends, number)
+        for name, value in end.get("changes", {}).items():
+            # Parallel branches are replayed in their order, which need not be that of their ends.
+            held = frame.symbols.get(name)
+            if isinstance(held, _CHANGEABLE) and self._changed_at.get(id(held), (0,))[0] < number:
+                self._changed_at[id(held)] = number, held
+                _become(held, site.place.converter(name)(copy.deepcopy(value)))
+        for name, value in end["writes"].items():
+            frame.symbols[name] = None if value is None else site.place.converter(name)(copy.deepcopy(value))
+        if end["outcome"] == "error":
+            raise NodeError(**end["error"])
+        return TimedOut(NodeTimeout(**end["error"])) if end["error"] else end["outcome"] == "success"
+        yield
 
     def _until_idle(self, root: Position, routine: Routine, frame: Frame) -> Routine:
         assert frame.span is not None
@@ -155,13 +196,25 @@ def _brief(error: NodeError) -> Json:
     }
 
 
-def _replayed(site: Site, end: Json, frame: Frame) -> Routine:
-    for name, value in end["writes"].items():
-        frame.symbols[name] = None if value is None else site.place.converter(name)(copy.deepcopy(value))
-    if end["outcome"] == "error":
-        raise NodeError(**end["error"])
-    return TimedOut(NodeTimeout(**end["error"])) if end["error"] else end["outcome"] == "success"
-    yield
+def _look(value: Any) -> str:
+    return repr(vars(value) if isinstance(value, BaseModel) else value)
+
+
+def _kept(value: Any) -> Any:
+    """As it is now, whatever leaves do to it later. What cannot be saved is reported if the turn waits."""
+    with suppress(SessionError):
+        return as_json({"": value}, "")[""] if isinstance(value, _CHANGEABLE) else value
+    return value
+
+
+def _become(value: Any, new: Any) -> None:
+    """In place, since a caller's symbol or a list may hold the same object."""
+    if isinstance(value, list):
+        value[:] = new
+    else:
+        own, new = (value, new) if isinstance(value, dict) else (vars(value), vars(value.model_validate(new)))
+        own.clear()
+        own.update(new)
 
 
 def ask_person(

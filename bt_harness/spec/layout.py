@@ -47,7 +47,7 @@ class Layout(PostLex):
             if token.type != "_BREAK":
                 if starts_line:
                     if token.type == "GROUP" and token not in KINDS:
-                        raise UnexpectedToken(token, {"CALLER"})
+                        raise UnexpectedToken(token, {"CALLER"})  # type: ignore[no-untyped-call]
                     declarations += token.type in _DECLARING
                     nodes += token.type not in _DECLARING
                     _refuse_past_limits(nodes, declarations, token)

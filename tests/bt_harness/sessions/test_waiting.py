@@ -5,6 +5,7 @@ import sys
 import textwrap
 import time
 
+import pydantic
 import pytest
 import trio
 from hypothesis import given, settings
@@ -14,7 +15,7 @@ from bt_harness import Harness, InputError, Library, ResourceError
 from bt_harness.sessions import MemoryStore, SessionError, Sessions, add_ask_person
 from bt_harness.spec import parse_node, print_node
 
-HEADER = "tree t -> x, n\n symbol x: int = 0\n symbol n: int\n symbol all: list[int]\n"
+HEADER = "tree t -> x, n\n symbol x: int = 0\n symbol n: int\n symbol all: list[int] = []\n"
 
 
 class Desk:
@@ -41,6 +42,7 @@ class Desk:
             while True:
                 yield
 
+        self.library.action(lambda items, item: items.append(item), name="push")
         self.library.condition(lambda: not self.down, name="is_up")
 
     @property
@@ -132,6 +134,45 @@ def test_outside_a_session_the_leaf_is_refused_before_anything_runs():
         Harness(desk.spec, desk.library).run()
 
 
+def test_what_follows_an_answer_sees_what_a_later_branch_wrote_before_the_wait():
+    desk = Desk('parallel\n sequence\n  action ask_person("?") -> n\n  set n = n + x\n action pay(3) -> x')
+    desk.session.turn()
+    assert (desk.session.answer(1).outputs, desk.log) == ({"x": 4, "n": 5}, [3])
+
+
+def test_changes_in_place_outlive_a_wait_in_the_order_in_which_they_were_made():
+    body = """
+    parallel
+     sequence
+      action ask_person("?") -> n
+      action push(all, n)
+     sequence
+      action pay_slowly(1)
+      action push(all, 2)
+     call add(all)
+    """
+    desk = Desk(textwrap.dedent(body))
+    desk.spec += "tree add(items: list[int])\n action push(items, 1)"
+    desk.session.turn()
+    desk.session.answer(3)
+    assert desk.session.symbols["all"] == [1, 2, 3]
+
+
+def test_a_record_that_was_changed_in_place_outlives_a_wait():
+    class Cart(pydantic.BaseModel):
+        total: int = 0
+
+    def add(cart: Cart):
+        cart.total += 5
+
+    desk = Desk(
+        'symbol cart: Cart = {}\nsequence\n action add(cart)\n action ask_person("?")\n set x = cart.total'
+    )
+    desk.library.action(add)
+    desk.session.turn()
+    assert desk.session.answer(1).outputs == {"x": 5}
+
+
 def groups(inner):
     heads = {
         "sequence": 3,
@@ -151,6 +192,7 @@ def groups(inner):
 
 
 LEAVES = ['action ask_person("{x}") -> x'] * 2 + ["action pay(x) -> x", "check x > 2", "set x = x + 1"]
+LEAVES += ["action push(all, x)", "set x = sum(all)"]
 
 
 @given(st.recursive(st.sampled_from(LEAVES).map(parse_node), groups, max_leaves=9))
