@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
@@ -138,7 +138,7 @@ def offloaded(step: Step) -> Step:
         inner = frame.fork()
         routine = step(inner)
         while True:
-            tick = _Tick(routine)
+            tick = yield from _next_tick(routine, state)
             try:
                 # Going back to an event loop costs more than a quick leaf does, so such a leaf is waited for.
                 if not (was_quick and tick.ended.acquire(timeout=QUICK_SECONDS)):
@@ -157,6 +157,18 @@ def offloaded(step: Step) -> Step:
                 raise
 
     return run
+
+
+def _next_tick(routine: Routine, state: RunState) -> Generator[Any, None, _Tick]:
+    """Where the system allows no more threads, as a container may, this waits for one to be free."""
+    pause = 0.01
+    while True:
+        try:
+            return _Tick(routine)
+        except RuntimeError:
+            state.wake_at(state.now() + pause, BLOCKED)
+        yield BLOCKED
+        pause = min(2 * pause, 1.0)
 
 
 class _Tick:

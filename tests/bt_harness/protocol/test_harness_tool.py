@@ -171,3 +171,17 @@ def test_a_blocking_leaf_reads_the_clock_and_records_travel_under_their_aliases(
 def test_calls_that_never_wait_are_answered_in_order():
     results = answers(create_bt_harness_tool(DOUBLE), *(call(n, n=n) for n in range(300)))
     assert [result["id"] for result in results] == list(range(300))
+
+
+def test_a_call_waits_while_the_system_has_no_thread_for_it(monkeypatch):
+    library, start, refusals = Library(), trio.lowlevel.start_thread_soon, [1, 2]
+    library.action(lambda: "done", name="work")
+
+    def start_or_refuse(*arguments):
+        if refusals and refusals.pop():
+            raise RuntimeError("can't start new thread")
+        start(*arguments)
+
+    monkeypatch.setattr(trio.lowlevel, "start_thread_soon", start_or_refuse)
+    [result] = answers(create_bt_harness_tool("tree t -> x\n action work -> x", library), call())
+    assert (result["content"], refusals) == ({"x": "done"}, [])
