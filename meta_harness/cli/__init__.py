@@ -51,7 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+            # What is piped or saved is UTF-8, whatever the locale: a spec in another encoding cannot be read.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     app = typer.Typer(
         help="Write an agent as a behavior-tree spec, then search for a better one.",
         callback=lambda: None,
@@ -80,8 +81,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _for_typer(command: Callable[..., int | None]) -> Callable[..., None]:
     """Spreads each group of options into its fields, and exits with the code that the command returns."""
-    own = inspect.signature(command).parameters
-    groups = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    own = inspect.signature(command, eval_str=True).parameters
+    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
     spread = [each for name in own for each in members.get(name, {name: own[name]}).values()]
 

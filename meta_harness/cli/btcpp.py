@@ -30,7 +30,6 @@ def export_tree(spec: SpecArgument, leaves: LibraryOptions) -> None:
 
 
 def _print(text: str, notes: list[str]) -> None:
-    # Both formats are UTF-8, whatever the locale.
-    sys.stdout.buffer.write(text.encode())
+    print(text, end="")
     for note in notes:
         print(note, file=sys.stderr)

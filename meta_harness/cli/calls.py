@@ -41,7 +41,7 @@ def run(
     if trace:
         print(result.trace, file=sys.stderr)
     frame = pack_answer(None, harness.spec.entry.name, result.outcome, result.outputs, result.error)
-    sys.stdout.buffer.write(frame.line + b"\n")  # A frame is UTF-8, whatever the locale.
+    print(frame.line.decode())
     return 0 if frame.unpack()["status"] == "success" else FAILED
 
 

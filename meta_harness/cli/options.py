@@ -12,7 +12,7 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
@@ -86,7 +86,7 @@ class AgentOptions(LibraryOptions):
     def model(self) -> Model | None:
         return self.new_model(self.model_name)
 
-    def new_model(self, name: str | None, **recording: Path | None) -> Model | None:
+    def new_model(self, name: str | None, **recording: Any) -> Model | None:
         if name is None:
             return None
         with redirect_stdout(sys.stderr):

@@ -33,7 +33,7 @@ def report(
     with redirect_stdout(sys.stderr):
         html = render_report(folder, plugins_of(leaves.library))
     if str(out) == "-":
-        sys.stdout.buffer.write(html.encode())
+        print(html, end="")
         return
     write_file(out, html)
     print(out)

@@ -90,6 +90,16 @@ def test_labels_in_two_spellings_are_named_with_their_fix(bth):
     assert '`symbol label: "billing" | "other"`' in done.err
 
 
+def test_a_redirected_spec_can_be_read_in_any_locale(bth):
+    bth.write("de.csv", "text,team\na,Störung\nb,Störung\n")
+    done = bth.shell("PYTHONIOENCODING=cp1252 bth optimize --cases de.csv --target 1 > best.bt")
+    assert (done.code, bth("score", "best.bt", "--cases", "de.csv", "--min", 1).code) == (0, 0)
+
+
+def test_a_table_in_place_of_the_spec_gets_advice(bth):
+    assert "write --cases tickets.csv" in bth("optimize", "tickets.csv").err
+
+
 def test_sigterm_keeps_the_best_so_far(bth):
     bth.write(
         "stop.py", IMPATIENT.replace("raise KeyboardInterrupt", "__import__('signal').raise_signal(15)")
