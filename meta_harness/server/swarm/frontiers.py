@@ -71,11 +71,11 @@ async def list_frontiers(
 async def register_frontiers(caller: Worker, body: Batch) -> Json:
     """Add work items. One that names a scar's forbidden keyword is vetoed."""
     outcome: dict[str, list[object]] = {"registered": [], "existing": [], "vetoed": []}
-    veto = vetoes(caller)
+    veto = vetoes(caller) if body.pre_screen_against_scars else None
     with caller.database.transaction():
         for item in body.frontiers:
             row = item.model_dump() | {"swarmId": caller.workspace, "title": item.title or item.id}
-            if body.pre_screen_against_scars and (scar := veto(f"{row['title']}\n{item.description or ''}")):
+            if veto and (scar := veto(f"{row['title']}\n{item.description or ''}")):
                 outcome["vetoed"].append({"id": item.id, "scarCode": scar})
             else:
                 is_new = caller.database.insert("frontiers", row, "IGNORE")
