@@ -146,6 +146,11 @@ class Pool:
         return self._still_scale
 
     @property
+    def may_trim(self) -> bool:
+        """While a model has got nothing right, a spec with a part missing is as good, and a worse start."""
+        return not (self.has_model and self.scale.worst[0] == self.scale.highest[0] == 0)
+
+    @property
     def goal(self) -> str:
         return str(self.scale)
 

@@ -67,7 +67,7 @@ class Standings:
         standing = contender.standing
         if asks and standing.rank > pool.best_asking.standing.rank:
             pool.best_asking = contender
-        is_trimmer = standing.rank == leader.standing.rank and contender.size < leader.size
+        is_trimmer = standing.rank == leader.standing.rank and contender.size < leader.size and pool.may_trim
         if standing.dominates(leader.standing) or is_trimmer:
             is_confirmed = self.referee.confirms(contender, leader)
             if self.referee.is_noisy:

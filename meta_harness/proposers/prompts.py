@@ -36,7 +36,8 @@ class PromptEdits:
         # A spec of rules alone may lead, while the prompts of another still matter.
         other = search.parent(elite=True)
         parents = [search.best_asking, search.best]
-        for parent in [other, *parents] if other.asks_mostly and search.rng.random() < 0.5 else parents:
+        has_begun = self._odds.has_tried("first examples")
+        for parent in [other] * (has_begun and other.asks_mostly and search.rng.random() < 0.5) + parents:
             if (prompts := _Prompts(search, parent)).slots:
                 break
         kinds: dict[str, tuple[Callable[[], Change | None], float]] = {
@@ -51,7 +52,7 @@ class PromptEdits:
         }
         priors = {kind: prior for kind, (_, prior) in kinds.items() if prompts.slots}
         # Of all edits to a prompt, examples are the likeliest to help.
-        opening = [] if self._odds.has_tried("first examples") else ["first examples"]
+        opening = [] if has_begun else ["first examples"]
         for kind in opening + self._odds.draw(search.rng, priors, _ATTEMPTS):
             change = kinds[kind][0]()
             if change and search.is_new(change[0]) and search.is_admissible(change[0]):

@@ -153,3 +153,18 @@ def test_a_leaf_that_takes_no_examples_gets_them_among_its_instructions():
         return wanted if f'-> "{wanted}"' in request.messages[0]["content"] else "?"
 
     assert search(answer, spec=SPEC.replace("llm", "vote"), target=1).best_score == 1
+
+
+def test_a_spec_that_gets_nothing_right_is_not_cut_down():
+    spec = (
+        'tree t(text: str) -> a, b\n  sequence\n    action llm("{text}") -> a\n    action llm("{a}") -> b\n'
+    )
+    result = search(
+        lambda request: "?",
+        spec,
+        lambda harness, case: harness.run(case) and 0,
+        [{"text": "x"}] * 4,
+        proposers=None,
+    )
+    assert result.proposals > 10
+    assert result.best_spec == result.base_spec
