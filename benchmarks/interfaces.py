@@ -2,7 +2,7 @@
 
 python benchmarks/interfaces.py [WORD]      only the features whose names hold WORD
 
-A time is the best of three, as the caller waits for it. A command's includes starting its process.
+A time is the best of several, as the caller waits for it. A command's includes starting its process.
 """
 
 import json

@@ -24,9 +24,8 @@ _FEWEST_CASES_A_LABEL = 2
 def draft_spec(files: Sequence[Path], answers: Sequence[str]) -> Spec:
     """The first file has the columns, and by default its last is the answer. The others only widen types."""
     first, *others = (read_table(file, answers) for file in files)
-    names = {
-        folded(heading): _name(heading) for row in first.rows for heading in row.cells if folded(heading)
-    }
+    headings = dict.fromkeys(heading for row in first.rows for heading in row.cells)
+    names = {folded(heading): _name(heading) for heading in headings if folded(heading)}
     if len(names) < 2:
         raise InputError(f"{files[0]}: to start from a table, it needs cases with an input and an answer")
     for answer in answers:

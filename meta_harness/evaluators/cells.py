@@ -20,6 +20,7 @@ TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True) | dict.fromk
 )
 GAPS = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
 """What stands for a missing number, where R, pandas, a spreadsheet or a person left one."""
+_MOSTLY = 0.9
 _JSON_TYPES = {str: STR, int: INT, float: FLOAT, bool: BOOL, dict: DICT, list: list_of(ANY)}
 _PLAIN_NUMBER = re.compile(r"-?[0-9]{1,18}(\.([0-9]{1,2}|[0-9]{4,18}))?")
 """Three digits after the point may be thousands."""
@@ -42,9 +43,10 @@ def guess_type(cells: Sequence[Any], is_text: bool) -> tuple[Type, bool]:
         return FLOAT if kinds == {INT, FLOAT} else kinds.pop() if len(kinds) == 1 else ANY, None in cells
     texts = {loosely(cell or "") for cell in set(cells)}
     filled, mark = texts - GAPS, decimal_mark(texts)
-    # A leading zero marks a code, such as a postal one.
-    if filled and all(_readings(text) and not re.match(r"0\d", text) for text in filled):
-        is_whole = all(type(found.get(mark or ".")) is int for found in map(_readings, filled))
+    numbers = [found for found in map(_readings, filled) if found]
+    # A stray word among numbers is a mistake, which reading will name. A leading zero marks a code.
+    if len(numbers) > _MOSTLY * len(filled) and not any(re.match(r"0\d", text) for text in filled):
+        is_whole = all(type(found.get(mark or ".")) is int for found in numbers)
         return INT if is_whole else FLOAT, filled != texts
     if filled and filled <= {"true", "false", "yes", "no"}:
         return BOOL, filled != texts

@@ -157,9 +157,11 @@ def _find_header(text: str, names: set[str]) -> tuple[str, int, list[str]]:
             with suppress(csv.Error):
                 cells = next(csv.reader([content], delimiter=separator))
                 known = len(names.intersection(map(folded, cells)))
-                # With no name to go by, a title has one cell and the header is the first row with more.
+                # With no name to go by, a title has one cell and the header is the first row with more,
+                # unless that is mostly gaps, as a row of names for groups of columns is.
                 filled = sum(1 for cell in cells if cell.strip())
-                rank = known, filled if line == best[2] else min(filled, 2)
+                is_under_gaps = separator == best[1] and 2 * best[0][1] <= len(best[3]) == len(cells)
+                rank = known, filled if line == best[2] or is_under_gaps else min(filled, 2)
                 if rank > best[0]:
                     best = (known, filled), separator, line, cells
     _, separator, line, cells = best

@@ -82,6 +82,14 @@ def test_a_table_is_enough_to_start_from(bth):
     assert "did you mean 'order_id'" in bth("optimize", "--cases", "2 sizes.csv", "--answer", "orde_id").err
 
 
+def test_a_table_loses_no_column_to_a_band_or_a_stray_word(bth):
+    rows = [f"{n},{n % 3},x,{n > 9}" for n in range(20)]
+    bth.write("t.csv", "\n".join(["Given,,,Wanted", "a,b,c,big", *rows]))
+    assert "tree t(a: int, b: int, c: str) -> big" in bth("optimize", "--cases", "t.csv", "--target", 0).err
+    bth.write("t.csv", "\n".join(["a,b,c,big", *rows, "#DIV/0!,1,x,no"]))
+    assert "t.csv:22: 'a' must be a whole number" in bth("optimize", "--cases", "t.csv").err
+
+
 def test_labels_in_two_spellings_are_named_with_their_fix(bth):
     bth.write("open.bt", 'tree t(text: str) -> label\n  set label = "other"\n')
     bth.write("mixed.csv", "text,label\na,billing\nb,billing\nc,Billing\nd,other\n")
