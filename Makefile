@@ -22,6 +22,7 @@ lint: .venv/.dev
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/ticks.py
+	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/frames.py
 	$(BIN)/python benchmarks/interfaces.py
 	$(BIN)/python benchmarks/search.py

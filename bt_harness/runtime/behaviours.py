@@ -26,7 +26,7 @@ class NodeBehaviour(Behaviour):
     """A spec node, as py_trees' displays and visitors see it. Its routine keeps its status."""
 
     def __init__(self, outline: Outline, ended: dict[Behaviour, None]) -> None:
-        """`ended` is the whole tree's list of the nodes that ended in the latest tick."""
+        """`ended` is the whole tree's list of the nodes that ended or were halted in the latest tick."""
         super().__init__(outline.name)
         self.nodes = [NodeBehaviour(child, ended) for child in outline.children]
         self.children = list(self.nodes)
@@ -104,8 +104,9 @@ def behind_behaviour(index: int, step: Step) -> Step:
         except BaseException:
             behaviour.status = INVALID
             raise
+        finally:
+            behaviour.ended[behaviour] = None
         behaviour.status = SUCCESS if outcome else FAILURE
-        behaviour.ended[behaviour] = None
         return outcome
 
     return run

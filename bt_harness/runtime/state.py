@@ -56,6 +56,8 @@ class RunState:
     halt_reason = "the run was stopped"
     simulated_time: float | None = None
     skips_waits = False
+    has_slept = False
+    """The next sleep is over already: a session sets this as it replays an attempt of a `retry`."""
     _clock: Callable[[], float] = time.monotonic
     _clock_offset = 0.0
     _passes = 0
@@ -87,7 +89,7 @@ class RunState:
             self.due = min(self.due, deadline)
 
     def sleep(self, seconds: float) -> Routine:
-        deadline = self.now() + seconds
+        deadline, self.has_slept = self.now() + (0 if self.has_slept else seconds), False
         while not self.has_passed(deadline):
             self.wake_at(deadline)
             yield RUNNING

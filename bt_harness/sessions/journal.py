@@ -94,6 +94,7 @@ class Journal:
         key = parent.next_key(span.address[-1])
         if key in parent.done:
             span.notes.append("done before the wait")
+            frame.state.has_slept = parent.site.node.kind == "retry"
             return self._replayed(site, parent.done[key], frame)
         position = Position(site, f"{parent.path}/{key}", parent.saved.pop(key, {}))
         return self._noted(parent, key, position, step, frame)

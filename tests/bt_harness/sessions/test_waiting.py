@@ -173,6 +173,15 @@ def test_a_record_that_was_changed_in_place_outlives_a_wait():
     assert desk.session.answer(1).outputs == {"x": 5}
 
 
+def test_a_back_off_from_before_the_wait_is_not_slept_again(monkeypatch):
+    desk = Desk(
+        'retry(times=2, delay=0.01)\n sequence\n  set x = x + 1\n  check x > 1\n  action ask_person("?")'
+    )
+    desk.session.turn()
+    monkeypatch.setattr("bt_harness.runtime.state.RunState.wake_at", lambda *_: pytest.fail("it slept"))
+    assert desk.session.answer(1).outputs == {"x": 2}
+
+
 def groups(inner):
     heads = {
         "sequence": 3,
