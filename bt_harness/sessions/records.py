@@ -5,14 +5,17 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json, to_json
 
 from bt_harness.errors import SessionError
+from bt_harness.sessions.thinning import Shared, filled, thinned
 
-VERSION = 1
+VERSION = 2
+"""Version 1 is the same, but for having no `shared`."""
 MAX_BYTES = 64_000_000
 KEPT_TURNS = 1_000
 KEPT_CHECKPOINTS = 20
@@ -77,6 +80,8 @@ class Record(BaseModel):
     checkpoints: list[Checkpoint] = Field(default=[Checkpoint()], min_length=1)
     """The last is the present state."""
     suspended: Suspended | None = None
+    shared: list[tuple[Shared, Shared]] = []
+    """Only in the stored form: what was left out of each earlier checkpoint's symbols, and of its memory."""
 
     def waiting(self) -> Suspended:
         if self.suspended is None:
@@ -91,7 +96,7 @@ class Record(BaseModel):
 
     def encode(self) -> bytes:
         """At the limit, old turns and unnamed checkpoints make room, or the session could never go on."""
-        while len(data := to_json(self)) > MAX_BYTES:
+        while len(data := to_json(self._thinned())) > MAX_BYTES:
             older = [each.turn for each in self.checkpoints[:-1] if not each.name]
             if not older and len(self.turns) <= 1:
                 message = f"the session would pass the limit of {MAX_BYTES:,} bytes"
@@ -102,6 +107,24 @@ class Record(BaseModel):
                 self._drop_checkpoints(older[len(older) // 2])
         return data
 
+    def _thinned(self) -> Self:
+        checkpoints, shared = [], []
+        for old, later in pairwise(self.checkpoints):
+            symbols, of_symbols = thinned(old.symbols, later.symbols)
+            memory, of_memory = thinned(old.memory, later.memory)
+            checkpoints.append(old.model_copy(update={"symbols": symbols, "memory": memory}))
+            shared.append((of_symbols, of_memory))
+        checkpoints.append(self.checkpoints[-1])
+        return self.model_copy(update={"version": VERSION, "checkpoints": checkpoints, "shared": shared})
+
+    def _filled(self) -> Self:
+        while self.shared:
+            of_symbols, of_memory = self.shared.pop()
+            old, later = self.checkpoints[len(self.shared)], self.checkpoints[len(self.shared) + 1]
+            old.symbols = filled(old.symbols, of_symbols, later.symbols)
+            old.memory = filled(old.memory, of_memory, later.memory)
+        return self
+
     def _drop_checkpoints(self, up_to: int) -> None:
         *older, present = self.checkpoints
         self.checkpoints = [*(each for each in older if each.name or each.turn > up_to), present]
@@ -111,12 +134,14 @@ class Record(BaseModel):
         try:
             document = from_json(data.removeprefix(b"\xef\xbb\xbf"))
             version = document.get("version") if isinstance(document, dict) else None
-            if version == VERSION:
-                return cls.model_validate(document)
-            problem = f"its format is version {version!r:.20}, and this program reads version {VERSION}"
+            if version in (1, VERSION):
+                return cls.model_validate(document)._filled()
+            problem = f"its format is version {version!r:.20}, and this program reads up to {VERSION}"
         except ValidationError as error:
             first = error.errors()[0]
             problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        except (LookupError, TypeError):
+            problem = "a checkpoint refers to a value that the next one lacks"
         except ValueError as error:
             problem = f"it is not JSON ({error})"
         raise SessionError(f"session {id!r} cannot be read: {problem}", code="unreadable")

@@ -1,13 +1,16 @@
 import json
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 
 import pydantic
 import pytest
 import trio
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from bt_harness import Harness, InputError, Library, Res
-from bt_harness.sessions import Memory, MemoryStore, SessionError, Sessions
+from bt_harness.sessions import Memory, MemoryStore, SessionError, Sessions, add_ask_person
 
 TALLY = """
 tree tally(word: str, user: str = "nobody") -> count, reply
@@ -158,7 +161,8 @@ def test_session_resources_live_until_the_session_is_deleted(library):
     ("change", "words"),
     [
         (lambda text: text[:40], "not JSON"),
-        (lambda text: json.dumps(json.loads(text) | {"version": 2}), "version 2"),
+        (lambda text: json.dumps(json.loads(text) | {"version": 99}), "version 99"),
+        (lambda text: json.dumps(json.loads(text) | {"shared": [[{"x": 1}, {}]]}), "refers to a value"),
         (lambda text: json.dumps(json.loads(text) | {"checkpoints": []}), "checkpoints"),
     ],
 )
@@ -171,13 +175,13 @@ def test_a_file_that_cannot_be_read_is_named_and_left_alone(library, tmp_path, c
     assert path.read_text() == spoiled
 
 
-@pytest.mark.parametrize("kept", ["text", "len(text)"], ids=["large state", "large turns"])
+@pytest.mark.parametrize("kept", ["text + text", "len(text)"], ids=["large state", "large turns"])
 def test_a_session_at_its_limit_forgets_old_turns_and_goes_on(monkeypatch, kept):
     monkeypatch.setattr("bt_harness.sessions.records.MAX_BYTES", 20_000)
     spec = f"tree t(text: str)\n symbol last: any\n set last = {kept}"
     session = Sessions(Harness(spec)).create()
     session.checkpoint("start")
-    assert [session.turn({"text": "x" * 2000}).number for _ in range(30)] == list(range(1, 31))
+    assert [session.turn({"text": f"{n:2000}"}).number for n in range(30)] == list(range(1, 31))
     with pytest.raises(SessionError, match="limit of 20,000"):
         session.turn({"text": "x" * 30_000})
     assert (session.turns[-1].number, session.checkpoints[-1].turn) == (30, 30)
@@ -194,3 +198,38 @@ def test_two_callers_may_open_one_new_session():
 
     ahead, sessions = [], Sessions(Harness("tree t\n check true"), Raced())
     assert sessions.open("a").turn().status == "success"
+
+
+def test_a_waiting_session_of_the_first_format_goes_on():
+    store, library = MemoryStore(), Library()
+    store.write("s", data := Path(__file__).with_name("version1.json").read_bytes())
+    add_ask_person(library)
+    session = Sessions(Harness(json.loads(data)["suspended"]["spec"], library), store).get("s")
+    assert session.answer(2).outputs == {"all": [0, 1, 0, 2]}
+    assert [each.symbols.get("all") for each in session.checkpoints] == [None, [0, 1], [0, 1, 0, 2]]
+
+
+def test_a_history_is_stored_once_and_not_for_each_checkpoint():
+    store, spec = MemoryStore(), 'tree t\n symbol all: list[str] = []\n set all = all + ["said"]'
+    session = Sessions(Harness(spec), store).create("s")
+    for _ in range(30):
+        session.turn()
+    assert store.read("s").count(b"said") == 30
+    assert session.rollback(15).symbols == {"all": ["said"] * 15}
+
+
+@given(st.lists(st.sampled_from([1, "a", [], [1], [True], [1.0, 2], [1, 2], {"k": 1}, {"k": True}, None])))
+@settings(max_examples=60)
+def test_every_checkpoint_comes_back_exactly(values):
+    library = Library()
+
+    @library.action
+    def remember(memory: Res[Memory], value):
+        memory["value"] = value
+        return value
+
+    session = Sessions(Harness("tree t(v)\n symbol x: any\n action remember(v) -> x", library)).create()
+    for value in (values := values[:15]):
+        session.turn({"v": value})
+    kept = [(each.symbols["x"], each.memory["value"]) for each in session.checkpoints[1:]]
+    assert repr(kept) == repr([(value, value) for value in values])
