@@ -159,7 +159,10 @@ def optimize(
     print(f"to see why: bth report {shlex.quote(str(run_dir))}", file=sys.stderr)
     if team:
         team.publish(result)
-    return FAILED if result.error else INTERRUPTED if result.stop_reason == "cancelled" else 0
+    if result.error:  # Last, where CI and the server look for the cause.
+        print(f"stopped early: {result.error}", file=sys.stderr)
+        return FAILED
+    return INTERRUPTED if result.stop_reason == "cancelled" else 0
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 import json
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from bt_harness import parse_bt_spec
+from bt_harness import ModelError, parse_bt_spec
+from meta_harness import optimize
 
 JUDGE = "tree judge(spec: str) -> score\n  set score = 0 - len(spec)\n"
 SHORTER = "def evaluate(payload):\n    return {'score': -len(payload['spec'])}\n"
@@ -106,6 +108,15 @@ def test_a_redirected_spec_can_be_read_in_any_locale(bth):
 
 def test_a_table_in_place_of_the_spec_gets_advice(bth):
     assert "write --cases tickets.csv" in bth("optimize", "tickets.csv").err
+
+
+def test_a_search_that_an_outage_stopped_ends_with_the_cause(bth, monkeypatch):
+    def stopped(*arguments, **options):
+        return replace(optimize(*arguments, **options), error=ModelError("the server is down"))
+
+    monkeypatch.setattr("meta_harness.optimize", stopped)
+    done = bth("optimize", "router.bt", "--cases", "tickets.csv", "--target", 0)
+    assert (done.code, done.err.splitlines()[-1]) == (1, "stopped early: the server is down")
 
 
 def test_sigterm_keeps_the_best_so_far(bth):
