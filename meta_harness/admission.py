@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from bt_harness import Model
 from bt_harness.runtime import Registry
-from bt_harness.spec import LEAF_KINDS, Expr, Node, Spec, node_line, print_expr
+from bt_harness.spec import LEAF_KINDS, Expr, Node, Spec, literal, node_line, print_expr
 from bt_harness.spec.kinds import KINDS
 from bt_harness.spec.messages import fail
 from bt_harness.spec.signatures import bind
 from meta_harness.coverage import Spot, header, spots_of
 from meta_harness.settings import Edits
+
+MOST_CALLS, TIMES_THE_BASE = 100, 10
+"""How often a candidate may call models in a run: this often, or this many times the base spec."""
+_COUNTS = ("max", "times", "samples", "max_steps")
 
 
 class _Place(NamedTuple):
@@ -44,6 +50,8 @@ class Admission:
         self._models = {*models, *(name.value for spot in spots if (name := self._model_of(spot.node)))}
         self._limits_edits = not (edits.structure and edits.parameters and edits.prompts)
         self._calls = [self._arguments(spot.node) for spot in spots]
+        self._paid = {n for n, leaf in library.signatures.items() if Model in leaf.needs} & callable_leaves
+        self._most_calls = max(MOST_CALLS, TIMES_THE_BASE * self._calls_in(base, base.entry.root))
 
     def check_size(self, spec: Spec) -> None:
         # A base spec that is over the limit may still shrink toward it.
@@ -63,10 +71,30 @@ class Admission:
                 if model and (model.op != "const" or model.value not in (None, *self._models)):
                     allowed = ", ".join(sorted(map(str, self._models))) or "none"
                     fail(node.source, f"the model {print_expr(model)} is not among those allowed ({allowed})")
+        if self._paid and (calls := self._calls_in(spec, entry.root)) > self._most_calls:
+            how = "without end, under a reactive node" if calls == math.inf else f"{calls:,.0f} times"
+            fail(entry.source, f"one run could call a model {how}; the limit is {self._most_calls:,.0f}")
         if self._places:
             self._check_frozen(spec, spots)
         if self._limits_edits:
             self._check_edits(spots)
+
+    def _calls_in(self, spec: Spec, node: Node) -> float:
+        """The most model calls that a node can make, with one item in each list."""
+        called = [tree.root for tree in spec.trees if node.kind == "call" and tree.name == node.name]
+        parts = [self._calls_in(spec, child) for child in (*node.children, *called)]
+        is_reactive = node.option("reactive") not in (None, literal(False))
+        if is_reactive and any(parts[:-1]):  # It starts them again on every tick.
+            return math.inf
+        if not (calls := sum(parts) + (node.kind in LEAF_KINDS and node.name in self._paid)):
+            return 0
+        given = self._arguments(node)[1]
+        counts = [
+            count.value if count.op == "const" else MOST_CALLS
+            for name in _COUNTS
+            if isinstance(count := given.get(name), Expr)
+        ]
+        return calls * math.prod(count for count in counts if type(count) is int)
 
     def _retypes_outputs(self, spec: Spec) -> bool:
         entry, base = spec.entry, self._base.entry

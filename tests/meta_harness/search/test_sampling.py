@@ -199,3 +199,26 @@ def test_a_budget_that_the_base_spec_would_eat_is_refused_after_a_few_cases():
     with pytest.raises(BudgetError, match=r"take 30,000 tokens, of a budget of 20,000 tokens; .* validation"):
         search(model, validation=None, budget=Budget(tokens=20_000))
     assert len(calls) == 8
+
+
+@pytest.mark.parametrize(
+    ("nodes", "problem"),
+    [
+        ("sequence(reactive=true)\n    ASK\n    ASK", "without end"),
+        ("loop(max=30)\n    retry(times=30)\n      ASK", "900 times"),
+        ('loop(max=2)\n    action vote("{text}", 60) -> team', "120 times"),
+        ("loop(max=200)\n    call inner(text) -> team\ntree inner(text: str) -> team\n  ASK", "200 times"),
+        ("sequence(reactive=true)\n    check true\n    loop(max=3)\n      ASK", ""),
+    ],
+)
+def test_a_candidate_that_could_call_a_model_without_measure_is_refused(nodes, problem):
+    class Eager:
+        name = "eager"
+
+        def propose(self, search):
+            head, ask = SPEC.split("action")
+            return [head + nodes.replace("ASK", f"action{ask.rstrip()}")]
+
+    entry = search(guesser(), proposers=[Eager()], budget=Budget(evaluations=200)).history[1]
+    assert entry.valid == (not problem)
+    assert problem in entry.error
