@@ -11,7 +11,7 @@ from typing import Any
 from bt_harness.errors import InputError
 from bt_harness.spec import Range, Tree, Type
 from bt_harness.spec.messages import shorten, suggest
-from bt_harness.spec.types import ANY
+from bt_harness.spec.types import ANY, DICT
 
 Converter = Callable[[Any], Any]
 Records = Mapping[str, Any]
@@ -23,16 +23,15 @@ def converter(declared: Type, records: Records, what: str, bounds: Range | None 
     exact = None if bounds else _EXACT.get(declared.name)
     item = declared.item and converter(declared.item, records, f"an item of {what}")
     is_free, is_record = declared == ANY and not bounds, declared.is_record
+    is_dict, holds_anything = declared == DICT, declared.item == ANY
     exact_items = {_EXACT.get(declared.item.name)} if declared.item else set()
 
     def convert(value: Any) -> Any:
         if type(value) is exact or is_free:
             return value
-        if (
-            item
-            and type(value) is list
-            and (declared.item == ANY or exact_items.issuperset(map(type, value)))
-        ):
+        if is_dict and type(value) is dict:
+            return value.copy()
+        if item and type(value) is list and (holds_anything or exact_items.issuperset(map(type, value))):
             return value.copy()
         if is_record and declared.name in records:
             return _record(records[declared.name], value, what)
