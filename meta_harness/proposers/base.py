@@ -57,6 +57,8 @@ class SearchView(Protocol):
     best_asking: Candidate
     """The best spec that puts most cases to a model, or else the base. It may yet overtake rules."""
     archive: Archive
+    has_model: bool
+    """The agent has a model, so evaluations may cost tokens."""
     notes: dict[Any, Any]
     """A place for what a proposer remembers of this search."""
 

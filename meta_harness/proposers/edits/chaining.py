@@ -27,8 +27,8 @@ class Chaining:
 
     def propose(self, search: SearchView) -> Iterator[Proposal]:
         tried, feats = search.notes.setdefault(Chaining, set()), search.archive.feats
-        steps = list(_steps(search)) if search.edits.structure else []
-        while search.front[0].train.rank <= search.base.train.rank:
+        steps = list(_steps(search)) if search.edits.structure and not search.has_model else []
+        while _is_flat(search.front[0]):
             untried = (
                 (holder, step)
                 for some in ([step for step in steps if not feats.has_succeeded(step)], steps)
@@ -42,6 +42,12 @@ class Chaining:
             spec = _extended(search, *pair)
             if spec and search.is_new(spec) and is_sensible(search, spec):
                 yield Proposal(spec, f"go on with {pair[1].name}", [pair[0]])
+
+
+def _is_flat(leader: Candidate) -> bool:
+    """It scores the same on every case, so none of them tells where to edit."""
+    first = leader.outcomes[0].objectives
+    return all(outcome.objectives == first for outcome in leader.outcomes)
 
 
 def _steps(search: SearchView) -> Iterator[Node]:
@@ -61,5 +67,5 @@ def _extended(search: SearchView, holder: Candidate, step: Node) -> Spec | None:
             root = put(
                 holder.spec.trees[spot.tree].root, spot.address, group("sequence", spot.node, copy_of(step))
             )
-            return root and finished(search, holder.spec.with_root(root, spot.tree))
+            return finished(search, holder.spec.with_root(root, spot.tree)) if root else None
     return None

@@ -28,6 +28,7 @@ READABLE_SIZE = 150
 EXACT_SIZE = 500
 """With no size limit, how large a tree may be, and how large if it is a whole truth table."""
 FIRST_WORK = 1500
+SMALL_SIZE = 50
 FOLDS = 5
 ENOUGH_HELD_OUT = 1000
 LOWEST_PRICE = 0.2
@@ -96,9 +97,10 @@ class _Learner:
             best = exact
         yield best
         if best.right != self.answerable:
-            # A first tree that this cannot better is most likely the right one.
             first, best = best, (yield from annealer.anneal(best, price, work / 20))
-            work /= 5 if annealer.worth(best, price) < annealer.worth(first, price) + price else 1
+            # A small first tree that this could not better is most likely the right one.
+            if annealer.worth(best, price) < annealer.worth(first, price) + price:
+                work *= min(1, max(0.2, (best.size / SMALL_SIZE) ** 2))
             yield best
         if best.right != self.answerable:
             price = yield from self._held_out_price(price, work / 4)

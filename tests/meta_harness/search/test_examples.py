@@ -3,20 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from bt_harness import Harness
 from meta_harness import Budget
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
-BY_HAND = """
-tree escape
-  sequence
-    action go_to(thing="key")
-    action pick_up
-    action go_to(thing="door")
-    action toggle
-    action go_to(thing="goal")
-    action step_forward
-"""
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 
@@ -27,7 +16,7 @@ def test_the_pole_is_balanced_from_unseen_starts():
     assert result.test.score > 400
 
 
-def test_the_room_can_be_left_but_not_by_the_base_spec():
+def test_the_way_out_of_the_room_is_found_for_unseen_layouts():
     example = runpy.run_path(str(EXAMPLES / "door_key.py"))
-    assert all(example["evaluate"](Harness(BY_HAND, example["library"]), layout) for layout in range(30))
-    assert example["search"](budget=Budget(evaluations=200)).base_score == 0
+    result = example["search"](budget=Budget(evaluations=2500), test=range(1000, 1020))
+    assert (result.base_score, result.best_score, result.test.score) == (0, 1, 1)
