@@ -49,14 +49,14 @@ def create_meta_bt_harness_tool(
     """
     require_positive("proposals", proposals, whole=True)
     require_positive("max_improvements", max_improvements, whole=True, zero=True)
-    access: dict[str, Any] = {
-        "api_key": api_key,
-        "create_adapter": create_adapter,
-        "adapter_config": adapter_config,
-    }
     if isinstance(model, str):
-        access["create_adapter"] = create_adapter = create_adapter or plugins_of(library).provider_of(model)
-        model = Model(model, **access) if api_key or create_adapter or Model.usable(model) else None
+        create_adapter = create_adapter or plugins_of(library).provider_of(model)
+        if api_key or create_adapter or Model.usable(model):
+            model = Model(
+                model, api_key=api_key, create_adapter=create_adapter, adapter_config=adapter_config
+            )
+        else:
+            model = None
     proposer_model, remote = model, None if evaluator is None else Remote(evaluator)
     defaults: dict[str, Any] = {
         "task": task,

@@ -43,9 +43,9 @@ def settings_of(problem: Problem) -> dict[str, Any]:
 def claim(store: RunWriter, problem: Problem) -> None:
     """Makes an empty run this problem's, or raises `StoreError` if the run is another's."""
     settings, base = settings_of(problem), _base_of(problem)
-    cases = {split: content_of(getattr(problem, split)) for split in SPLITS}
     # The first decide what an evaluation gives; the second, what the candidates' scores and statuses mean.
-    scoring = {_CASES[split]: digest(cases[split]) for split in SPLITS} | {"the model": settings["model"]}
+    scoring = {name: digest(getattr(problem, split)) for split, name in _CASES.items()}
+    scoring["the model"] = settings["model"]
     searching = {name: settings[name] for name in ("seed", "minimize", "limits", "max_nodes", "edits")}
     searching["failed_score"] = settings["trials"]["failed_score"]
     code, before = code_of(problem), store.fact("identity")

@@ -45,7 +45,7 @@ class RunLedger:
 
     def recall(self, sitting: Sitting, cases: Sequence[Any]) -> dict[int, Outcome]:
         known: dict[int, Outcome] = {}
-        if self._last_row and (repeats := self._stored(self._named(sitting.harness.spec)[2])):
+        if self._last_row and (repeats := self._stored(self._digest(sitting))):
             for index, case in enumerate(cases):
                 key = self._key(sitting, case)
                 while key in repeats and index not in known:
@@ -61,12 +61,12 @@ class RunLedger:
         return known
 
     def knows(self, sitting: Sitting) -> bool:
-        return bool(self._last_row and self._stored(self._named(sitting.harness.spec)[2]))
+        return bool(self._last_row and self._stored(self._digest(sitting)))
 
     def note(self, sitting: Sitting, case: Any, outcome: Outcome | BaseException) -> None:
         row = packed(outcome) if type(outcome) is Outcome else None
         line = orjson.dumps((*self._key(sitting, case), row), default=float)
-        self._store.journal.add(self._named(sitting.harness.spec)[2], line)
+        self._store.journal.add(self._digest(sitting), line)
         if time.monotonic() > self._clock_due:
             self._note_spent()
 
@@ -85,6 +85,9 @@ class RunLedger:
 
     def _key(self, sitting: Sitting, case: Any) -> tuple[int, str, int]:
         return self._numbers[id(case)], sitting.seed, sitting.observe + sitting.trace
+
+    def _digest(self, sitting: Sitting) -> int:
+        return self._named(sitting.harness.spec)[2]
 
     def _named(self, spec: Spec) -> tuple[Spec, str, int]:
         if (named := self._texts.get(id(spec))) is None:

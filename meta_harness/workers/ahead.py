@@ -166,16 +166,11 @@ class RacesAhead(Races):
         dispatcher, ledger = self._dispatcher, self._dispatcher.ledger
         idle = dispatcher.crew.size - dispatcher.crew.busy - len(dispatcher.queue) - len(needed)
         is_free = not (self._meter.budget.evaluations or race.trial.harness.model)
-        if (
-            idle <= 0
-            or len(race.outcomes) < PROMISING
-            or not is_free
-            or (ledger and ledger.knows(race.sitting))
-        ):
+        is_worth_it = idle > 0 and is_free and len(race.outcomes) >= PROMISING
+        if not is_worth_it or (ledger and ledger.knows(race.sitting)):
             return []
-        order = [
-            case for case in race.trial.course.heat.order if case not in race.outcomes and case not in needed
-        ]
+        taken = {*race.outcomes, *needed}
+        order = [case for case in race.trial.course.heat.order if case not in taken]
         return order[: min(idle, LEAP * len(race.outcomes))]
 
     def _recall(self, race: _Race, cases: Sequence[int]) -> None:
@@ -201,11 +196,9 @@ class RacesAhead(Races):
         self._end(race)
 
     def _take(self, race: _Race, case: int, result: Outcome | BaseException) -> None:
-        race.held, self._meter.held, self._meter.unused = (
-            race.held - 1,
-            self._meter.held - 1,
-            self._meter.unused + 1,
-        )
+        race.held -= 1
+        self._meter.held -= 1
+        self._meter.unused += 1
         if isinstance(result, Outcome):
             race.outcomes[case] = result
         else:
