@@ -13,8 +13,8 @@ from contextlib import suppress
 from bt_harness.protocol.frames import MAX_FRAME_BYTES, Frame
 from bt_harness.protocol.streams import Pump
 
-CHUNK_BYTES = 1 << 18
-_USUAL_PIPE_BYTES = 1 << 16
+CHUNK_BYTES = 120_000  # From 128 KB on, malloc maps fresh pages for each read.
+_USUAL_PIPE_BYTES, _WIDE_PIPE_BYTES = 1 << 16, 1 << 18
 
 
 class Lines:
@@ -86,8 +86,8 @@ class LineWriter(Pump):
         if sys.platform == "linux":
             import fcntl
 
-            if fcntl.fcntl(self._descriptor, fcntl.F_GETPIPE_SZ) < CHUNK_BYTES:
-                fcntl.fcntl(self._descriptor, fcntl.F_SETPIPE_SZ, CHUNK_BYTES)
+            if fcntl.fcntl(self._descriptor, fcntl.F_GETPIPE_SZ) < _WIDE_PIPE_BYTES:
+                fcntl.fcntl(self._descriptor, fcntl.F_SETPIPE_SZ, _WIDE_PIPE_BYTES)
 
     def _deliver(self, frames: list[Frame]) -> None:
         data = memoryview(b"\n".join([*(frame.line for frame in frames), b""]))
