@@ -284,4 +284,4 @@ def _type_of(subject: Subject) -> Type:
 
 def _spread(values: Sequence[float]) -> float:
     sample = values[:SAMPLED_CASES]
-    return max(sample) - min(sample) or abs(sample[0]) or 1
+    return max(max(sample) - min(sample) or abs(sample[0]) or 1, 1e-100)

@@ -44,7 +44,7 @@ def _least_squares(columns: Sequence[Subject], wanted: Sequence[float]) -> tuple
     import numpy
 
     count, goal = len(wanted), numpy.array(wanted, float)
-    table = numpy.column_stack([*(column.values for column in columns), numpy.ones(count)])
+    table = numpy.array([*(column.values for column in columns), [1] * count], float).T
     exact = 1e-18 * (float(goal @ goal) or 1)
 
     def error(terms: list[int], weights: Any) -> float:

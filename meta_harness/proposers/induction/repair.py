@@ -137,12 +137,12 @@ class _Workshop:
         if fixes.bit_count() <= (price := self._price * nodes):
             return []
 
-        def mend(test: Test) -> _Mend:
+        def gain(test: Test) -> int:
             differs = test.holds ^ held
-            gain = (differs & fixes).bit_count() - (differs & breaks).bit_count()
-            return _Mend(gain - price, differs & fixes, test.node)
+            return (differs & fixes).bit_count() - (differs & breaks).bit_count()
 
-        return nlargest(MENDS_OF_A_KIND, map(mend, tests), key=lambda mend: mend.hope)
+        best = nlargest(MENDS_OF_A_KIND, tests, key=gain)
+        return [_Mend(gain(test) - price, (test.holds ^ held) & fixes, test.node) for test in best]
 
     def _alternatives(self, leader: Candidate, spot: Spot, wrong: int) -> Sequence[Answer]:
         """Where the cases do not state the answer, any other may be the right one."""

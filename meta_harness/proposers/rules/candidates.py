@@ -100,7 +100,8 @@ def pair_tests(columns: Sequence[Column]) -> list[Test]:
 
 
 def is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
+    """One that can be squared and summed without overflow."""
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e100
 
 
 def is_measure(values: Sequence[object]) -> bool:

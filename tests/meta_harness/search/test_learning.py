@@ -56,6 +56,15 @@ def test_a_line_takes_in_categories_and_flags(kind):
     assert (result.test.score, result.best.size) == (1, 1)
 
 
+@pytest.mark.parametrize("scale", [10**30, 1e200, 1e-300])
+def test_numbers_of_any_size_are_searched_over(scale):
+    rng = random.Random(0)
+    cases = [{"a": rng.randrange(1, 999) * scale, "b": rng.random() * 1e90} for _ in range(12)]
+    cases = [case | {"y": "yes" if case["a"] > 500 * scale else "no"} for case in cases]
+    base = 'tree t(a: any, b: float) -> y\n  symbol y: "yes" | "no"\n  set y = "no"\n'
+    assert optimize(base, answered_right, train=cases, budget=Budget(400)).improvements
+
+
 def test_a_plan_is_found_though_only_its_last_step_scores():
     library, order = Library(builtins=False), "dbeacfd"
 
