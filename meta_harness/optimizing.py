@@ -61,11 +61,11 @@ def optimize(
     `workers` is a number of processes, a Dask client or a scheduler's address. The same `run_dir` resumes.
     `avoid` holds specs that are known to fail on this problem: none that behaves like them is tried.
     """
-    if isinstance(base_spec, Harness) and library not in (None, base_spec.library):
+    lender = base_spec if isinstance(base_spec, Harness) else None
+    if lender and library and not library.leaves.items() <= lender.library.leaves.items():
         raise ConfigurationError("a Harness already has its library; give it to the Harness instead")
     if train is None and (validation is not None or test is not None):
         raise ConfigurationError("validation and test cases need training cases too: pass train=")
-    lender = base_spec if isinstance(base_spec, Harness) else None
     edits, plugins = edits or Edits(), plugins_of(lender.library if lender else library)
     problem = Problem(
         base_spec,

@@ -62,6 +62,8 @@ class Problem:
         _require("limits", self.limits, Mapping, 'a dict such as {"usd": 0.002}')
         _require("task", self.task, str, "text")
         _require("seed", self.seed, int, "a whole number")
+        if abs(self.seed) >= 2**63:  # The run store keeps 64 bits.
+            self.seed %= 2**63
         _require("target", self.target or 0, Real, "a number")
         if not hasattr(self.workers, "register_plugin") and not (
             ":" in self.workers

@@ -69,7 +69,7 @@ class Search:
         self.test_outcomes: Sequence[Outcome] = ()
         self.test: HeldOut | None = None
         self.last_gain = self._gains_seen = self._empty_rounds = 0
-        self._reported_at = -math.inf
+        self._reported_at, self._share = -math.inf, 0.0
         self._trims_until: float | None = None
         spared = max(0, len(problem.train) - FIRST_SAMPLE) if problem.model and problem.validation else 0
         needed = len(problem.all_cases) - spared
@@ -267,7 +267,8 @@ class Search:
         listener, now = self.problem.on_progress, time.monotonic()
         if listener and self.has_begun and (self.stop_reason or now > self._reported_at + PROGRESS_SECONDS):
             self._reported_at, meter, best, spent = now, self.meter, self.pool.best, self.meter.ceiling.spent
-            share = max(meter.share_spent, (self.intake.count - self.last_gain) / self._patience())
+            waited = self.intake.count / (self.last_gain + self._patience())
+            self._share = share = max(self._share, meter.share_spent, waited)
             counts = meter.paid, self.pool.recorded, meter.seconds
             with reported("reporting progress"):
                 listener(

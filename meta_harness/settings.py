@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
 
 from bt_harness.errors import ConfigurationError
+
+LARGEST = 10**18
+"""The run store keeps 64 bits."""
 
 
 def require_positive(name: str, value: object, *, whole: bool = False, zero: bool = False) -> None:
@@ -14,7 +19,9 @@ def require_positive(name: str, value: object, *, whole: bool = False, zero: boo
     if value is None:
         return
     if isinstance(value, Real) and not isinstance(value, bool):
-        number = float(value)
+        number: Any = value
+        if LARGEST < number < math.inf:
+            raise ConfigurationError(f"{name} must be at most {LARGEST:.0e}")
         if (number >= 0 if zero else number > 0) and (not whole or isinstance(value, Integral)):
             return
     wanted = f"a {'whole ' * whole}number, {'zero or more' if zero else 'above zero'}"

@@ -232,3 +232,23 @@ def test_a_harness_lends_its_resources():
 def test_bad_options_are_named(options, message):
     with pytest.raises((ConfigurationError, InputError), match=message):
         optimize(BASE, near_seven, **options)
+
+
+def test_progress_never_falls():
+    shares = []
+    optimize(BASE, near_seven, on_progress=lambda now: shares.append(now.share_done))
+    assert shares == sorted(shares)
+    assert shares[-1] == 1
+
+
+def test_huge_numbers_are_taken_or_refused_in_plain_words(tmp_path):
+    assert optimize(BASE, near_seven, seed=10**30, budget=Budget(20), run_dir=tmp_path).evaluations <= 20
+    with pytest.raises(ConfigurationError, match="evaluations must be at most 1e"):
+        Budget(evaluations=10**400)
+
+
+def test_a_harness_may_come_with_its_own_library_and_no_other(steps):
+    harness = Harness("extern decorator Inverter\ntree t\n  decorator Inverter\n    action a\n", steps)
+    assert optimize(harness, lambda h, case: 1, library=steps, budget=Budget(5)).best_score == 1
+    with pytest.raises(ConfigurationError, match="already has its library"):
+        optimize(harness, near_seven, library=Library())
