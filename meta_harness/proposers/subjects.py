@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
+from bt_harness.leaves.text import WORD
 from bt_harness.spec import Expr, literal, variable
 
 MOST_PARTS = 64
-_WORD = re.compile(r"\w+")
 
 
 class Subject(NamedTuple):
@@ -74,4 +74,4 @@ def scalars_in(value: Any, depth: int = 3) -> Iterator[tuple[tuple[Any, ...], An
 
 
 def words_in(text: str) -> list[str]:
-    return _WORD.findall(text[:2000].casefold())
+    return re.findall(WORD, text[:2000].casefold())

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations, islice, pairwise
 from typing import Any
 
+from bt_harness.leaves.text import WORD
 from bt_harness.spec.model import Expr, Node, literal
 from meta_harness.proposers.rules.masks import mask_of
 from meta_harness.proposers.rules.terms import Test
@@ -26,8 +27,8 @@ MAX_PAIRS = 256
 FEW_CASES = 200
 """Up to this many texts, a word that was seen once is a candidate."""
 
-_WORD = re.compile(r"(\w+)")
-_JOINTS = frozenset(" -'\N{RIGHT SINGLE QUOTATION MARK}")
+_WORD = re.compile(f"({WORD})")
+_JOINTS = frozenset(["", *" -'\N{RIGHT SINGLE QUOTATION MARK}"])
 
 
 def word_tests(texts: Sequence[str], make: Callable[[str], Node]) -> list[Test]:

@@ -378,6 +378,9 @@ def test_the_deepest_and_widest_specs_run(build):
         ("my top\n up", "Top up", True),
         ("costs $5.", "$5", True),
         ("anything", "", False),
+        ("请给我退款吧", "退款", True),
+        ("请refund吧", "refund", True),
+        ("xa a a", "a a", True),
     ],
 )
 def test_mentions(build, text, word, holds):

@@ -28,7 +28,7 @@ def test_masks_round_trip():
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)
-@given(st.lists(st.text("abAßİ_1 \n-',", max_size=12), max_size=8))
+@given(st.lists(st.text("abAßİ_1退款 \n-',", max_size=12), max_size=8))
 def test_word_tests_hold_where_mentions_does(texts):
     for phrase, holds in phrases(texts * 2).items():
         assert holds == mask_of(mentions(text, phrase) for text in texts * 2)
