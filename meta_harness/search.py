@@ -268,7 +268,7 @@ class Search:
         if listener and self.has_begun and (self.stop_reason or now > self._reported_at + PROGRESS_SECONDS):
             self._reported_at, meter, best, spent = now, self.meter, self.pool.best, self.meter.ceiling.spent
             waited = self.intake.count / (self.last_gain + self._patience())
-            self._share = share = max(self._share, meter.share_spent, waited)
+            self._share = share = max(self._share, meter.share_spent, waited, bool(self.stop_reason))
             counts = meter.paid, self.pool.recorded, meter.seconds
             with reported("reporting progress"):
                 listener(

@@ -12,7 +12,7 @@ import pytest
 import trio
 
 from bt_harness import BudgetError, ConfigurationError, Harness, InputError, Library, Model, ModelError, Res
-from meta_harness import Budget, Trials, optimize
+from meta_harness import Budget, Trials, optimize, search
 from meta_harness.evaluators import runner
 
 BASE = "tree t -> n\n  symbol n: int\n  set n = 0\n"
@@ -234,7 +234,9 @@ def test_bad_options_are_named(options, message):
         optimize(BASE, near_seven, **options)
 
 
-def test_progress_never_falls():
+def test_progress_never_falls(monkeypatch):
+    monkeypatch.setattr(search, "PATIENCE", 40)
+    monkeypatch.setattr(search, "PROGRESS_SECONDS", 0)
     shares = []
     optimize(BASE, near_seven, on_progress=lambda now: shares.append(now.share_done))
     assert shares == sorted(shares)
