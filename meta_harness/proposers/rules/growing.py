@@ -6,10 +6,12 @@ default is whatever no telling test accounts for.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Sequence
 from heapq import nlargest
+from itertools import chain
 
-from meta_harness.proposers.rules.terms import Term, selector, sequence
+from meta_harness.proposers.rules.terms import Term, invert, selector, sequence
 
 STARTS, SHORTLIST = 10, 60
 """How many of the best tests may begin a split, and join one."""
@@ -29,22 +31,25 @@ def grown(
         """By how many cases the split lowers Gini's impurity, less the price of its nodes."""
         size, inside, outside = (test.holds & cases).bit_count(), 0, 0
         if size in (0, total):
-            return -1
+            return -math.inf
         for right, count in counts:
             held = (right & test.holds).bit_count()
             inside, outside = inside + held * held, outside + (count - held) ** 2
         return inside / size + outside / (total - size) - unsplit - price * (test.size + test.doubt + 1)
 
-    def widened(split: Term) -> Term:
-        wider = max((selector(split, test) for test in shortlist), key=worth)
-        return widened(wider) if wider.size <= rules and worth(wider) > worth(split) else split
+    def joined(split: Term) -> Term:
+        """A rare answer may take three tests, of which no one pays alone."""
+        wider = (selector(split, test) for test in shortlist)
+        narrower = (sequence(split, side) for test in shortlist[:STARTS] for side in (test, invert(test)))
+        longer = max(chain(wider, narrower), key=worth)
+        return joined(longer) if longer.size <= rules and worth(longer) > worth(split) else split
 
     yield None
     leaf, rules = common[0], room - 2 * common[0].size - 2
     ranked = sorted(tests, key=worth) if rules > 0 and unsplit < total else []
     shortlist = nlargest(SHORTLIST, {_family(test): test for test in ranked}.values(), key=worth)
-    split = max((widened(test) for test in shortlist[:STARTS] if worth(test) > 0), key=worth, default=None)
-    if split is None or split.size > rules:
+    split = max(map(joined, shortlist[:STARTS]), key=worth, default=None)
+    if split is None or split.size > rules or worth(split) <= 0:
         return leaf
     room -= split.size + 2
     inside = cases & split.holds

@@ -117,3 +117,16 @@ def test_a_large_spec_is_mended_rather_than_replaced(is_stated):
         faulty, answered_right if is_stated else agrees, train=cases, target=1, budget=Budget(5000)
     )
     assert (result.best_score, result.best_spec) == (1, SHIPPING)
+
+
+def test_a_rare_rule_of_three_tests_is_found():
+    def draw(rng):
+        amount, hour, country = round(rng.expovariate(1 / 120)), rng.randrange(24), rng.choice("ABCDE")
+        is_new = rng.random() < 0.15
+        y = (amount > 300 and hour < 5) or (is_new and country == "B" and amount > 150)
+        return {"amount": amount, "hour": hour, "country": country, "is_new": is_new, "y": y}
+
+    rng, inputs = random.Random(0), "amount: int, hour: int, country: str, is_new: bool"
+    spec = f"tree t({inputs}) -> y\n  symbol y: bool\n  set y = false\n"
+    result = optimize(spec, answered_right, train=[draw(rng) for _ in range(5000)], budget=Budget(12_000))
+    assert result.best_score > 0.999
