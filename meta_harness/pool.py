@@ -145,10 +145,16 @@ class Pool:
             self._still_scale = copy.deepcopy(self.scale)
         return self._still_scale
 
-    @property
-    def may_trim(self) -> bool:
-        """While a model has got nothing right, a spec with a part missing is as good, and a worse start."""
-        return not (self.has_model and self.scale.worst[0] == self.scale.highest[0] == 0)
+    def is_trimmer(self, spec: Spec, other: Candidate) -> bool:
+        """Whether it is smaller, and would be the better one at equal scores."""
+        # While a model has got nothing right, a spec with a part missing is as good, and a worse start.
+        if spec.size >= other.size or (self.has_model and self.scale.worst[0] == self.scale.highest[0] == 0):
+            return False
+        if not self.spare_cases:
+            return True
+        # A part that the sample never reached may be there for the other cases.
+        unreached = {s.node for s in self.base.spots if not (self.base.visits or 0) & s.bits}
+        return unreached <= {spot.node for spot in spots_of(spec)}
 
     @property
     def goal(self) -> str:

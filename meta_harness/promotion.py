@@ -52,7 +52,7 @@ class Standings:
     def _gains_on_its_parent(self, candidate: Candidate) -> bool:
         pool = self._pool
         parent = next((c for c in pool.followed if c.id in candidate.entry.parents[:1]), pool.best)
-        is_trimmer = candidate.train.rank == parent.train.rank and candidate.size < parent.size
+        is_trimmer = candidate.train.rank == parent.train.rank and pool.is_trimmer(candidate.spec, parent)
         return is_trimmer or not parent.train.covers(candidate.train)
 
     def compare(self, contender: Candidate, leader: Candidate) -> Candidate:
@@ -67,7 +67,7 @@ class Standings:
         standing = contender.standing
         if asks and standing.rank > pool.best_asking.standing.rank:
             pool.best_asking = contender
-        is_trimmer = standing.rank == leader.standing.rank and contender.size < leader.size and pool.may_trim
+        is_trimmer = standing.rank == leader.standing.rank and pool.is_trimmer(contender.spec, leader)
         if standing.dominates(leader.standing) or is_trimmer:
             is_confirmed = self.referee.confirms(contender, leader)
             if self.referee.is_noisy:

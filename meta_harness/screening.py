@@ -88,7 +88,7 @@ def plan(pool: Pool, proposal: Proposal, entry: Entry, harness: Harness) -> Tria
         order,
         (aimed + telling)[:enough],
         [outcome.objectives for outcome in parent.outcomes],
-        spec.size < parent.size and pool.may_trim,
+        pool.is_trimmer(spec, parent),
         # Where each case is paid for, being new is no reason to meet them all.
         () if harness.model else pool.archive.feats.news_in(spots_of(spec)),
         pool.runner.concurrency,

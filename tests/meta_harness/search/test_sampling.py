@@ -8,6 +8,7 @@ import pytest
 from bt_harness import BudgetError, Model
 from bt_harness.models import Completion
 from meta_harness import Budget, Proposal, answered_right, optimize
+from meta_harness.proposers.edits import Pruning, Trimming
 from meta_harness.proposers.prompts import PromptEdits
 from meta_harness.proposers.shortcuts import Shortcuts
 from meta_harness.store import SavedRun
@@ -222,3 +223,10 @@ def test_a_candidate_that_could_call_a_model_without_measure_is_refused(nodes, p
     entry = search(guesser(), proposers=[Eager()], budget=Budget(evaluations=200)).history[1]
     assert entry.valid == (not problem)
     assert problem in entry.error
+
+
+def test_a_rule_that_the_sample_never_reached_is_not_pruned():
+    rule = 'selector\n    sequence\n      condition mentions(text, "lawyer")\n      set team = "other"\n    action'
+    cases = {"train": tickets(300), "validation": tickets(40, seed=1)}
+    options = {"model": guesser(lambda request: "bug"), "proposers": [Pruning(), Trimming()]}
+    assert "lawyer" in optimize(SPEC.replace("action", rule), answered_right, **cases, **options).best_spec
