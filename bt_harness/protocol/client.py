@@ -232,10 +232,9 @@ def _outcome(result: Json) -> Json | ToolError:
     error = result.get("error") or {}
     details = error if isinstance(error, dict) else {"message": error}
     context = details.get("context")
-    named = {"tree": result["tree"]} if isinstance(result.get("tree"), str) else {}
     return ToolError(
-        str(details.get("message") or f"{named.get('tree', 'the tool')} answered with the status {status}"),
+        str(details.get("message") or f"the tool answered with the status {status}"),
         code=str(details.get("code") or (status if status in ("failure", "cancelled") else ToolError.code)),
         retryable=details.get("retryable") is True,
-        context=(context if isinstance(context, dict) else named) | {"status": status, "content": content},
+        context=(context if isinstance(context, dict) else {}) | {"status": status, "content": content},
     )

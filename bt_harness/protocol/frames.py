@@ -176,8 +176,6 @@ def pack_answer(
 ) -> Frame:
     """The result of a call to `tree`. One that cannot be sent becomes an error that says so."""
     result = {"type": "TOOL_RESULT", "id": id, "status": status, "content": content}
-    if status == "failure":  # It passes through the later stages of a pipeline, and need have no error.
-        result["tree"] = _as_utf8(tree)
     try:
         return pack(result if error is None else result | {"error": describe(error, tree)})
     except Exception as unsendable:

@@ -31,14 +31,6 @@ def test_an_input_that_a_stage_dropped_points_to_carry():
     assert "--carry" in error["message"]
 
 
-def test_a_failure_names_its_stage():
-    first, last = create_bt_harness_tool(DOUBLE), create_bt_harness_tool(NEXT)
-    first.source.pipe(create_bt_harness_tool("tree small(twice: int)\n  check twice < 9")).source.pipe(last)
-    with last, pytest.raises(ToolError, match="small answered with the status failure") as caught:
-        ToolClient({"sink": first.sink, "source": last.source}).call({"n": 5})
-    assert caught.value.context["tree"] == "small"
-
-
 def test_an_input_for_a_later_stage_is_carried_once_the_first_lists_it():
     with create_bt_harness_tool(DOUBLE, carry=True) as tool, pytest.raises(ToolError, match="later stage"):
         ToolClient(tool).call({"n": 1, "odd": 3})
