@@ -162,6 +162,7 @@ class Search:
             "exhausted": self._empty_rounds >= EMPTY_ROUNDS,
         }
         self.stop_reason = next((reason for reason, holds in reasons.items() if holds), "")
+        self._reported_at = -math.inf if has_gained else self._reported_at
         self._report()
         return bool(self.stop_reason)
 
