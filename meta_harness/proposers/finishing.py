@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+from bt_harness.runtime import Registry
 from bt_harness.spec import Node, Signature, Spec
-from bt_harness.spec.kinds import options
+from bt_harness.spec.kinds import is_reactive, options
 from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.sensors import Sensors
 
@@ -29,10 +30,25 @@ def is_sensible(search: SearchView, spec: Spec) -> bool:
     passes = max(_passes(tree.root) for tree in spec.trees)
     if passes > MOST_PASSES and passes > max(_passes(tree.root) for tree in search.base.spec.trees):
         return False
+    if _starts_over(search, spec) and not _starts_over(search, search.base.spec):
+        return False
     outputs = spec.entry.outputs
     if outputs and _guesses(spec.entry.root, outputs) and not _guesses(search.base.spec.entry.root, outputs):
         return False
     return search.is_admissible(spec)
+
+
+def _starts_over(search: SearchView, spec: Spec) -> bool:
+    """A reactive node would start an async leaf anew on each tick, and so halt the later child for ever."""
+    leaves = search.library.leaves if isinstance(search.library, Registry) else {}
+    if not (
+        waiting := {name for name, leaf in leaves.items() if leaf.is_async} & {s.name for s in search.leaves}
+    ):
+        return False
+    reactive = [node for tree in spec.trees for _, node in tree.root.walk() if is_reactive(node)]
+    return any(
+        part.name in waiting for node in reactive for child in node.children[:-1] for _, part in child.walk()
+    )
 
 
 def _guesses(node: Node, outputs: Sequence[str]) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import pytest
+import trio
 from annotated_types import Interval
 
 from bt_harness import Harness, Library, Res, Status, parse_bt_spec
@@ -351,3 +352,26 @@ def test_remainders_are_tested_where_they_go_with_the_answers():
     base = 'tree f(n: int) -> say\n  symbol say: "fizz" | "buzz" | "fizzbuzz" | ""\n  set say = ""\n'
     result = optimize(base, evaluate, train=range(100), test=range(100, 200), target=1, budget=Budget(3000))
     assert result.test.score == 1
+
+
+def test_no_edit_starts_an_async_action_over_and_over():
+    library, counts = Library(builtins=False), []
+
+    @library.action
+    async def fetch() -> None:
+        counts[-1] += 1
+        assert counts[-1] <= 300
+        await trio.sleep(0)
+
+    def evaluate(harness, case):
+        counts.append(0)
+        return harness.run().outcome == "error"
+
+    optimize(
+        "tree t\n  sequence\n    action fetch\n    action fetch\n",
+        evaluate,
+        library=library,
+        budget=Budget(60),
+    )
+    assert len(counts) > 20
+    assert max(counts) <= 300
