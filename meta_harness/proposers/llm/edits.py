@@ -9,7 +9,8 @@ from dataclasses import replace
 from itertools import starmap
 from typing import Any
 
-from bt_harness.errors import SpecError
+from bt_harness.errors import InputError, SpecError
+from bt_harness.leaves.examples import example_turns
 from bt_harness.models.answers import object_schema
 from bt_harness.spec import Argument, Node, Spec, Symbol, literal, parse_bt_spec, variable
 from bt_harness.spec.messages import shorten, suggest
@@ -202,6 +203,10 @@ class Editor:
                 raise SpecError(f"{edit['name']!r} is not a prompt; use the op 'argument'")
             earlier = slot._replace(spot=spot._replace(node=node)).text
             value = "\n".join(filter(None, [earlier.rstrip("\n"), as_text(value)]))
+        try:
+            example_turns(as_text(value or "") if slot.takes_examples else None, None)
+        except InputError as error:
+            raise SpecError(error.message) from None
         return slot.written(node, _keeping_holes(slot, value, list(slots.values())))
 
 

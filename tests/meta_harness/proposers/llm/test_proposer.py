@@ -209,6 +209,15 @@ def test_what_stays_invalid_is_recorded_with_its_reason(wrong, problem):
     assert problem in tried[0].error
 
 
+def test_a_malformed_example_goes_back_to_the_model():
+    wrong, right = (
+        edit("append", node=1, name="examples", value=v) for v in ("It is a bug", "It broke -> bug")
+    )
+    _, tried, calls = search(reply(wrong), reply(right), spec=ASKING)
+    assert "`input -> answer`" in calls[1].prompt
+    assert 'examples="It broke -> bug"' in tried[0].spec
+
+
 def test_a_rule_goes_behind_a_frozen_guard():
     frozen = BASE.replace("    sequence", "    sequence(frozen=true)")
     result, _, _ = search(reply(edit("rule", word="refund", answer="billing")), spec=frozen)
