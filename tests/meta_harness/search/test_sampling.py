@@ -226,7 +226,7 @@ def test_a_candidate_that_could_call_a_model_without_measure_is_refused(nodes, p
 
 
 def test_a_rule_that_the_sample_never_reached_is_not_pruned():
-    rule = 'selector\n    sequence\n      condition mentions(text, "lawyer")\n      set team = "other"\n    action'
+    rule = 'branch\n    condition mentions(text, "lawyer")\n    set team = "other"\n    action'
     cases = {"train": tickets(300), "validation": tickets(40, seed=1)}
     options = {"model": guesser(lambda request: "bug"), "proposers": [Pruning(), Trimming()]}
     assert "lawyer" in optimize(SPEC.replace("action", rule), answered_right, **cases, **options).best_spec
