@@ -16,7 +16,7 @@ RULES = """tree triage(ticket: str) -> team
       set team = "billing"
     set team = "bug"
 """
-TICKETS = read_cases(Path(__file__).parents[1] / "examples" / "llm_agent" / "train.csv", RULES)
+TICKETS = read_cases(Path(__file__).parents[1] / "examples" / "llm_agent" / "train.csv", RULES)[:36]
 MISTAKES_SHOWN = 4
 
 
