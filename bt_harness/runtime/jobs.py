@@ -30,8 +30,10 @@ class Job:
 
     def start(self, loop: Loop) -> None:
         self.started = True
-        self.task = Task(loop, lambda: self.awaitable)
+        # Ctrl-C may come the moment that the leaf runs, and `halt` must find its task by then.
+        self.task = Task(loop, lambda: self.awaitable, start=False)
         self.task.outcome.add_done_callback(self._finish)
+        self.task.start()
 
     async def run_here(self) -> None:
         """Cheaper than a task, for when the run has nothing else to wait for."""

@@ -73,12 +73,16 @@ class Loop:
 class Task(Generic[T]):
     """Async work on a `Loop`. `outcome` is set once it has wholly ended, clean-up included."""
 
-    def __init__(self, loop: Loop, work: Callable[[], Awaitable[T]]) -> None:
+    def __init__(self, loop: Loop, work: Callable[[], Awaitable[T]], *, start: bool = True) -> None:
         self.outcome: Future[T] = Future()
         self._loop, self._work = loop, work
         self._stop: Callable[[], object] | None = None
         self._cancelled = False
-        loop.call(partial(self._spawn, contextvars.copy_context()))
+        if start:
+            self.start()
+
+    def start(self) -> None:
+        self._loop.call(partial(self._spawn, contextvars.copy_context()))
 
     def cancel(self) -> None:
         if not self._cancelled and not self.outcome.done():

@@ -11,6 +11,7 @@ import pytest
 import trio
 
 from bt_harness import Harness, Library, Middleware, Status
+from bt_harness.runtime.loops import shared_loop
 
 SUCCESS, FAILURE, RUNNING = Status.SUCCESS, Status.FAILURE, Status.RUNNING
 
@@ -339,3 +340,28 @@ def test_stopping_a_run_cleans_up_every_kind_of_leaf_once(patrol, library, log, 
         started.wait()
         run.halt()
     assert sorted(map(str, log)) == [str((1, Status.INVALID)), "listen", "shutdown", "watch"]
+
+
+def test_ctrl_c_just_as_an_async_leaf_starts_halts_it_on_its_own_loop(monkeypatch):
+    library, began, threads = Library(), threading.Event(), []
+
+    @library.action
+    async def wait():
+        try:
+            began.set()
+            await asyncio.sleep(60)
+        finally:
+            threads.append(threading.current_thread())
+
+    def interrupted(function):
+        call_soon(function)
+        if not threads and began.wait(30) and not interrupts:
+            interrupts.append(function)
+            raise KeyboardInterrupt
+
+    loop, interrupts = shared_loop("asyncio"), []
+    call_soon = loop.call_soon
+    monkeypatch.setattr(loop, "call_soon", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Harness("tree t\n action wait", library).run()
+    assert [thread.name for thread in threads] == ["bth-asyncio"]
