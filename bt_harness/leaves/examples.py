@@ -9,7 +9,7 @@ from typing import Any
 from bt_harness.errors import InputError
 from bt_harness.models.answers import Shape
 from bt_harness.models.exchange import Message
-from bt_harness.spec.operations import to_json
+from bt_harness.spec.operations import as_json
 
 _LINE = re.compile(r'("(?:[^"\\]|\\.)*+"|.+?) -> (.+)')
 
@@ -35,7 +35,7 @@ def _written(value: Any) -> str:
     is_plain = isinstance(value, str) and value.isprintable() and "->" not in value and value[:1] not in '"'
     if is_plain and _value(value) is value and value == value.strip():
         return str(value)
-    return json.dumps(value, ensure_ascii=False, default=to_json)
+    return as_json(value)
 
 
 def _value(side: str) -> Any:

@@ -84,8 +84,12 @@ def to_json(value: Any) -> Any:
     )
 
 
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=to_json)
+
+
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=to_json)
+    return value if isinstance(value, str) else as_json(value)
 
 
 def join_text(*parts: Any) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from bt_harness.spec import Catalog, Signature, Spec
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from meta_harness.selection.archive import Archive
     from meta_harness.selection.merit import Merit
     from meta_harness.settings import Edits
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +105,14 @@ class SearchView(Protocol):
 
     def checkpoint(self) -> None:
         """Long computations call this often. It raises `BudgetError` when the search is over."""
+
+
+def noted(search: SearchView, make: Callable[[SearchView], T]) -> T:
+    """What `make` gives for this search, made once and kept in its notes."""
+    if make not in search.notes:
+        search.notes[make] = make(search)
+    note: T = search.notes[make]
+    return note
 
 
 class Proposer(Protocol):

@@ -8,12 +8,12 @@ from typing import Any
 
 from bt_harness.leaves.examples import example_line
 from bt_harness.spec import literal
-from bt_harness.spec.operations import as_text
+from bt_harness.spec.operations import as_json, as_text
 from bt_harness.spec.templates import parse_template
 from meta_harness.candidates import Candidate
 from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.labels import Labels
-from meta_harness.proposers.slots import Slot, as_json, escaped, holes
+from meta_harness.proposers.slots import Slot, escaped, holes
 from meta_harness.proposers.subjects import words_in
 
 MARK = "Example: "

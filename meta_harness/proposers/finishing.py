@@ -41,9 +41,8 @@ def is_sensible(search: SearchView, spec: Spec) -> bool:
 def _starts_over(search: SearchView, spec: Spec) -> bool:
     """A reactive node would start an async leaf anew on each tick, and so halt the later child for ever."""
     leaves = search.library.leaves if isinstance(search.library, Registry) else {}
-    if not (
-        waiting := {name for name, leaf in leaves.items() if leaf.is_async} & {s.name for s in search.leaves}
-    ):
+    waiting = {leaf.name for leaf in search.leaves if leaf.name in leaves and leaves[leaf.name].is_async}
+    if not waiting:
         return False
     reactive = [node for tree in spec.trees for _, node in tree.root.walk() if is_reactive(node)]
     return any(

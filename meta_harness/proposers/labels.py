@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from meta_harness.evaluators.cases import EXPECTED
-from meta_harness.proposers.base import SearchView
+from meta_harness.proposers.base import SearchView, noted
 from meta_harness.proposers.induction.answers import stated_answers
 from meta_harness.proposers.subjects import fields_of, scalars_in
 
@@ -22,10 +22,7 @@ class Labels(NamedTuple):
 
     @classmethod
     def of(cls, search: SearchView) -> Labels:
-        if cls not in search.notes:
-            search.notes[cls] = _read(search)
-        labels: Labels = search.notes[cls]
-        return labels
+        return noted(search, _read)
 
 
 def _read(search: SearchView) -> Labels:

@@ -14,7 +14,7 @@ from bt_harness import Model
 from bt_harness.spec import Node, Spec, Symbol, Tree, literal
 from bt_harness.spec.types import ANY
 from meta_harness.evaluators.scores import Outcome
-from meta_harness.proposers.base import SearchView
+from meta_harness.proposers.base import SearchView, noted
 from meta_harness.proposers.calls import every_call
 
 MOST_SENSORS = 12
@@ -39,10 +39,7 @@ class Sensors:
 
     @classmethod
     def of(cls, search: SearchView) -> Sensors:
-        if cls not in search.notes:
-            search.notes[cls] = cls(search)
-        sensors: Sensors = search.notes[cls]
-        return sensors
+        return noted(search, cls)
 
     def __contains__(self, name: str) -> bool:
         return name in self._calls

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from bt_harness.spec import LEAF_KINDS, Argument, Catalog, Checker, Expr, Node, Parameter, Spec, literal
-from bt_harness.spec.operations import to_json
 from bt_harness.spec.templates import parse_template
 from meta_harness.coverage import Spot
 
@@ -94,10 +92,6 @@ def holes(template: str) -> list[str]:
 def escaped(text: str) -> str:
     """Text from a case or a model, made safe to stand in a template: it opens no hole."""
     return text.replace("{", "{{").replace("}", "}}") if holes(text) or "{{" in text else text
-
-
-def as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=to_json)
 
 
 def _index(node: Node, name: str, position: int) -> int | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from heapq import nlargest
 from itertools import islice
@@ -12,13 +11,14 @@ from bt_harness.runtime.fusion import SUCCEEDED
 from bt_harness.spec import Expr, Node, literal, node_line
 from meta_harness.candidates import Candidate
 from meta_harness.coverage import Spot
-from meta_harness.proposers.base import Proposal, SearchView
+from meta_harness.proposers.base import Proposal, SearchView, noted
 from meta_harness.proposers.calls import every_call
 from meta_harness.proposers.edits.surgery import copy_of, put
 from meta_harness.proposers.finishing import finished
 from meta_harness.proposers.induction.answers import constant_answers, stated_answers
 from meta_harness.proposers.induction.questions import subjects_on, worked_out
 from meta_harness.proposers.rules import Answer, Test, mask_of, members
+from meta_harness.proposers.rules.learner import node_price
 from meta_harness.proposers.rules.terms import inverted, joined
 
 LARGE = 20
@@ -46,14 +46,11 @@ class Repair:
     def propose(self, search: SearchView) -> list[Proposal]:
         if not (search.base.size > LARGE and search.base.visits and search.edits.structure):
             return []
-        if Repair not in search.notes:
-            search.notes[Repair] = _Workshop(search)
-        workshop: _Workshop = search.notes[Repair]
-        return workshop.next_proposals()
+        return noted(search, _Workshop).next_proposals()
 
     @staticmethod
     def is_busy(search: SearchView) -> bool:
-        return Repair in search.notes and search.notes[Repair].is_busy
+        return _Workshop in search.notes and noted(search, _Workshop).is_busy
 
 
 class _Workshop:
@@ -69,8 +66,7 @@ class _Workshop:
             (output,): constant_answers(output, tree.types()[output], values)
             for output, values in stated_answers(search, tree, self._cases).items()
         }
-        # As in the rule learner, a node must earn what the luckiest of many tests would.
-        self._price = math.sqrt(len(search.cases)) / 8
+        self._price = node_price(len(search.cases))
         self._rank: tuple[float, ...] = ()
         self._waiting: Iterator[Proposal] = iter(())
         self.is_busy = False

@@ -11,13 +11,13 @@ from bt_harness.models import Model
 from bt_harness.models.answers import object_schema
 from bt_harness.spec import Signature, Type, node_line
 from bt_harness.spec.messages import shorten
-from bt_harness.spec.operations import as_text
+from bt_harness.spec.operations import as_json, as_text
 from meta_harness.proposers.labels import Labels
 from meta_harness.proposers.llm.briefing import Evidence, clipped, listing
 from meta_harness.proposers.llm.edits import Edit, Editor
 from meta_harness.proposers.llm.replies import Form, Schema, one_of, string
 from meta_harness.proposers.odds import Odds
-from meta_harness.proposers.slots import Slot, as_json, escaped, instruction_slots
+from meta_harness.proposers.slots import Slot, escaped, instruction_slots
 
 _MOST_CHOICES = 24
 _LONGEST_SPEC, _LONGEST_CASE = 1500, 300

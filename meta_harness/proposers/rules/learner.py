@@ -64,6 +64,11 @@ def learn(
             yield None
 
 
+def node_price(cases: int) -> float:
+    """What a node must earn. Luck alone lets the best of many tests gain about the root of the cases."""
+    return math.sqrt(cases) / 8
+
+
 class _Learner:
     def __init__(
         self,
@@ -83,8 +88,7 @@ class _Learner:
 
     def trees(self, effort: float, parallel: bool) -> Iterator[Term | None]:
         count = self.cases.bit_count()
-        # Luck alone lets the best of many tests gain about the root of the number of cases.
-        price = math.sqrt(count) / 8
+        price = node_price(count)
         work = effort * min(10_000 + 150 * count, 170_000 + 20 * count)
         exact = self._add_gates(parallel)
         annealer = self._annealer(self.cases)
