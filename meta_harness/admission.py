@@ -9,7 +9,7 @@ from typing import NamedTuple
 from bt_harness import Model
 from bt_harness.runtime import Registry
 from bt_harness.spec import LEAF_KINDS, Expr, Node, Spec, literal, node_line, print_expr
-from bt_harness.spec.kinds import KINDS
+from bt_harness.spec.kinds import KINDS, is_reactive
 from bt_harness.spec.messages import fail
 from bt_harness.spec.signatures import bind
 from meta_harness.coverage import Spot, header, spots_of
@@ -83,8 +83,9 @@ class Admission:
         """The most model calls that a node can make, with one item in each list."""
         called = [tree.root for tree in spec.trees if node.kind == "call" and tree.name == node.name]
         parts = [self._calls_in(spec, child) for child in (*node.children, *called)]
-        is_reactive = node.option("reactive") not in (None, literal(False))
-        if is_reactive and any(parts[:-1]):  # It starts them again on every tick.
+        # A library's own composite may have that option too.
+        starts_again = is_reactive(node) or node.option("reactive") not in (None, literal(False))
+        if starts_again and any(parts[:-1]):
             return math.inf
         if not (calls := sum(parts) + (node.kind in LEAF_KINDS and node.name in self._paid)):
             return 0

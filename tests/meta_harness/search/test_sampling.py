@@ -206,6 +206,7 @@ def test_a_budget_that_the_base_spec_would_eat_is_refused_after_a_few_cases():
     ("nodes", "problem"),
     [
         ("sequence(reactive=true)\n    ASK\n    ASK", "without end"),
+        ("sequence(true)\n    ASK\n    ASK", "without end"),
         ("loop(max=30)\n    retry(times=30)\n      ASK", "900 times"),
         ('loop(max=2)\n    action vote("{text}", 60) -> team', "120 times"),
         ("loop(max=200)\n    call inner(text) -> team\ntree inner(text: str) -> team\n  ASK", "200 times"),
