@@ -22,7 +22,7 @@ from bt_harness import Harness, Library, check_spec, parse_bt_spec, print_spec
 from bt_harness.interop.btcpp import export_xml, import_xml
 from bt_harness.protocol import ProcessTool, ToolClient
 from meta_harness import Budget, answered_right, demo, optimize, read_cases
-from meta_harness.evaluators.heuristic import structural_score
+from meta_harness.evaluation.heuristic import structural_score
 from meta_harness.report import render_report
 
 BTH = str(Path(sys.executable).with_name("bth"))

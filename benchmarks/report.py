@@ -14,7 +14,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from meta_harness import Budget, demo, optimize
-from meta_harness.evaluators.cases import answered_right
+from meta_harness.datasets.cases import answered_right
 from meta_harness.report import render_report
 from meta_harness.store import open_run
 

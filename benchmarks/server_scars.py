@@ -4,7 +4,7 @@ import statistics
 
 from meta_harness import Budget, demo, optimize
 from meta_harness.cli.sharing import MAX_SCARS_PUBLISHED, failures
-from meta_harness.evaluators.cases import answered_right
+from meta_harness.datasets.cases import answered_right
 
 TRAIN, VALIDATION, TEST = (demo.make_cases(count, seed) for seed, count in enumerate([200, 100, 300]))
 SEEDS = range(1, 6)

@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from meta_harness.evaluators.cases import answered_right as answered_right
-    from meta_harness.evaluators.cases import read_cases as read_cases
-    from meta_harness.evaluators.measuring import measure as measure
-    from meta_harness.evaluators.scores import Score as Score
+    from meta_harness.datasets.cases import answered_right as answered_right
+    from meta_harness.datasets.cases import read_cases as read_cases
+    from meta_harness.evaluation.measuring import measure as measure
+    from meta_harness.evaluation.scores import Score as Score
     from meta_harness.loop import META_BT_SPEC as META_BT_SPEC
     from meta_harness.optimizing import optimize as optimize
     from meta_harness.proposers import Proposal as Proposal
@@ -26,15 +26,15 @@ _HOMES = {
     "META_BT_SPEC": "loop",
     "Optimized": "result",
     "Proposal": "proposers",
-    "Score": "evaluators.scores",
+    "Score": "evaluation.scores",
     "Trials": "settings",
-    "answered_right": "evaluators.cases",
+    "answered_right": "datasets.cases",
     "create_meta_bt_harness_tool": "tool",
     "dominates_objectives": "selection.merit",
-    "measure": "evaluators.measuring",
+    "measure": "evaluation.measuring",
     "offline_proposers": "proposers",
     "optimize": "optimizing",
-    "read_cases": "evaluators.cases",
+    "read_cases": "datasets.cases",
 }
 __all__ = list(_HOMES)
 

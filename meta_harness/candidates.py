@@ -12,7 +12,7 @@ from bt_harness.spec import Spec
 from meta_harness.coverage import Spot, spots_of
 
 if TYPE_CHECKING:
-    from meta_harness.evaluators.scores import Outcome
+    from meta_harness.evaluation.scores import Outcome
     from meta_harness.selection.merit import Merit
 
 

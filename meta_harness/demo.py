@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 
-from meta_harness.evaluators.cases import Case
+from meta_harness.datasets.cases import Case
 
 SPEC = """\
 # Send each support ticket to a team.

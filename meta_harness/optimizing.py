@@ -13,7 +13,7 @@ from bt_harness import Harness, Library, Model, Spec
 from bt_harness.errors import ConfigurationError
 from bt_harness.library import plugins_of
 from bt_harness.plugins import Plugins
-from meta_harness.evaluators.scores import Evaluator
+from meta_harness.evaluation.scores import Evaluator
 from meta_harness.loop import cause_of_failure, meta_harness
 from meta_harness.problem import Problem, cases_from
 from meta_harness.proposers.base import Proposer

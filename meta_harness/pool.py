@@ -19,9 +19,9 @@ from bt_harness.spec.messages import in_file
 from meta_harness.admission import Admission
 from meta_harness.candidates import Candidate, Entry
 from meta_harness.coverage import spots_of
-from meta_harness.evaluators.measuring import first_real
-from meta_harness.evaluators.runner import Runner, Sitting
-from meta_harness.evaluators.scores import Outcome
+from meta_harness.evaluation.measuring import first_real
+from meta_harness.evaluation.runner import Runner, Sitting
+from meta_harness.evaluation.scores import Outcome
 from meta_harness.problem import Problem
 from meta_harness.selection.archive import Archive
 from meta_harness.selection.behavior import fingerprint

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from meta_harness.candidates import Candidate, Entry
-from meta_harness.evaluators.measuring import first_real
-from meta_harness.evaluators.scores import Outcome
+from meta_harness.evaluation.measuring import first_real
+from meta_harness.evaluation.scores import Outcome
 from meta_harness.pool import Pool
 from meta_harness.selection.archive import best_first
 from meta_harness.selection.noise import AGREEING_REPEATS, MOST_REPEATS, Referee

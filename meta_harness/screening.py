@@ -10,8 +10,8 @@ from typing import NamedTuple
 from bt_harness import Harness
 from meta_harness.candidates import Candidate, Entry
 from meta_harness.coverage import Change, change_between, spots_of
-from meta_harness.evaluators.runner import Sitting
-from meta_harness.evaluators.scores import Outcome
+from meta_harness.evaluation.runner import Sitting
+from meta_harness.evaluation.scores import Outcome
 from meta_harness.pool import Pool
 from meta_harness.proposers.base import Proposal
 from meta_harness.selection.merit import Merit, Scale

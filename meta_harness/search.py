@@ -14,8 +14,8 @@ from bt_harness.library import plugins_of
 from bt_harness.runtime import Recording
 from bt_harness.runtime.state import reported
 from meta_harness.candidates import Candidate, Entry
-from meta_harness.evaluators.runner import Runner
-from meta_harness.evaluators.scores import Outcome, Score
+from meta_harness.evaluation.runner import Runner
+from meta_harness.evaluation.scores import Outcome, Score
 from meta_harness.meter import Meter, Reserve
 from meta_harness.pool import FIRST_SAMPLE, Pool, callable_leaves
 from meta_harness.problem import Problem, SpecOnly
@@ -286,6 +286,6 @@ def _gain(candidate: Candidate, parent: Candidate, pool: Pool) -> float:
 
 
 def _structure(harness: Harness, case: object) -> Score:
-    from meta_harness.evaluators.heuristic import structural_score
+    from meta_harness.evaluation.heuristic import structural_score
 
     return structural_score(harness.spec, harness.library)

@@ -17,7 +17,7 @@ from bt_harness.protocol import Answer, Call, Tool
 from bt_harness.protocol.tool import TickMode
 from bt_harness.spec.messages import suggest
 from meta_harness.candidates import Entry
-from meta_harness.evaluators.remote import Remote
+from meta_harness.evaluation.remote import Remote
 from meta_harness.loop import cause_of_failure, meta_harness
 from meta_harness.problem import Problem
 from meta_harness.search import Search

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from bt_harness import InputError, Spec, parse_bt_spec
 from bt_harness.spec import load_spec
-from meta_harness.evaluators.cases import cases_among, cases_beside
+from meta_harness.datasets.cases import cases_among, cases_beside
 
 
 class Baseline(NamedTuple):

@@ -13,7 +13,7 @@ from bt_harness.library import plugins_of
 from bt_harness.spec import load_spec
 from meta_harness.ci.formats import as_lines
 from meta_harness.ci.gate import Gate, miss_of
-from meta_harness.evaluators.cases import Case, answered_right, cases_beside, read_cases
+from meta_harness.datasets.cases import Case, answered_right, cases_beside, read_cases
 from meta_harness.loading import load_function, load_library
 
 _GATE = pytest.StashKey[Gate]()

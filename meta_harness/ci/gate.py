@@ -21,8 +21,8 @@ from bt_harness import (
 from bt_harness.spec import load_spec
 from bt_harness.spec.messages import shorten, suggest
 from bt_harness.spec.operations import as_text
-from meta_harness.evaluators.cases import Case, answered_right, cases_beside, read_cases
-from meta_harness.evaluators.scores import Evaluator, Outcome
+from meta_harness.datasets.cases import Case, answered_right, cases_beside, read_cases
+from meta_harness.evaluation.scores import Evaluator, Outcome
 from meta_harness.selection.merit import dominates_objectives
 from meta_harness.settings import Trials
 
@@ -165,13 +165,13 @@ class Gate:
         return verdict
 
     def _score_structure(self, verdict: Verdict, spec: Spec) -> None:
-        from meta_harness.evaluators.heuristic import structural_score
+        from meta_harness.evaluation.heuristic import structural_score
 
         score = structural_score(spec, self.library)
         verdict.objectives, verdict.notes = dict(score.objectives), score.feedback.splitlines()  # type: ignore[arg-type]
 
     def _score_runs(self, verdict: Verdict, spec: Spec, cases: list[Case] | None) -> None:
-        from meta_harness.evaluators.measuring import measure
+        from meta_harness.evaluation.measuring import measure
 
         given: Sequence[Case | None] = cases or [None]
         with Harness(spec, self.library, self.model) as harness:

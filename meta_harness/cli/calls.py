@@ -22,7 +22,7 @@ from meta_harness.cli.options import (
     SpecArgument,
     TaskOption,
 )
-from meta_harness.evaluators.cells import parse_cell
+from meta_harness.datasets.cells import parse_cell
 from meta_harness.loading import load_function
 
 

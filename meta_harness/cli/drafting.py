@@ -13,9 +13,9 @@ from bt_harness.leaves.btcpp.entries import identifier
 from bt_harness.spec import Symbol, Tree, Type, literal
 from bt_harness.spec.messages import suggest
 from bt_harness.spec.types import STR, choice
-from meta_harness.evaluators.cases import Case, read_cases, wanted_columns
-from meta_harness.evaluators.cells import guess_type
-from meta_harness.evaluators.tables import folded, loosely, read_table
+from meta_harness.datasets.cases import Case, read_cases, wanted_columns
+from meta_harness.datasets.cells import guess_type
+from meta_harness.datasets.tables import folded, loosely, read_table
 
 MOST_LABELS = 200
 _FEWEST_CASES_A_LABEL = 2

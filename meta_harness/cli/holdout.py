@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from bt_harness import Library, Spec, check_spec
 from bt_harness.spec import Tree
-from meta_harness.evaluators.cases import Case, read_cases, wanted_columns
+from meta_harness.datasets.cases import Case, read_cases, wanted_columns
 
 TEAM_SEED = 0
 """A team holds out the same cases whatever each one's seed, so that its scores can be compared."""

@@ -15,7 +15,7 @@ from bt_harness.protocol import Answer, Call
 from bt_harness.spec.messages import shorten
 from meta_harness.cli.holdout import hold_out
 from meta_harness.cli.options import ScoringOptions, ServedArgument, ServingOptions, spec_files
-from meta_harness.evaluators.cases import answered_right
+from meta_harness.datasets.cases import answered_right
 from meta_harness.settings import Budget
 
 DEFAULT_SECONDS, MAX_SECONDS = 30, 3600

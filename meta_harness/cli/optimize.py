@@ -33,7 +33,7 @@ from meta_harness.cli.options import (
     TaskOption,
     finite,
 )
-from meta_harness.evaluators.cases import answered_right, cases_beside
+from meta_harness.datasets.cases import answered_right, cases_beside
 from meta_harness.progress import progress_bar
 from meta_harness.settings import Budget
 

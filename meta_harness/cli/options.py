@@ -19,7 +19,7 @@ from typer import Argument, BadParameter, Option
 from bt_harness import ConfigurationError, InputError, Library, Model
 from bt_harness.library import plugins_of
 from bt_harness.models import DEFAULT_MODEL
-from meta_harness.evaluators.scores import Evaluator
+from meta_harness.evaluation.scores import Evaluator
 from meta_harness.loading import load_function, load_library
 from meta_harness.settings import Trials
 

@@ -13,7 +13,7 @@ from bt_harness import Library
 from bt_harness.errors import ConfigurationError, HarnessError
 from bt_harness.spec import Spec
 from bt_harness.spec.messages import shorten
-from meta_harness.evaluators.scores import Evaluator
+from meta_harness.evaluation.scores import Evaluator
 from meta_harness.problem import Problem
 from meta_harness.store.fingerprints import digest
 from meta_harness.store.identity import code_of

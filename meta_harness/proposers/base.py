@@ -12,7 +12,7 @@ from bt_harness.spec import Catalog, Signature, Spec
 if TYPE_CHECKING:
     from bt_harness import Model
     from meta_harness.candidates import Candidate, Entry
-    from meta_harness.evaluators.scores import Outcome
+    from meta_harness.evaluation.scores import Outcome
     from meta_harness.selection.archive import Archive
     from meta_harness.selection.merit import Merit
     from meta_harness.settings import Edits

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from meta_harness.evaluators.cases import EXPECTED
+from meta_harness.datasets.cases import EXPECTED
 from meta_harness.proposers.base import SearchView, noted
 from meta_harness.proposers.induction.answers import stated_answers
 from meta_harness.proposers.subjects import fields_of, scalars_in

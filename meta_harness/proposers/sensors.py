@@ -13,7 +13,7 @@ from itertools import islice
 from bt_harness import Model
 from bt_harness.spec import Node, Spec, Symbol, Tree, literal
 from bt_harness.spec.types import ANY
-from meta_harness.evaluators.scores import Outcome
+from meta_harness.evaluation.scores import Outcome
 from meta_harness.proposers.base import SearchView, noted
 from meta_harness.proposers.calls import every_call
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from bt_harness.errors import ConfigurationError
 from bt_harness.spec.messages import suggest
-from meta_harness.evaluators.scores import Outcome
+from meta_harness.evaluation.scores import Outcome
 
 Limits = Mapping[str, float | tuple[float | None, float | None]]
 MEASURED = ("tokens", "usd", "size")

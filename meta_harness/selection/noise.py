@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from meta_harness.candidates import Candidate
-from meta_harness.evaluators.scores import Outcome
+from meta_harness.evaluation.scores import Outcome
 from meta_harness.selection.merit import Scale
 
 AGREEING_REPEATS = 6

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from meta_harness.evaluators.scores import Outcome
+from meta_harness.evaluation.scores import Outcome
 from meta_harness.selection.merit import Scale
 
 LOSSES = 2

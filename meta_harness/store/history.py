@@ -7,7 +7,7 @@ from typing import Any
 
 from bt_harness import Spec
 from meta_harness.candidates import Candidate, Entry
-from meta_harness.evaluators.scores import Outcome
+from meta_harness.evaluation.scores import Outcome
 from meta_harness.result import HeldOut, Optimized, Point
 from meta_harness.selection.merit import Objectives
 from meta_harness.store.outcomes import packed, storable

@@ -12,8 +12,8 @@ import orjson
 from bt_harness import Spec, Usage
 from bt_harness.spec import Node, node_line
 from bt_harness.spec.printer import print_spec
-from meta_harness.evaluators.runner import Sitting
-from meta_harness.evaluators.scores import Outcome
+from meta_harness.evaluation.runner import Sitting
+from meta_harness.evaluation.scores import Outcome
 from meta_harness.meter import Meter
 from meta_harness.problem import Problem
 from meta_harness.store.outcomes import digest_of, packed, storable, unpacked

@@ -10,7 +10,7 @@ from typing import Any
 
 from bt_harness import Trace
 from bt_harness.spec.messages import shorten
-from meta_harness.evaluators.scores import Outcome
+from meta_harness.evaluation.scores import Outcome
 
 MOST_SPANS, LONGEST_TRACE, DEEPEST_VALUE = 2000, 200_000, 40
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}

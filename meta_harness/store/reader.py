@@ -16,7 +16,7 @@ import orjson
 from bt_harness.runtime.fusion import FAILED
 from bt_harness.spec import load_spec, node_line
 from meta_harness.coverage import spots_of
-from meta_harness.evaluators.scores import Outcome
+from meta_harness.evaluation.scores import Outcome
 from meta_harness.store.outcomes import digest_of, unpacked
 from meta_harness.store.records import CandidateRow, CaseResult, CaseTrace, Change, NodeStats, Spent
 from meta_harness.store.schema import (

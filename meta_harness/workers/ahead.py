@@ -12,8 +12,8 @@ from functools import partial
 
 from bt_harness.errors import BudgetError
 from bt_harness.library import plugins_of
-from meta_harness.evaluators.runner import Sitting
-from meta_harness.evaluators.scores import Outcome
+from meta_harness.evaluation.runner import Sitting
+from meta_harness.evaluation.scores import Outcome
 from meta_harness.pool import Pool
 from meta_harness.problem import Problem
 from meta_harness.screening import Races, Trial, run_trial

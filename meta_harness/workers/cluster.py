@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from bt_harness.errors import ConfigurationError, HarnessError, SearchError
 from bt_harness.library import plugins_of
 from bt_harness.runtime.jobs import in_thread
-from meta_harness.evaluators.watchdog import POLL_SECONDS
+from meta_harness.evaluation.watchdog import POLL_SECONDS
 from meta_harness.workers.jobs import Lost, OnQuestion, Order, Reply
 from meta_harness.workers.kit import Bench, Kit
 

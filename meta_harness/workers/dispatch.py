@@ -13,9 +13,9 @@ from typing import Any
 from bt_harness import Harness
 from bt_harness.models.relay import RelayedModel, answer_at_home
 from bt_harness.runtime.loops import Task, shared_loop
-from meta_harness.evaluators.runner import Runner, Sitting
-from meta_harness.evaluators.scores import Outcome
-from meta_harness.evaluators.watchdog import POLL_SECONDS
+from meta_harness.evaluation.runner import Runner, Sitting
+from meta_harness.evaluation.scores import Outcome
+from meta_harness.evaluation.watchdog import POLL_SECONDS
 from meta_harness.meter import Meter
 from meta_harness.problem import Problem
 from meta_harness.screening import Course

@@ -17,9 +17,9 @@ from bt_harness import Harness, Model
 from bt_harness.errors import ConfigurationError, HarnessError
 from bt_harness.models.relay import Answer, Question, RelayedModel
 from bt_harness.runtime.loops import finished
-from meta_harness.evaluators.runner import Runner, Sitting
-from meta_harness.evaluators.scores import Evaluator, Outcome
-from meta_harness.evaluators.watchdog import Watchdog
+from meta_harness.evaluation.runner import Runner, Sitting
+from meta_harness.evaluation.scores import Evaluator, Outcome
+from meta_harness.evaluation.watchdog import Watchdog
 from meta_harness.meter import Meter
 from meta_harness.settings import Budget, Trials
 from meta_harness.store.fingerprints import is_users

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bt_harness.spec import Node, Tree, Type, literal
-from meta_harness.evaluators.scores import Outcome
+from meta_harness.evaluation.scores import Outcome
 from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.calls import every_call
 from meta_harness.proposers.edits.surgery import copy_of, holds_frozen

@@ -11,7 +11,7 @@ from bt_harness.spec import node_line, print_expr, print_spec, tree_line
 from bt_harness.spec.messages import shorten
 from bt_harness.spec.operations import as_text
 from meta_harness.candidates import Candidate
-from meta_harness.evaluators.scores import Outcome
+from meta_harness.evaluation.scores import Outcome
 from meta_harness.proposers.base import SearchView
 
 CHARACTERS_PER_TOKEN = 3

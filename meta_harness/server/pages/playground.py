@@ -14,7 +14,7 @@ from bt_harness.runtime.trace import Span
 from bt_harness.spec import print_expr
 from bt_harness.spec.drawing import draw
 from meta_harness import demo
-from meta_harness.evaluators.cells import parse_cell
+from meta_harness.datasets.cells import parse_cell
 from meta_harness.server.access import Caller, Dispatcher
 from meta_harness.server.pages.frame import capped_model, fragment, framed, painting
 from meta_harness.server.streams import Emit, reporting

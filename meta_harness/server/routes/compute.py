@@ -11,7 +11,7 @@ from fastapi import APIRouter, Request
 from pydantic import Field
 
 from bt_harness import Harness, InputError, parse_bt_spec
-from meta_harness.evaluators.cases import read_cases
+from meta_harness.datasets.cases import read_cases
 from meta_harness.server.access import Caller, Dispatcher, RunReader
 from meta_harness.server.gateway import Gateway
 from meta_harness.server.jobs import SPLITS, Jobs

@@ -13,7 +13,7 @@ import trio
 
 from bt_harness import BudgetError, ConfigurationError, Harness, InputError, Library, Model, ModelError, Res
 from meta_harness import Budget, Trials, optimize, search
-from meta_harness.evaluators import runner
+from meta_harness.evaluation import runner
 
 BASE = "tree t -> n\n  symbol n: int\n  set n = 0\n"
 

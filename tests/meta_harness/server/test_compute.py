@@ -11,7 +11,7 @@ CASES = [{"ticket": case["ticket"], "team": case["team"]} for case in demo.make_
 # It tells the test when the search is under way, by a pipe that the test reads.
 SIGNALLING = """
 import itertools
-from meta_harness.evaluators.cases import answered_right
+from meta_harness.datasets.cases import answered_right
 count = itertools.count()
 def evaluate(harness, case):
     if next(count) == 60:

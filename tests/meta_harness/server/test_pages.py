@@ -17,7 +17,7 @@ CLICK = "(it) => document.querySelector(it).dispatchEvent(new MouseEvent('click'
 HELD_EVALUATOR = """
 import time
 from pathlib import Path
-from meta_harness.evaluators.cases import answered_right
+from meta_harness.datasets.cases import answered_right
 
 def evaluate(harness, case):
     while case["ticket"] == "held" and not Path(__file__).with_name("go").exists():

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from bt_harness import Library, Model
 from bt_harness.models import Completion
 from meta_harness import Budget, Proposal, answered_right, demo, optimize
-from meta_harness.evaluators import runner
+from meta_harness.evaluation import runner
 from meta_harness.store import open_run
 from tests.counting_up import CASES, Steps, Watched, answering, count_up, course_of, reaches
 

@@ -10,7 +10,7 @@ import pytest
 from bt_harness import ConfigurationError, Library, Model
 from bt_harness.models import Completion
 from meta_harness import Budget, optimize
-from meta_harness.evaluators.watchdog import ThreadCall
+from meta_harness.evaluation.watchdog import ThreadCall
 from tests import acme_plugin
 from tests.counting_up import Offering, count_up, course_of, reaches
 

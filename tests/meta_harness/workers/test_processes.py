@@ -12,7 +12,7 @@ import trio
 from bt_harness import ConfigurationError, Harness, Library, Model, ModelError, Res
 from bt_harness.models import Completion
 from meta_harness import Budget, Trials, answered_right, demo, optimize
-from meta_harness.evaluators import runner
+from meta_harness.evaluation import runner
 from meta_harness.meter import Meter
 from meta_harness.store import open_run
 from meta_harness.workers import processes

@@ -13,7 +13,7 @@ from bt_harness.spec import Type
 from bt_harness.spec.messages import shorten, suggest
 from bt_harness.spec.operations import as_text
 from bt_harness.spec.types import ANY, BOOL, DICT, FLOAT, INT, STR, list_of
-from meta_harness.evaluators.tables import loosely, parse_json
+from meta_harness.datasets.tables import loosely, parse_json
 
 TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True) | dict.fromkeys(
     ["false", "f", "no", "n", "0", "0.0"], False

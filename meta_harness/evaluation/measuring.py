@@ -8,8 +8,8 @@ from typing import Any
 
 from bt_harness import Harness
 from bt_harness.errors import SearchError
-from meta_harness.evaluators.runner import Runner, Sitting
-from meta_harness.evaluators.scores import Evaluator, Outcome
+from meta_harness.evaluation.runner import Runner, Sitting
+from meta_harness.evaluation.scores import Evaluator, Outcome
 from meta_harness.meter import Meter
 from meta_harness.selection.merit import Objectives, Scale
 from meta_harness.settings import Budget, Trials

@@ -11,8 +11,8 @@ from itertools import islice
 
 from bt_harness.spec import Catalog, Checker, Node, Spec, node_line
 from bt_harness.spec.messages import shorten
-from meta_harness.evaluators.rehearsal import Change, Rehearsal
-from meta_harness.evaluators.scores import Score
+from meta_harness.evaluation.rehearsal import Change, Rehearsal
+from meta_harness.evaluation.scores import Score
 
 ENOUGH = {"actions": 3, "conditions": 2, "checks": 2}
 """More than this many earn nothing."""

@@ -16,8 +16,8 @@ from bt_harness.runtime.affinity import loop_of
 from bt_harness.runtime.loops import Task, shared_loop
 from bt_harness.spec.messages import shorten
 from meta_harness.coverage import visit_reader
-from meta_harness.evaluators.scores import Evaluator, Outcome, outcome_of
-from meta_harness.evaluators.watchdog import POLL_SECONDS, Overdue, ThreadCall, Watchdog
+from meta_harness.evaluation.scores import Evaluator, Outcome, outcome_of
+from meta_harness.evaluation.watchdog import POLL_SECONDS, Overdue, ThreadCall, Watchdog
 from meta_harness.meter import Meter
 from meta_harness.settings import Trials
 

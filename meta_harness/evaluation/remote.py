@@ -13,8 +13,8 @@ from bt_harness.protocol import ToolClient
 from bt_harness.protocol.streams import member
 from bt_harness.runtime.affinity import loop_of
 from bt_harness.runtime.loops import Task, shared_loop
-from meta_harness.evaluators.scores import Score
-from meta_harness.evaluators.watchdog import POLL_SECONDS
+from meta_harness.evaluation.scores import Score
+from meta_harness.evaluation.watchdog import POLL_SECONDS
 
 Payload = dict[str, Any]
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from bt_harness import ConfigurationError, Harness, InputError, ModelError, Spec, Status, polaris
 from bt_harness.spec.operations import as_text
-from meta_harness.evaluators.cases import wanted_columns
-from meta_harness.evaluators.scores import Score
+from meta_harness.datasets.cases import wanted_columns
+from meta_harness.evaluation.scores import Score
 
 
 class Panel:

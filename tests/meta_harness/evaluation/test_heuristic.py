@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from bt_harness import Library, Node, SpecError, Status, parse_bt_spec
 from bt_harness.files import shipped
 from bt_harness.spec import load_spec, parse_node, print_node
-from meta_harness.evaluators.heuristic import structural_score
+from meta_harness.evaluation.heuristic import structural_score
 
 library = Library()
 

@@ -13,7 +13,7 @@ from bt_harness.spec.kinds import options
 from bt_harness.spec.scope import scope_arguments
 from bt_harness.spec.signatures import bind
 from bt_harness.spec.types import ANY
-from meta_harness.evaluators.worlds import EVERY, Tests, coin, sources, substitute, unknown
+from meta_harness.evaluation.worlds import EVERY, Tests, coin, sources, substitute, unknown
 
 Values = dict[Expr, int]
 """The terms that a symbol may hold, each with its worlds."""

@@ -15,9 +15,9 @@ from bt_harness.spec import Tree, Type, load_spec
 from bt_harness.spec.messages import shorten
 from bt_harness.spec.operations import as_text, to_json
 from bt_harness.spec.types import ANY, BOOL, FLOAT, INT, STR, choice
-from meta_harness.evaluators.cells import GAPS, TRUTHS, decimal_mark, parse_cell
-from meta_harness.evaluators.scores import Score
-from meta_harness.evaluators.tables import Table, folded, loosely, read_table
+from meta_harness.datasets.cells import GAPS, TRUTHS, decimal_mark, parse_cell
+from meta_harness.datasets.tables import Table, folded, loosely, read_table
+from meta_harness.evaluation.scores import Score
 
 Case = dict[str, Any]
 

@@ -1,0 +1,1 @@
+"""Cases: reading them, finding their labels, and splitting them."""
