@@ -6,8 +6,8 @@ import pytest
 from pydantic import BaseModel
 
 from bt_harness import Harness, InputError, Library, NodeError
+from meta_harness.datasets import tables
 from meta_harness.datasets.cases import answered_right, read_cases
-from meta_harness.evaluation import tables
 from tests.mutating import mutations
 
 SPEC = """tree t(text: str, unit_price: float, rush: bool = false) -> label

@@ -3,7 +3,7 @@ import trio
 
 from bt_harness import ConfigurationError, Harness, Model, ModelError
 from meta_harness import Budget, optimize
-from meta_harness.evaluation.panel import Panel
+from meta_harness.evaluators.panel import Panel
 from tests.model_server import http_error
 from tests.polaris_cast import Cast, opinion
 
