@@ -18,8 +18,10 @@ from bt_harness.errors import (
     ToolError,
 )
 from bt_harness.harness import Harness
+from bt_harness.interop.origins import origin_of
 from bt_harness.library import Library
 from bt_harness.models import Model
+from bt_harness.origin import Origin
 from bt_harness.plugins import Plugin, PluginError
 from bt_harness.runtime import (
     Child,
@@ -57,6 +59,7 @@ __all__ = [
     "NodeContext",
     "NodeError",
     "NodeTimeout",
+    "Origin",
     "Plugin",
     "PluginError",
     "Port",
@@ -78,6 +81,7 @@ __all__ = [
     "Usage",
     "check_spec",
     "create_bt_harness_tool",
+    "origin_of",
     "parse_bt_spec",
     "print_spec",
 ]

@@ -12,6 +12,7 @@ from typing import Any, Self
 from bt_harness.errors import ConfigurationError
 from bt_harness.library import Library, completed_for, plugins_of
 from bt_harness.models import Model
+from bt_harness.origin import Origin
 from bt_harness.runtime import Hook, Middleware, Recording, Registry, Result, Run
 from bt_harness.runtime.loops import checkpoint
 from bt_harness.runtime.program import Program, Settings
@@ -25,6 +26,9 @@ Inputs = Mapping[str, Any] | None
 class Harness:
     """Runs share nothing but the harness's resources, so one harness serves many threads and tasks."""
 
+    origin: Origin | None = None
+    """For a wrapped agent, what a search must keep to so that `unwrap` can carry its result back."""
+
     def __init__(
         self,
         spec: str | Path | Spec,
@@ -36,6 +40,7 @@ class Harness:
         tick_period: float = 0.01,
         hooks: Sequence[Hook] = (),
         middleware: Sequence[Middleware] = (),
+        origin: Origin | None = None,
     ) -> None:
         self.library = Library() if library is None else library
         if not isinstance(self.library, Registry):
@@ -47,6 +52,7 @@ class Harness:
                 raise ConfigurationError(f"{option} must be a list of {kind.__name__} objects")
         if not tick_period >= 0:
             raise ConfigurationError(f"tick_period is a number of seconds, zero or more, not {tick_period!r}")
+        self.origin = origin
         spec = load_spec(spec)
         self.library = completed_for(spec, self.library)
         self._program = Program(spec, self.library)
@@ -137,7 +143,8 @@ class Harness:
         settings = dict(vars(self._settings))
         for option in ("hooks", "middleware"):  # The new harness asks the plugins for its own.
             settings[option] = [each for each in settings[option] if each not in self._from_plugins]
-        return partial(Harness, self.spec, self.library, resources=self._resources.standing, **settings)
+        standing = self._resources.standing
+        return partial(Harness, self.spec, self.library, resources=standing, origin=self.origin, **settings)
 
     def close(self) -> None:
         """Close the resources of this harness or session."""

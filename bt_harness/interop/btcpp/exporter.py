@@ -15,7 +15,7 @@ from bt_harness.interop.btcpp.controls import CONTROLS
 from bt_harness.interop.btcpp.declarations import TAGS, from_signature, is_label, key_in, port_name, to_model
 from bt_harness.interop.btcpp.document import NOT_IN_XML, Element, write_document
 from bt_harness.interop.btcpp.expressions import NotCarried, ScriptWriter
-from bt_harness.interop.btcpp.hints import comments_in, hints_in
+from bt_harness.interop.btcpp.hints import IMPORTED, comments_in, hints_in
 from bt_harness.interop.btcpp.standard import spelling
 from bt_harness.leaves.btcpp import standard_nodes
 from bt_harness.leaves.btcpp.entries import from_text, to_text
@@ -128,7 +128,8 @@ class _TreeWriter:
             # The entry's symbols outlive a pass; a called tree's start afresh.
             starts = [Element("RunOnce", children=[start]) for start in starts] if is_entry else starts
             root = Element("Sequence", children=[*starts, root])
-        hints = {key: text for key, text in hints_in(tree.source).items() if key not in self.keys}
+        not_attributes = self.keys | IMPORTED
+        hints = {key: text for key, text in hints_in(tree.source).items() if key not in not_attributes}
         return Element("BehaviorTree", {"ID": tree.name} | hints, [root], comments_in(tree.source))
 
     def element(self, node: Node) -> Element:

@@ -8,6 +8,9 @@ import re
 from bt_harness.interop.btcpp.document import Element
 from bt_harness.spec.model import Source
 
+IMPORTED = {"BTCPP_format": "4"}
+"""On the entry tree, this holds a search to what XML can express."""
+
 _PREFIX = "# xml:"
 _HINT = re.compile(
     r'((?:[^\W\d]|:)[\w.:-]*)=("(?:[^"\\]|\\["\\/nrt]|\\u(?!00[01]|[dD][89a-fA-F])[0-9a-fA-F]{4})*")'

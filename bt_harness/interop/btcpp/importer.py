@@ -11,7 +11,7 @@ from bt_harness.errors import InputError
 from bt_harness.interop.btcpp.blackboard import MAX_ENTRIES, Blackboard
 from bt_harness.interop.btcpp.declarations import fits, from_signature, is_label, key_in, name_of, ports_of
 from bt_harness.interop.btcpp.document import Element
-from bt_harness.interop.btcpp.hints import above, hints_in, source_of
+from bt_harness.interop.btcpp.hints import IMPORTED, above, hints_in, source_of
 from bt_harness.interop.btcpp.project import Project
 from bt_harness.interop.btcpp.standard import (
     CHILDREN,
@@ -89,6 +89,8 @@ class _Importer:
     def _tree(self, tree: Element) -> Tree:
         name, board = identifier(name_of(tree)), self.boards[tree]
         hints = {key: text for key, text in tree.attributes.items() if (key, text) != ("ID", name)}
+        if tree is self.project.main:
+            hints |= IMPORTED
         source = source_of(tree, hints | board.renamed())._replace(above=above(tree))
         return Tree(name, *board.header(), self.roots[tree], source)
 
