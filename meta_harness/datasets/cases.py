@@ -31,27 +31,69 @@ _RIGHT = Score(1.0)
 _NOTHING: Any = object()
 
 
+class Comparison(NamedTuple):
+    """One output of a run beside the answer that a case has for it, under the key `column`."""
+
+    output: str
+    column: str
+    given: Any
+    wanted: Any
+    is_right: bool
+
+
 def answered_right(harness: Harness, case: Mapping[str, Any]) -> Score:
-    """1 if the tree succeeds with every output that the case names, or else 0. A leaf's error is raised."""
+    """Run a case, and compare the outputs with its answers.
+
+    Args:
+        harness: The spec to run.
+        case: The inputs and the right outputs, by name. For a tree with no outputs, the right `status`.
+
+    Returns:
+        1 if the tree succeeds with every output that the case names. Otherwise 0, with what was wrong.
+
+    Raises:
+        NodeError: The run ended in an error.
+        InputError: The case lacks an input, or has no answer.
+    """
+    if not harness.spec.entry.outputs and STATUS in case:
+        return _status_score(_run(harness, case), case[STATUS])
+    feedback = feedback_on(*compare(harness, case))
+    return Score(0.0, feedback) if feedback else _RIGHT
+
+
+def compare(harness: Harness, case: Mapping[str, Any]) -> tuple[Result, list[Comparison]]:
+    """Run a case, and set each output that it has an answer for beside that answer."""
     tree = harness.spec.entry
-    inputs = {symbol.name: case[symbol.name] for symbol in tree.inputs if symbol.name in case}
-    result = harness.run(inputs)
+    result = _run(harness, case)
+    comparisons = []
+    for name in tree.outputs:
+        column = EXPECTED + name
+        if column not in case and not any(symbol.name == name for symbol in tree.inputs):
+            column = name
+        if column in case:
+            given, wanted = result.outputs.get(name, _NOTHING), case[column]
+            is_right = _is_right(given, wanted, tree, name)
+            comparisons.append(Comparison(name, column, given, wanted, is_right))
+    if not comparisons:
+        raise InputError(f"a case has no answer to compare; give it {_either(wanted_columns(tree))}")
+    return result, comparisons
+
+
+def feedback_on(result: Result, comparisons: Iterable[Comparison]) -> str:
+    """What went wrong. Empty if nothing did."""
+    faults = [] if result.status is Status.SUCCESS else ["the tree failed"]
+    for output, _, given, wanted, is_right in comparisons:
+        if not is_right:
+            faults.append(f"{output} was {_shown(given)}, wanted {_shown(wanted)}")
+    return "; ".join(faults)
+
+
+def _run(harness: Harness, case: Mapping[str, Any]) -> Result:
+    declared = harness.spec.entry.inputs
+    result = harness.run({symbol.name: case[symbol.name] for symbol in declared if symbol.name in case})
     if result.error is not None and result.outcome == "error":
         raise result.error
-    if not tree.outputs and STATUS in case:
-        return _status_score(result, case[STATUS])
-    compared, wrong = False, ""
-    for name in tree.outputs:
-        wanted = case.get(EXPECTED + name, _NOTHING if name in inputs else case.get(name, _NOTHING))
-        if wanted is not _NOTHING:
-            compared, given = True, result.outputs.get(name, _NOTHING)
-            if given != wanted and not _is_close(given, wanted, tree, name):
-                wrong += f"; {name} was {_shown(given)}, wanted {_shown(wanted)}"
-    if not compared:
-        raise InputError(f"a case has no answer to compare; give it {_either(wanted_columns(tree))}")
-    if result.status is not Status.SUCCESS:
-        return Score(0.0, f"the tree failed{wrong}")
-    return Score(0.0, wrong[2:]) if wrong else _RIGHT
+    return result
 
 
 def wanted_columns(tree: Tree) -> dict[str, Type]:
@@ -62,30 +104,36 @@ def wanted_columns(tree: Tree) -> dict[str, Type]:
 
 
 def _status_score(result: Result, wanted: str) -> Score:
-    return (
-        _RIGHT
-        if result.outcome == wanted
-        else Score(0.0, f"the tree ended in {result.outcome}, wanted {wanted}")
-    )
+    if result.outcome == wanted:
+        return _RIGHT
+    return Score(0.0, f"the tree ended in {result.outcome}, wanted {wanted}")
 
 
-def _is_close(given: Any, wanted: Any, tree: Tree, name: str) -> bool:
-    if given is _NOTHING or type(given) is type(wanted) is str:
+def _is_right(given: Any, wanted: Any, tree: Tree, name: str) -> bool:
+    if given is _NOTHING:
         return False
+    if type(given) is type(wanted) is str:
+        return given == wanted
+    if given is wanted:
+        return True
     # A cell cannot say whether an untyped 42 is text.
-    if isinstance(given, str):
+    if type(given) is str:
         return tree.types()[name] == ANY and given == as_text(wanted)
     # Nor whether an untyped "yes" is true.
     if isinstance(given, bool) and isinstance(wanted, str):
         return TRUTHS.get(wanted.strip().casefold()) is given
-    return _same(given if isinstance(given, int | float) else to_json(given), wanted)
+    return _same(given, wanted)
 
 
 def _same(given: Any, wanted: Any) -> bool:
+    return _same_plain(given if isinstance(given, int | float) else to_json(given), wanted) or given == wanted
+
+
+def _same_plain(given: Any, wanted: Any) -> bool:
     if isinstance(given, list) and isinstance(wanted, list):
-        return len(given) == len(wanted) and all(map(_same, given, wanted))
+        return len(given) == len(wanted) and all(map(_same_plain, given, wanted))
     if isinstance(given, dict) and isinstance(wanted, dict):
-        return given.keys() == wanted.keys() and all(_same(given[key], wanted[key]) for key in given)
+        return given.keys() == wanted.keys() and all(_same_plain(given[key], wanted[key]) for key in given)
     if isinstance(given, float) and isinstance(wanted, int | float):
         return math.isclose(given, wanted, rel_tol=1e-9, abs_tol=1e-12)
     return bool(given == wanted)
