@@ -12,6 +12,7 @@ from bt_harness.runtime.resources import Need
 from bt_harness.runtime.sites import NodeContext
 from bt_harness.runtime.state import Step
 from bt_harness.runtime.trace import Hook, Middleware
+from bt_harness.runtime.usage import Usage
 from bt_harness.runtime.values import Header
 from bt_harness.spec import LEAF_KINDS, Checker, Spec
 from bt_harness.spec.messages import fail, in_file
@@ -38,6 +39,8 @@ class Recording:
     """The first `Run`s, each with the inputs that it was given."""
     count: int = 0
     errors: list[Any] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    """What its runs have spent on models, all together."""
 
 
 class Program:
