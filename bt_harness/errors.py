@@ -101,6 +101,32 @@ class SearchError(HarnessError):
 SPOILED_REPLY_CODES = ("bad_answer", "cut_off", "refused")
 """A model answered, but unusably. That is no outage, and yet another sample may do."""
 
+_FATAL_CODES = frozenset(
+    {
+        "call_cache",
+        "missing_key",
+        "no_credit",
+        "replay_miss",
+        "unauthorized",
+        "unknown_model",
+        "unknown_price",
+    }
+)
+
+
+def is_fatal(error: BaseException) -> bool:
+    """Whether an error ends the whole job: it says nothing about the spec, and no input or retry can help.
+
+    Such are a spent budget, a request that a recording lacks, a bad key, an empty account and an unknown
+    model. A spec's `try` does not catch them, and they are never a score. The refusal of a `Ceiling` with a
+    name of its own is not fatal, since the code that named it handles it.
+    """
+    if not isinstance(error, HarnessError):
+        return False
+    if error.code == BudgetError.code:
+        return bool(error.context.get("ceiling", "budget") == "budget")
+    return error.code in _FATAL_CODES
+
 
 def is_outage(error: BaseException) -> bool:
     """Whether trying again later may help."""

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from bt_harness.errors import ConfigurationError, InputError, is_outage
+from bt_harness.errors import ConfigurationError, InputError, is_fatal, is_outage
 from bt_harness.models.callbacks import call_back
 from bt_harness.runtime import Registry, Run
 from bt_harness.runtime.program import Program, Settings
@@ -23,7 +23,7 @@ Approver = Callable[[str, dict[str, Any]], bool | Awaitable[bool]]
 FINISH = "finish"
 _RESULT = "the result"  # No parameter can have this name.
 _SETTINGS = Settings(fuse=True, tick_period=0.01, hooks=(), middleware=())
-_NOT_THE_MODELS_FAULT = ("budget", "configuration", "unauthorized", "replay_miss")
+_NOT_THE_MODELS_FAULT = ("budget", "configuration")
 
 
 class Toolbox:
@@ -97,7 +97,11 @@ class Toolbox:
         result = await Run(program, _SETTINGS, checked, borrowed, None, trace=False, offload=True).drive()
         if result.error:
             cause = result.error.__cause__ or result.error
-            if is_outage(result.error) or result.error.code in _NOT_THE_MODELS_FAULT:
+            if (
+                is_outage(result.error)
+                or is_fatal(result.error)
+                or result.error.code in _NOT_THE_MODELS_FAULT
+            ):
                 raise cause
             return f"Error: {type(cause).__name__}: {cause}"
         if result.outcome != "success":

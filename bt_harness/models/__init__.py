@@ -6,6 +6,7 @@ from bt_harness.models.limiter import RateLimit
 from bt_harness.models.model import DEFAULT_MODEL, Model, blocking
 from bt_harness.models.prices import Price
 from bt_harness.models.providers import PROVIDERS
+from bt_harness.models.scope import ModelScope, current_usage, report_usage
 
 __all__ = [
     "DEFAULT_MODEL",
@@ -15,9 +16,12 @@ __all__ = [
     "Completion",
     "Message",
     "Model",
+    "ModelScope",
     "Price",
     "RateLimit",
     "Reply",
     "Request",
     "blocking",
+    "current_usage",
+    "report_usage",
 ]

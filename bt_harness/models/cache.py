@@ -36,11 +36,36 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
-@dataclass(frozen=True, slots=True)
-class CallFile:
+class Store:
+    """Completions by key, in memory. It keeps only those that are whole."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, Completion] = {}
+
+    def get(self, key: str) -> Completion | None:
+        return self._kept.get(key)
+
+    def keep(self, key: str, new: Completion) -> Completion:
+        """Store `new` unless another was first. Returns the one with which all go on."""
+        return self._insert(key, new) if new.is_whole else new
+
+    def forget(self, key: str) -> None:
+        """Drop a reply that has proved unusable."""
+        self._kept.pop(key, None)
+
+    def is_final(self, key: str) -> bool:
+        """Whether the reply under this key stands even if it is unusable."""
+        return False
+
+    def _insert(self, key: str, new: Completion) -> Completion:
+        return self._kept.setdefault(key, new)
+
+
+class CallFile(Store):
     """A SQLite file, opened for each use so that threads and processes can share it."""
 
-    path: Path
+    def __init__(self, path: Path) -> None:
+        self.path = path
 
     def get(self, key: str) -> Completion | None:
         if not self.path.exists():
@@ -48,8 +73,11 @@ class CallFile:
         row = self._run("SELECT text, input_tokens, output_tokens, cut_off FROM calls WHERE key = ?", key)
         return Completion(row[0], row[1], row[2], bool(row[3])) if row else None
 
-    def setdefault(self, key: str, new: Completion) -> Completion:
-        """Store `new` unless another process was first; all of them then go on with the same reply."""
+    def forget(self, key: str) -> None:
+        if self.path.exists():
+            self._run("DELETE FROM calls WHERE key = ?", key)
+
+    def _insert(self, key: str, new: Completion) -> Completion:
         values = key, new.text, new.input_tokens, new.output_tokens, new.cut_off
         self._run("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?)", *values)
         return self.get(key) or new
@@ -79,12 +107,36 @@ class CallFile:
             ) from error
 
 
+class Recorded(CallFile):
+    """A recording. It keeps unusable replies too, so that a replay goes as the recorded run did.
+
+    Those that an earlier run recorded are asked for again.
+    """
+
+    def __init__(self, path: Path, replays: bool) -> None:
+        super().__init__(path)
+        self.replays = replays
+        self._new: set[str] = set()
+
+    def keep(self, key: str, new: Completion) -> Completion:
+        self._new.add(key)
+        return self._insert(key, new)
+
+    def forget(self, key: str) -> None:
+        if not self.is_final(key):
+            super().forget(key)
+
+    def is_final(self, key: str) -> bool:
+        return self.replays or key in self._new
+
+
 @dataclass(frozen=True, slots=True)
 class Samples:
     """Gives each sampled request of one run its own key: the seed, and how often it was asked before."""
 
     seed: int | str
     asked: Counter[str] = field(default_factory=Counter)
+    returned: dict[str, list[int]] = field(default_factory=dict)
     # None once this view belongs to a run.
     runs: WeakKeyDictionary[Usage, Samples] | None = field(default_factory=WeakKeyDictionary)
 
@@ -100,9 +152,24 @@ class Samples:
         return self.runs.setdefault(usage, Samples(self.seed, runs=None))
 
     def key(self, origin: str, request: Request) -> str:
-        temperature = None if request.temperature is None else float(request.temperature)
-        key = _digest(origin, request.messages, request.schema, temperature, request.max_tokens)
-        if temperature == 0:
+        """Where the next sample of this request is kept."""
+        key = _request_key(origin, request)
+        if request.temperature == 0:
             return key
+        if self.returned.get(key):
+            return _digest(key, self.seed, self.returned[key].pop())
         self.asked[key] += 1
         return _digest(key, self.seed, self.asked[key])
+
+    def put_back(self, origin: str, request: Request, taken: str) -> None:
+        """Let the next equal request have the key `taken` again."""
+        key = _request_key(origin, request)
+        for number in range(self.asked[key], 0, -1):
+            if _digest(key, self.seed, number) == taken:
+                self.returned.setdefault(key, []).append(number)
+                return
+
+
+def _request_key(origin: str, request: Request) -> str:
+    temperature = None if request.temperature is None else float(request.temperature)
+    return _digest(origin, request.messages, request.schema, temperature, request.max_tokens)

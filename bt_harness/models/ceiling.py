@@ -18,7 +18,7 @@ class Ceiling:
 
     `spent` is what was really sent: cache hits are not in it, and a request whose cost never became
     known counts at its reservation. To resume, add the earlier spending to it. `name` is the `ceiling` in
-    the context of its `BudgetError`, for a caller that works under several.
+    the context of its `BudgetError`, for code that handles that error itself: see `is_fatal`.
     """
 
     def __init__(self, tokens: int | None = None, usd: float | None = None, name: str = "budget") -> None:
@@ -56,6 +56,8 @@ class Reservation:
     output_tokens: int
     tokens: int
     usd: float | None
+    limited_by: str | None = None
+    """The name of the ceiling that had no room for a longer reply."""
 
     def settle(self, tokens: int | None, usd: float | None) -> None:
         """Charge the real cost, or the whole reservation where that is unknown."""
@@ -83,7 +85,7 @@ async def reserve(
     """
     refusal = name = None
     for limit in output_limits:
-        wanted = Reservation(ceilings, limit, input_tokens + limit, cost(input_tokens, limit))
+        wanted = Reservation(ceilings, limit, input_tokens + limit, cost(input_tokens, limit), name)
         while (full := [c for c in ceilings if c._refusal(wanted)]) and all(c._held for c in full):
             await full[0]._next_settlement()
         if not full:

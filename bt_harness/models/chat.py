@@ -16,12 +16,12 @@ import trio
 from bt_harness.errors import ModelError
 from bt_harness.models.exchange import Completion, Request
 from bt_harness.models.providers import OPENAI, SERVER, Endpoint
+from bt_harness.models.refusals import refusal_code
 
 _clients: trio.lowlevel.RunVar[dict[tuple[str, str | None], openai.AsyncOpenAI]] = trio.lowlevel.RunVar(
     "clients"
 )
 _CUT_OFF = ("length", "max_tokens", "model_length")
-_STATUS_CODES = {401: "unauthorized", 402: "unauthorized", 403: "unauthorized", 404: "unknown_model"}
 
 
 class ChatAdapter:
@@ -42,7 +42,7 @@ class ChatAdapter:
                 message = _message(error.body)
                 if error.status_code in (400, 422) and self._give_way(body, message):
                     continue
-                failure = self._failure(error.status_code, message, _retry_after(error.response.headers))
+                failure = self._failure(error.status_code, error.body, _retry_after(error.response.headers))
             except openai.APIConnectionError as error:
                 cause = type(error.__cause__).__name__
                 failure = ModelError(
@@ -128,24 +128,20 @@ class ChatAdapter:
         cached = min(_count(usage, "prompt_tokens_details", "cached_tokens") or 0, read or 0)
         return Completion(_text(_at(choice, "message", "content")), read, written, finish in _CUT_OFF, cached)
 
-    def _failure(self, status: int, message: str, retry_after: float | None = None) -> ModelError:
-        retryable = status in (408, 409, 425, 429) or status >= 500
-        # Google answers a wrong key with 400.
-        meant = 401 if status == 400 and re.search(r"valid API key|API key expired", message) else status
-        variables = self._endpoint.provider.key_variables or OPENAI.key_variables
-        return ModelError(
-            f"{self._endpoint.host} answered {status}: {message}"
-            + (f" (check api_key or {variables[0]})" if meant == 401 else ""),
-            code="outage" if retryable else _STATUS_CODES.get(meant, "bad_request"),
-            retryable=retryable,
-            context={"status": status, "retry_after": retry_after, "billed": False},
-        )
+    def _failure(self, status: int, body: Any, retry_after: float | None = None) -> ModelError:
+        code = refusal_code(status, json.dumps(body))
+        message = f"{self._endpoint.host} answered {status}: {_message(body)}"
+        if code == "unauthorized" and status != 403:
+            variables = self._endpoint.provider.key_variables or OPENAI.key_variables
+            message += f" (check api_key or {variables[0]})"
+        context = {"status": status, "retry_after": retry_after, "billed": False}
+        return ModelError(message, code=code, retryable=code == "outage", context=context)
 
     def _error_body(self, data: Any) -> ModelError:
         """A 200 with no completion. Gateways answer so when the provider behind them has failed."""
         status = _count(data, "error", "code") or _count(data, "code") or 0
         if 400 <= status < 600:
-            return self._failure(status, _message(data))
+            return self._failure(status, data)
         return ModelError(
             f"{self._endpoint.host} sent no completion: {_message(data)}",
             code="outage",

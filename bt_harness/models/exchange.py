@@ -53,6 +53,11 @@ class Completion:
             return None
         return self.input_tokens + self.output_tokens
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is neither cut off nor empty."""
+        return not self.cut_off and bool(self.text.strip())
+
 
 Adapter = Callable[[Request], str | Completion | Awaitable[str | Completion]]
 

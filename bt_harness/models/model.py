@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
-from bt_harness.errors import ConfigurationError, InputError, ModelError
+from bt_harness.errors import SPOILED_REPLY_CODES, ConfigurationError, HarnessError, InputError, ModelError
 from bt_harness.files import cache_directory
 from bt_harness.models.answers import Shape, without_reasoning
-from bt_harness.models.cache import CallFile, Samples
+from bt_harness.models.cache import CallFile, Recorded, Samples, Store
 from bt_harness.models.ceiling import Ceiling
 from bt_harness.models.exchange import Adapter, Completion, Message, Reply, Request
+from bt_harness.models.identity import Identity, changes, identity_of
 from bt_harness.models.limiter import RateLimit
 from bt_harness.models.prices import Price, noon
 from bt_harness.models.providers import locate, split_name
 from bt_harness.models.route import Route, encodable
+from bt_harness.models.scope import ModelScope, current_scope
 from bt_harness.runtime.loops import Task, on_shared_loop, refuse_to_block, shared_loop
-from bt_harness.runtime.usage import Metered, ModelCall, Usage
+from bt_harness.runtime.usage import Metered, ModelCall, Usage, add_once, charged
 
 if TYPE_CHECKING:
     import trio
@@ -30,6 +32,19 @@ T = TypeVar("T")
 DEFAULT_MODEL = "deepseek-v4-flash"
 
 _in_flight: WeakValueDictionary[tuple[int, str], trio.Lock] = WeakValueDictionary()
+
+
+@dataclass(frozen=True, slots=True)
+class Fetched:
+    """A completion with its price. It is `renewable` if it was stored earlier, and may be asked for again."""
+
+    completion: Completion
+    usd: float | None
+    cached: bool = False
+    renewable: bool = False
+
+
+Fetch = Callable[[Request], Awaitable[Fetched]]
 
 
 class Model(Metered):
@@ -65,9 +80,12 @@ class Model(Metered):
             raise ConfigurationError("a model's timeout must be positive, and its retries not negative")
         if replay and (record or not Path(replay).is_file()):
             raise ConfigurationError(f"{replay}: replay takes a file that record wrote in an earlier run")
-        recorded = {"file": str(replay)}
+        scope = current_scope.get()
+        if scope and scope._recording and scope._recording.replays:
+            # A judge that is made during a replay needs no key either.
+            replay, record = replay or record or scope._recording.path, None
         if replay:
-            create_adapter, adapter_config = _replay_miss, recorded
+            create_adapter = _never_called
         given = {name: value for name, value in [("api_key", api_key), ("base_url", base_url)] if value}
 
         def route(other: str) -> Route:
@@ -85,11 +103,9 @@ class Model(Metered):
         self._routes = {name: route(name)}
         for other in alternatives:
             found = route(other) if isinstance(other, str) else other._routes[other.name]
-            if replay:
-                found = replace(found, endpoint=None, create_adapter=_replay_miss, adapter_config=recorded)
             self._routes.setdefault(found.name, found)
         recording = record or replay
-        self._recording = CallFile(Path(recording).absolute()) if recording else None
+        self._recording = Recorded(Path(recording).absolute(), bool(replay)) if recording else None
         self._cache: CallFile | None = None
         self._samples = Samples(0) if recording else None
         self._meters: tuple[Usage, ...] = ()
@@ -109,6 +125,18 @@ class Model(Metered):
         """Every model that may be asked for, this one first."""
         return tuple(self._routes)
 
+    @property
+    def identity(self) -> Identity:
+        """What decides the replies, as JSON data that is the same in every process and holds no key.
+
+        For each of `names` it has the server or the adapter's code and config, and the settings.
+        """
+        return {name: identity_of(route) for name, route in self._routes.items()}
+
+    def changes_since(self, identity: Identity) -> list[str]:
+        """How this model differs from an earlier `identity`, in words. Empty if it is the same model."""
+        return changes(identity, self.identity)
+
     def __repr__(self) -> str:
         return f"Model({self.name!r})"
 
@@ -121,7 +149,7 @@ class Model(Metered):
         """A view that raises `BudgetError` rather than send a request that could pass `ceiling`."""
         for route in self._routes.values():
             route.check_price(ceiling)
-        return self if ceiling in self._ceilings else self._view(_ceilings=(*self._ceilings, ceiling))
+        return self._view(_ceilings=(*self._ceilings, ceiling))
 
     def cached(self, seed: int | str = 0, path: str | Path | None = None) -> Self:
         """A view that pays for each request once, keeping replies in `path`, or where they were kept.
@@ -167,96 +195,191 @@ class Model(Metered):
         messages = _conversation(prompt, system, shape)
         wire_schema = shape.wire_schema if shape else None
         request = Request(route.name, messages, wire_schema, temperature, max_tokens, on_text)
-        return await on_shared_loop(lambda: self._answer(route, request, shape))
+        return await self._exchange(route, lambda fetch: _answer(fetch, request, shape))
 
     async def complete(self, request: Request) -> Completion:
         """Sends a request as it is, and leaves the reply unread. So one model can be another's adapter."""
-        route = self._routes[self.name]
-        completion, _ = await on_shared_loop(lambda: self._metered(route, request))
-        return completion
+        received: list[Completion] = []
 
-    async def _answer(self, route: Route, request: Request, shape: Shape | None) -> Reply:
-        total, cached, problem = Usage(), True, None
-        for _ in ("the answer", "one repair"):
-            completion, hit = await self._metered(route, request, total)
-            if completion.cut_off:
-                raise ModelError(f"{route.name}: the reply was cut off; raise max_tokens", code="cut_off")
-            text, cached = without_reasoning(completion.text), cached and hit
-            if not text and not shape:
-                raise ModelError(f"{route.name}: the reply is empty", code="bad_answer")
-            try:
-                return Reply(
-                    text, shape.read(text) if shape else text, total.tokens, total.usd, route.name, cached
-                )
-            except ValueError as error:
-                problem = error
-            repair = [
-                {"role": "assistant", "content": text or "(nothing)"},
-                {
-                    "role": "user",
-                    "content": f"That reply cannot be used: {problem}. Send only the corrected JSON.",
-                },
-            ]
-            request = replace(request, messages=request.messages + repair, on_text=None)
-        raise ModelError(
-            f"{route.name}: the reply {text[:200]!r} does not fit the schema, even after a repair: {problem}",
-            code="bad_answer",
-        )
+        async def receive(fetch: Fetch) -> Completion:
+            received.append((await fetch(request)).completion)
+            if not received[-1].is_whole:
+                raise _Unusable
+            return received[-1]
 
-    async def _metered(self, route: Route, request: Request, *more: Usage) -> tuple[Completion, bool]:
-        await route.prepare()
-        completion, hit = await self._complete_watched(route, request)
-        # Cached views compare specs, so the hour and the provider's own cache must not count.
-        steady = replace(completion, cached_input_tokens=0)
-        usd = route.cost(steady, noon()) if self._samples else route.cost(completion)
-        self._report(completion.tokens, usd, *more)
-        return completion, hit
-
-    async def _complete_watched(self, route: Route, request: Request) -> tuple[Completion, bool]:
-        provider = route.endpoint.provider.name if route.endpoint else "adapter"
-        call = ModelCall(
-            provider, route.endpoint.model if route.endpoint else route.name, request, time.time()
-        )
         try:
-            call.completion, call.cached = await self._complete(route, request)
-            return call.completion, call.cached
+            return await self._exchange(self._routes[self.name], receive)
+        except _Unusable:
+            return received[-1]
+
+    async def _exchange(self, route: Route, read: Callable[[Fetch], Awaitable[T]]) -> T:
+        """Run `read` on the shared loop, under the caller's scope."""
+        scope = current_scope.get()
+        view = self._view(_meters=(*charged.get(), *self._meters))
+        if scope:
+            view = view._within(scope)
+        try:
+            return await on_shared_loop(lambda: view._read_usable(route, read))
+        except HarnessError as error:
+            if scope:
+                scope._remember(error)
+            raise
+
+    def _within(self, scope: ModelScope) -> Self:
+        samples = scope._samples
+        if samples and (runs := charged.get()):
+            samples = samples.in_run(runs[0])
+        recording = self._recording or scope._recording
+        if recording and not recording.replays and scope._recording and scope._recording.replays:
+            recording = Recorded(recording.path, replays=True)
+        cache = self._cache
+        if not cache and (self._routes is scope._routes or all(r.endpoint for r in self._routes.values())):
+            # Adapters are kept by name alone, so two of them must not share a file.
+            cache = scope._cache
+        return self._view(
+            _ceilings=(*self._ceilings, *scope._ceilings),
+            _meters=(*scope._meters, *self._meters),
+            _samples=samples or self._samples,
+            _recording=recording,
+            _cache=cache,
+        )
+
+    async def _read_usable(
+        self, route: Route, read: Callable[[Fetch], Awaitable[T]], again: bool = True
+    ) -> T:
+        """Replies that `read` cannot use leave the cache. If they came from there, they are asked again."""
+        origin = self._origin(route)
+        asked: list[tuple[Request, str | None, Fetched]] = []
+
+        async def fetch(request: Request) -> Fetched:
+            key = self._samples.key(origin, request) if self._samples else None
+            fetched = await self._fetch_watched(route, request, key)
+            asked.append((request, key, fetched))
+            return fetched
+
+        renew = False
+        try:
+            return await read(fetch)
+        except ModelError as error:
+            if error.code not in SPOILED_REPLY_CODES:
+                raise
+            for _, key, _ in asked:
+                if key:
+                    await self._forget(route, key)
+            renew = again and any(fetched.renewable for _, _, fetched in asked)
+            if not renew:
+                raise
+        finally:
+            for _, _, fetched in asked:
+                # A stored reply that is replaced is no part of what the run costs.
+                if not (renew and fetched.cached):
+                    self._report(fetched.completion.tokens, fetched.usd)
+        for request, key, _ in asked:
+            if self._samples and key:
+                self._samples.put_back(origin, request, key)
+        return await self._read_usable(route, read, again=False)
+
+    async def _fetch_watched(self, route: Route, request: Request, key: str | None) -> Fetched:
+        if route.endpoint:
+            call = ModelCall(route.endpoint.provider.name, route.endpoint.model, request, time.time())
+        else:
+            call = ModelCall("adapter", route.name, request, time.time())
+        try:
+            fetched = await self._fetch(route, request, key)
+            call.completion, call.cached = fetched.completion, fetched.cached
+            return fetched
         except BaseException as error:
             call.error = error
             raise
         finally:
             call.ended = time.time()
-            for usage in self._meters:
+            # Only the innermost node is told, or nested runs would show the call twice.
+            for usage in reversed(self._meters):
                 if usage.on_call:
                     usage.on_call(call)
+                    break
 
-    async def _complete(self, route: Route, request: Request) -> tuple[Completion, bool]:
-        """The completion, and whether it came from the cache."""
+    async def _fetch(self, route: Route, request: Request, key: str | None) -> Fetched:
         import trio
 
-        if self._samples is None:
-            return await route.send(request, self._ceilings, self._report), False
-        store, origin = self._store(route)
-        key = self._samples.key(origin, request)
+        await route.prepare()
+        if key is None:
+            completion = await self._send(route, request)
+            return Fetched(completion, route.cost(completion))
+        store = self._store(route)
         async with _in_flight.setdefault((os.getpid(), key), trio.Lock()):
-            if completion := store.get(key):
-                if request.on_text and not completion.cut_off:
-                    request.on_text(completion.text)
-                return completion, True
-            return store.setdefault(key, await route.send(request, self._ceilings, self._report)), False
+            stored = store.get(key)
+            completion = stored or store.keep(key, await self._send(route, request))
+        if stored and request.on_text and not stored.cut_off:
+            request.on_text(stored.text)
+        # Cached views compare specs, so the hour and the provider's own cache must not count.
+        usd = route.cost(replace(completion, cached_input_tokens=0), noon())
+        return Fetched(completion, usd, bool(stored), bool(stored) and not store.is_final(key))
 
-    def _store(self, route: Route) -> tuple[CallFile | dict[str, Completion], str]:
-        """Where this route's replies are kept, and under which name."""
+    async def _send(self, route: Route, request: Request) -> Completion:
+        ceilings = list(dict.fromkeys(self._ceilings))
+        if not (self._recording and self._recording.replays):
+            for ceiling in ceilings:
+                route.check_price(ceiling)
+            return await route.send(request, ceilings, self._report)
+        last = request.messages[-1]["content"]
+        raise ModelError(
+            f"{route.name}: {self._recording.path.name} has no reply to {last[:80]!r}; record again",
+            code="replay_miss",
+        )
+
+    async def _forget(self, route: Route, key: str) -> None:
+        self._store(route).forget(key)
+
+    def _store(self, route: Route) -> Store:
         if self._recording:
-            return self._recording, route.name
+            return self._recording
         if not route.endpoint:
             # Nothing tells two adapters apart, so they stay out of the cache that all programs share.
-            return self._cache or route.remembered, route.name
-        origin = f"{route.endpoint.address.rstrip('/')} {route.endpoint.model}"
-        return self._cache or CallFile(cache_directory() / "calls.sqlite"), origin
+            return self._cache or route.remembered
+        return self._cache or CallFile(cache_directory() / "calls.sqlite")
 
-    def _report(self, tokens: int | None, usd: float | None, *more: Usage) -> None:
-        for usage in (*self._meters, *more):
-            usage.add(tokens, usd)
+    def _origin(self, route: Route) -> str:
+        """The name under which this route's replies are kept."""
+        if self._recording or not route.endpoint:
+            return route.name
+        return f"{route.endpoint.address.rstrip('/')} {route.endpoint.model}"
+
+    def _report(self, tokens: int | None, usd: float | None) -> None:
+        add_once(self._meters, tokens, usd)
+
+
+class _Unusable(ModelError):
+    def __init__(self) -> None:
+        super().__init__("the reply is empty or cut off", code="bad_answer")
+
+
+async def _answer(fetch: Fetch, request: Request, shape: Shape | None) -> Reply:
+    total, cached, problem, name = Usage(), True, None, request.model
+    for _ in ("the answer", "one repair"):
+        fetched = await fetch(request)
+        total.add(fetched.completion.tokens, fetched.usd)
+        if fetched.completion.cut_off:
+            raise ModelError(f"{name}: the reply was cut off; raise max_tokens", code="cut_off")
+        text, cached = without_reasoning(fetched.completion.text), cached and fetched.cached
+        if not text and not shape:
+            raise ModelError(f"{name}: the reply is empty", code="bad_answer")
+        try:
+            return Reply(text, shape.read(text) if shape else text, total.tokens, total.usd, name, cached)
+        except ValueError as error:
+            problem = error
+        repair = [
+            {"role": "assistant", "content": text or "(nothing)"},
+            {
+                "role": "user",
+                "content": f"That reply cannot be used: {problem}. Send only the corrected JSON.",
+            },
+        ]
+        request = replace(request, messages=request.messages + repair, on_text=None)
+    raise ModelError(
+        f"{name}: the reply {text[:200]!r} does not fit the schema, even after a repair: {problem}",
+        code="bad_answer",
+    )
 
 
 def blocking(call: Coroutine[Any, Any, T]) -> T:
@@ -293,9 +416,6 @@ def _conversation(prompt: str | Sequence[Message], system: str | None, shape: Sh
     return [{"role": "system", "content": encodable("\n\n".join(rules))}, *turns] if rules else turns
 
 
-def _replay_miss(config: dict[str, Any]) -> Adapter:
-    def refuse(request: Request) -> str:
-        last = request.messages[-1]["content"]
-        raise ModelError(f"{config['file']} has no reply to {last[:80]!r}; record again", code="replay_miss")
-
-    return refuse
+def _never_called(config: dict[str, Any]) -> Adapter:
+    """Stands in for the server during a replay, which sends nothing."""
+    return lambda request: ""

@@ -143,7 +143,9 @@ def locate(name: str, api_key: str | None = None, base_url: str | None = None) -
         )
     key = api_key or _own_key(provider)
     if provider.key_variables and not key:
-        raise ConfigurationError(f"the model {name!r} needs a key; set {provider.key_variables[0]}")
+        raise ConfigurationError(
+            f"the model {name!r} needs a key; set {provider.key_variables[0]}", code="missing_key"
+        )
     return Endpoint(provider, model, _own_address(provider), _checked(key))
 
 
@@ -155,7 +157,9 @@ def _at_given_address(name: str, address: str, api_key: str | None, is_ambient: 
             # OPENAI_API_KEY belongs with OPENAI_BASE_URL, whoever runs that server.
             key = api_key or _own_key(owner) or (_own_key(OPENAI) if is_ambient else None)
             if not key:
-                raise ConfigurationError(f"{host} needs a key; set {owner.key_variables[0]}")
+                raise ConfigurationError(
+                    f"{host} needs a key; set {owner.key_variables[0]}", code="missing_key"
+                )
             return Endpoint(owner, model if provider in (owner, SERVER) else name, address, _checked(key))
     if provider is OPENAI or model == name:
         # Servers that imitate OpenAI honor `max_tokens`, and some ignore its successor.

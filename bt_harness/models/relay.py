@@ -7,36 +7,37 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from bt_harness.errors import HarnessError
-from bt_harness.models.exchange import Completion, Request
-from bt_harness.models.model import Model
+from bt_harness.models.exchange import Request
+from bt_harness.models.model import Fetched, Model
 from bt_harness.models.route import Route
 from bt_harness.runtime.usage import Usage
 
 
 @dataclass(frozen=True)
 class Question:
-    request: Request
-    cache_key: str
+    """Asks for the reply to `request` or, with `forget`, that the reply under its key be dropped."""
 
-    def key(self, origin: str, request: Request) -> str:
-        """At home it stands in for the `Samples` of the run that asked."""
-        return self.cache_key
+    request: Request
+    cache_key: str | None
+    forget: bool = False
 
 
 @dataclass(frozen=True)
 class Answer:
-    result: tuple[Completion, bool] | HarnessError
-    usage: Usage
+    """`lost` is what was paid for requests that gave no completion."""
+
+    result: Fetched | HarnessError | None
+    lost: Usage
 
 
 class RelayedModel(Model):
-    """It can be pickled, and holds no key. Use it `through` a carrier, and `cached`."""
+    """It can be pickled, and holds no key. Use it `through` a carrier, and `cached` or in a scope."""
 
     _carry: Callable[[Question], Awaitable[Answer]]
 
     def __init__(self, model: Model) -> None:
         self.name = model.name
-        self._origins = {name: model._store(route)[1] for name, route in model._routes.items()}
+        self._origins = {name: model._origin(route) for name, route in model._routes.items()}
         self._routes = {
             name: replace(route, endpoint=None, create_adapter=None, adapter_config={})
             for name, route in model._routes.items()
@@ -47,27 +48,34 @@ class RelayedModel(Model):
     def through(self, carry: Callable[[Question], Awaitable[Answer]]) -> Self:
         return self._view(_carry=carry)
 
-    async def _metered(self, route: Route, request: Request, *more: Usage) -> tuple[Completion, bool]:
-        return await self._view(_meters=(*self._meters, *more))._complete_watched(route, request)
+    def _origin(self, route: Route) -> str:
+        return self._origins[route.name]
 
-    async def _complete(self, route: Route, request: Request) -> tuple[Completion, bool]:
-        assert self._samples
-        key = self._samples.key(self._origins[route.name], request)
+    async def _fetch(self, route: Route, request: Request, key: str | None) -> Fetched:
         answer = await self._carry(Question(replace(request, model=route.name, on_text=None), key))
-        if answer.usage.calls:
-            self._report(answer.usage.tokens, answer.usage.usd)
+        if answer.lost.calls:
+            self._report(answer.lost.tokens, answer.lost.usd)
         if isinstance(answer.result, HarnessError):
             raise answer.result
-        if request.on_text and not answer.result[0].cut_off:
-            request.on_text(answer.result[0].text)
+        assert answer.result
+        if request.on_text and not answer.result.completion.cut_off:
+            request.on_text(answer.result.completion.text)
         return answer.result
+
+    async def _forget(self, route: Route, key: str) -> None:
+        await self._carry(Question(Request(route.name, []), key, forget=True))
 
 
 async def answer_at_home(model: Model, question: Question) -> Answer:
     """Runs on the shared loop."""
-    usage, request = Usage(), question.request
+    lost, route = Usage(), model._routes[question.request.model]
     try:
-        view = model._view(_samples=question)
-        return Answer(await view._metered(model._routes[request.model], request, usage), usage)
+        if question.forget and question.cache_key:
+            await model._forget(route, question.cache_key)
+            return Answer(None, lost)
+        view = model._view(_meters=(*model._meters, lost))
+        fetched = await view._fetch(route, question.request, question.cache_key)
     except HarnessError as error:
-        return Answer(error, usage)
+        return Answer(error, lost)
+    model._report(fetched.completion.tokens, fetched.usd)
+    return Answer(fetched, lost)

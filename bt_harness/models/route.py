@@ -11,12 +11,16 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from bt_harness.errors import BudgetError, ConfigurationError, HarnessError, ModelError, is_outage
+from bt_harness.models.cache import Store
 from bt_harness.models.callbacks import call_back
 from bt_harness.models.ceiling import Ceiling, Reservation, reserve
 from bt_harness.models.exchange import Adapter, Completion, Request
 from bt_harness.models.limiter import UNLIMITED, Limiter, RateLimit, jitter
 from bt_harness.models.prices import Price, Tariff, listed_tariff
 from bt_harness.models.providers import Endpoint
+from bt_harness.models.refusals import refusal_code
+from bt_harness.models.scope import current_scope
+from bt_harness.runtime.usage import charged
 
 # Under a ceiling every request needs a token limit. One that states none gets the first that fits.
 _OUTPUT_LIMITS = (8192, 4096, 2048, 1024, 512, 256)
@@ -49,7 +53,7 @@ class Route:
         self._preparing = threading.Lock()
         # The most by which the server has counted more input than was sent, as a hidden prompt makes it.
         self._hidden_tokens = 0
-        self.remembered: dict[str, Completion] = {}
+        self.remembered = Store()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Route, tuple(getattr(self, name) for name in self.__dataclass_fields__)
@@ -83,7 +87,8 @@ class Route:
             return
         raise ConfigurationError(
             f"a budget in dollars needs the price of {self.name!r}, which is not listed; set a budget in "
-            "tokens, or give dollars per million tokens as Model(..., price=Price(input, output))"
+            "tokens, or give dollars per million tokens as Model(..., price=Price(input, output))",
+            code="unknown_price",
         )
 
     def cost(self, completion: Completion, moment: datetime | None = None) -> float | None:
@@ -175,7 +180,8 @@ class Route:
             report(completion.tokens, self.cost(completion, moment))
             if limit != _OUTPUT_LIMITS[0]:
                 raise BudgetError(
-                    f"the reply needs more than the {limit:,} tokens that the budget has room for"
+                    f"the reply needs more than the {limit:,} tokens that the budget has room for",
+                    context={"ceiling": reservation.limited_by or "budget"},
                 )
             raise ModelError(
                 f"{self.name}: the reply was cut off at {limit:,} tokens; set max_tokens", code="cut_off"
@@ -187,6 +193,8 @@ class Route:
     async def _call(self, request: Request) -> Completion:
         """Whatever the adapter does comes out as a `Completion`, or as an error with no key in it."""
         assert self._adapter
+        # An adapter may ask another model. That is this same request, and must not count again.
+        scope_token, charged_token = current_scope.set(None), charged.set(())
         try:
             result = await self._adapter(request)
         except ModelError as error:
@@ -195,8 +203,11 @@ class Route:
             raise
         except Exception as error:
             status = getattr(error, "status_code", None)
-            retryable = is_outage(error) or (isinstance(status, int) and (status == 429 or status >= 500))
-            message, code = f"{type(error).__name__}: {error}", "outage" if retryable else "adapter"
+            message, code = f"{type(error).__name__}: {error}", "outage" if is_outage(error) else "adapter"
+            # The errors of providers' SDKs carry the status.
+            if isinstance(status, int) and (meant := refusal_code(status, message)) != "bad_request":
+                code = meant
+            retryable = code == "outage"
             context = {"billed": True} if isinstance(error, TimeoutError) else {}
         else:
             completion = Completion(result) if isinstance(result, str) else result
@@ -205,6 +216,9 @@ class Route:
                     f"an adapter returns text or a Completion, not {type(result).__name__}"
                 )
             return replace(completion, text=encodable(completion.text))
+        finally:
+            current_scope.reset(scope_token)
+            charged.reset(charged_token)
         if key := (self.endpoint.key if self.endpoint else self.adapter_config.get("api_key")):
             message = message.replace(key, "[key]")
         message = f"{self.name}: {message[:_LONGEST_MESSAGE]}"

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from bt_harness.runtime.loops import Halted, Loop, LoopName, Task
 from bt_harness.runtime.state import BLOCKED, Frame, Routine, RunState, Step
+from bt_harness.runtime.usage import charged
 
 T = TypeVar("T")
 QUICK_SECONDS = 0.0005
@@ -27,17 +28,23 @@ class Job:
 
     def __init__(self, state: RunState, awaitable: Awaitable[Any], loop: LoopName) -> None:
         self.state, self.awaitable, self.loop = state, awaitable, loop
+        self._charged = charged.get()
 
     def start(self, loop: Loop) -> None:
         self.started = True
         # Ctrl-C may come the moment that the leaf runs, and `halt` must find its task by then.
         self.task = Task(loop, lambda: self.awaitable, start=False)
         self.task.outcome.add_done_callback(self._finish)
-        self.task.start()
+        token = charged.set(self._charged)
+        try:
+            self.task.start()
+        finally:
+            charged.reset(token)
 
     async def run_here(self) -> None:
         """Cheaper than a task, for when the run has nothing else to wait for."""
         self.started = True
+        token = charged.set(self._charged)
         try:
             self._value = await self.awaitable
         except Exception as error:
@@ -48,6 +55,7 @@ class Job:
             self._error = Halted()
         finally:
             self.done = True
+            charged.reset(token)
 
     def halt(self) -> None:
         self.halted = True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from bt_harness.errors import SPOILED_REPLY_CODES, NodeError, NodeTimeout
+from bt_harness.errors import SPOILED_REPLY_CODES, NodeError, NodeTimeout, is_fatal
 from bt_harness.runtime.operands import option
 from bt_harness.runtime.sites import Site
 from bt_harness.runtime.state import Frame, Routine, Step
@@ -76,6 +76,8 @@ def attempt(site: Site, children: Sequence[Step]) -> Step:
                 return outcome
             error = outcome.error
         except NodeError as caught:
+            if is_fatal(caught):
+                raise
             error = caught
         seen = {"code": error.code, "message": error.message, "node": error.context["node"]}
         handler = children[1](frame)

@@ -23,7 +23,7 @@ from bt_harness.runtime.recovery import TimedOut
 from bt_harness.runtime.resources import Resources
 from bt_harness.runtime.state import BLOCKED, FAILURE, RUNNING, SUCCESS, Frame, Routine, RunState, reported
 from bt_harness.runtime.trace import Follower, Observer, Trace
-from bt_harness.runtime.usage import Usage
+from bt_harness.runtime.usage import Usage, charged
 
 RECORDED_RUNS = 8
 
@@ -84,6 +84,7 @@ class Run:
         self.symbols = symbols
         self._program, self._settings, self._recording = program, settings, recording
         self._state = state = RunState()
+        self._meters = (state.usage,) if recording is None else (state.usage, recording.usage)
         if isinstance(resources, dict):
             self._frame = Frame(state, symbols, resources)
         else:
@@ -149,6 +150,7 @@ class Run:
 
     def finish(self) -> Result:
         """Tick to the end, sleeping in between, and close."""
+        token = charged.set(charged.get() + self._meters)
         try:
             if self._resources is not None:
                 self._open()
@@ -161,12 +163,15 @@ class Run:
         except BaseException as error:
             self._close(error)
             raise
+        finally:
+            charged.reset(token)
         self._close(self.error)
         return self._result()
 
     async def drive(self, pace: Pace | None = None) -> Result:
         """`finish`, under trio or asyncio. `pace` is awaited before each tick; cancelling halts the tree."""
         stopped_by: BaseException | None = None
+        token = charged.set(charged.get() + self._meters)
         try:
             await self._off_the_loop(self._open)
             self._status = await self._wait().drive(pace=pace)
@@ -177,6 +182,7 @@ class Run:
             raise
         finally:
             self._driver = None
+            charged.reset(token)
             await self._off_the_loop(partial(self._close, stopped_by or self.error))
         return self._result()
 
@@ -230,6 +236,7 @@ class Run:
                     break
 
     def _tick(self) -> Status:
+        token = charged.set(charged.get() + self._meters)
         try:
             status: Status = next(self._ticks)
             if status is RUNNING or status is BLOCKED:
@@ -241,6 +248,8 @@ class Run:
             if isinstance(error, HarnessError):
                 self._fail(error)
             raise
+        finally:
+            charged.reset(token)
         self._status = status
         return status
 

@@ -14,8 +14,8 @@ from bt_harness.errors import NodeError
 from bt_harness.files import write_file
 from bt_harness.runtime.sites import Site
 from bt_harness.runtime.state import SKIPPED, Frame, Routine, Step, reported
-from bt_harness.runtime.usage import ModelCall, Usage
-from bt_harness.spec import Address, Node, node_line
+from bt_harness.runtime.usage import ModelCall, Usage, charging
+from bt_harness.spec import LEAF_KINDS, Address, Node, node_line
 from bt_harness.spec.messages import SIGNS, shorten
 from bt_harness.spec.operations import to_json
 
@@ -159,6 +159,7 @@ def observed(site: Site, index: int | None, step: Step) -> Step:
     """`index` is the node's place among its parent's children."""
     node, tree = site.node, site.place.tree
     written = sorted(site.place.checker.facts(node, site.place.scope).own_writes)
+    calls_a_leaf = node.kind in LEAF_KINDS
 
     def run(frame: Frame) -> Routine:
         state, parent, observer = frame.state, frame.span, frame.state.observer
@@ -166,6 +167,7 @@ def observed(site: Site, index: int | None, step: Step) -> Step:
         address = () if parent is None or index is None else (*parent.address, index)
         usage = Usage(frame.usage)
         span = Span(node, tree, address, state.now() - observer.began, usage, parent)
+        usage.notes = span.notes
         if (trace := observer.trace) is not None:
             if len(trace.spans) < MAX_SPANS:
                 trace.spans.append(span)
@@ -179,9 +181,8 @@ def observed(site: Site, index: int | None, step: Step) -> Step:
         try:
             own = frame.fork()
             own.span, own.usage = span, usage
-            outcome = yield from (
-                observer.wrap("around_node", node, own, inner) if observer.middleware else inner(own)
-            )
+            routine = observer.wrap("around_node", node, own, inner) if observer.middleware else inner(own)
+            outcome = yield from (charging(usage, routine) if calls_a_leaf else routine)
             if span.status == "running":
                 span.status = "skipped" if outcome is SKIPPED else "success" if outcome else "failure"
             return outcome

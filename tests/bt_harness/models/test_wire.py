@@ -163,7 +163,7 @@ def test_an_outage_shows_the_servers_own_words(step, shown):
         (Raw([{"error": {"code": 400, "message": "Please pass a valid API key"}}], 400), "unauthorized"),
         (http_error(404), "unknown_model"),
         (http_error(400), "bad_request"),
-        (Raw({"error": {"message": "no credit", "code": 402}}), "unauthorized"),
+        (Raw({"error": {"message": "no credit", "code": 402}}), "no_credit"),
         (Raw("", 307, {"Location": "/elsewhere"}), "bad_request"),
         (Says("The answer is bug", finish="length"), "cut_off"),
         (Says("Well", finish="content_filter"), "refused"),
