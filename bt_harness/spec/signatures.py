@@ -80,6 +80,16 @@ class Signature:
     needs: tuple[type, ...] = ()
     """The types of its resources."""
 
+    @property
+    def calls_model(self) -> bool:
+        """Whether it takes a `Res[Model]`, as `llm`, `vote` and an agent do."""
+        # By name, since `Model` is defined in a layer above this one.
+        return any(
+            base.__name__ == "Model" and base.__module__.startswith("bt_harness.")
+            for need in self.needs
+            for base in getattr(need, "__mro__", ())
+        )
+
     def __str__(self) -> str:
         returns = f" -> {self.returns}" if self.returns else ""
         return f"{self.kind} {self.name}({', '.join(map(str, self.parameters))}){returns}"
