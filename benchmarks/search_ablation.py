@@ -11,7 +11,7 @@ from unittest.mock import patch
 import search_toys as toys
 
 from meta_harness import offline_proposers
-from meta_harness.proposers.edits import random_edit
+from meta_harness.proposers.mutation import random_edit
 
 FIRST_SEED = 100
 PROBLEMS = {
@@ -34,7 +34,7 @@ PARTS = {
     "racing": {"selection.racing._stages": lambda total, stride: []},
     "skipping unreached cases": {"screening.change_between": lambda *specs: None},
     "blame": {
-        "proposers.edits.random_edit._blamed": lambda parent, visits: _blamed(parent, None),
+        "proposers.mutation.random_edit._blamed": lambda parent, visits: _blamed(parent, None),
         "pool.Pool.weak_cases": lambda pool, candidate: range(len(pool.cases)),
     },
     "fingerprints": {"pool.fingerprint": lambda spec, signatures: hash(spec.trees)},

@@ -13,8 +13,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 from bt_harness.spec import Argument, Node, literal
 from meta_harness.proposers import Proposal, SearchView
-from meta_harness.proposers.edits.palette import Palette
 from meta_harness.proposers.finishing import is_sensible
+from meta_harness.proposers.mutation.primitives import PrimitiveSet
 
 GENERATIONS = 40
 
@@ -124,7 +124,7 @@ class RandomTrees:
 
     def propose(self, search: SearchView) -> Iterator[Proposal]:
         spec, rng = search.base.spec, search.rng
-        palette = Palette(search, spec, 0)
+        palette = PrimitiveSet(search, spec, 0)
 
         def draw(depth: int) -> Node:
             if depth == 0 or rng.random() < 0.3:

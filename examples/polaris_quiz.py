@@ -9,7 +9,7 @@ import re
 from bt_harness import Harness, HarnessError, Model, polaris
 from bt_harness.leaves.text import mentions
 from meta_harness import Score, Trials, measure, optimize
-from meta_harness.proposers.edits import Ablation
+from meta_harness.proposers.mutation.ablation import Ablation
 
 CAPITALS = {
     "Kenya": "Nairobi", "Australia": "Canberra", "Peru": "Lima", "Turkey": "Ankara",

@@ -12,8 +12,8 @@ from bt_harness.spec import LEAF_KINDS, Expr, Node, Spec, literal, node_line, pr
 from bt_harness.spec.kinds import KINDS, is_reactive
 from bt_harness.spec.messages import fail
 from bt_harness.spec.signatures import bind
-from meta_harness.coverage import Spot, header, spots_of
-from meta_harness.settings import Edits
+from meta_harness.config import Edits
+from meta_harness.evaluation.coverage import Spot, header, spots_of
 
 MOST_CALLS, TIMES_THE_BASE = 100, 10
 """How often a candidate may call models in a run: this often, or this many times the base spec."""

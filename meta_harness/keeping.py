@@ -15,13 +15,13 @@ from typing import Any
 
 from bt_harness import Spec
 from bt_harness.errors import ConfigurationError, SearchError
-from meta_harness.candidates import Candidate, Entry
 from meta_harness.pool import RECENT_ENTRIES
 from meta_harness.problem import Problem
 from meta_harness.restoring import has_finished, merit_from, restore
 from meta_harness.result import Optimized
 from meta_harness.screening import Trial
-from meta_harness.search import Search
+from meta_harness.search.candidate import Candidate, Entry
+from meta_harness.search.engine import Search
 from meta_harness.store.evidence import gather_traces
 from meta_harness.store.history import put_entries, put_results, put_verdicts, saved_result
 from meta_harness.store.identity import claim, settings_of

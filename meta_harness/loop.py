@@ -7,7 +7,7 @@ from typing import Any
 from bt_harness import Harness, Library, Res, Result
 from bt_harness.errors import NodeError
 from bt_harness.files import shipped
-from meta_harness.search import Search
+from meta_harness.search.engine import Search
 
 META_BT_SPEC = shipped("specs/meta.bt").read_text(encoding="utf-8")
 

@@ -17,16 +17,16 @@ from bt_harness.runtime.state import reported
 from bt_harness.spec import Catalog, Checker, Node, Signature, Spec, check_spec, load_spec, parse_bt_spec
 from bt_harness.spec.messages import in_file
 from meta_harness.admission import Admission
-from meta_harness.candidates import Candidate, Entry
-from meta_harness.coverage import spots_of
+from meta_harness.evaluation.coverage import spots_of
+from meta_harness.evaluation.fitness import Scale
 from meta_harness.evaluation.measuring import first_real
 from meta_harness.evaluation.runner import Runner, Sitting
-from meta_harness.evaluation.scores import Outcome
+from meta_harness.evaluation.scores import Evaluation
 from meta_harness.problem import Problem
-from meta_harness.selection.archive import Archive
-from meta_harness.selection.behavior import fingerprint
-from meta_harness.selection.front import Front
-from meta_harness.selection.merit import Scale
+from meta_harness.search.archive import Archive
+from meta_harness.search.behavior import fingerprint
+from meta_harness.search.candidate import Candidate, Entry
+from meta_harness.search.front import Front
 
 FIRST_SAMPLE = 8
 RECENT_ENTRIES = 5000
@@ -77,7 +77,7 @@ class Pool:
         for outcome in outcomes:
             self.scale.conform(outcome, harness.spec.size)
         entry = Entry(0, 0, harness.spec, "base", "", (), "base", evaluations=len(outcomes))
-        self.base = self.best = Candidate(entry, harness.spec, outcomes, self.scale.merit(outcomes))
+        self.base = self.best = Candidate(entry, harness.spec, outcomes, self.scale.fitness(outcomes))
         self.best_asking = self.base
         entry.score, entry.objective_scores = self.base.train.score, self.base.train.objectives
         self.trusts_runs = self.base.visits is not None
@@ -93,7 +93,7 @@ class Pool:
                 if self.is_new(spec := self.admit(parse_bt_spec(text))):
                     self.note_tried(spec, in_vain=True)
 
-    def _meet_first_cases(self, problem: Problem) -> list[Outcome]:
+    def _meet_first_cases(self, problem: Problem) -> list[Evaluation]:
         """Where runs cost tokens and validation cases decide, a few training cases will do to screen on."""
         train, sitting = self.cases, self.sitting(self._harness, observe=True)
         if not self.has_model:
@@ -130,7 +130,7 @@ class Pool:
         self._weak.clear()
         for candidate, outcomes in zip(followed, fresh, strict=True):
             candidate.outcomes = [*candidate.outcomes, *outcomes]
-            candidate.train = self.scale.merit(candidate.outcomes)
+            candidate.train = self.scale.fitness(candidate.outcomes)
             vars(candidate).pop("visits", None)
             self.archive.add(candidate)
 
@@ -229,7 +229,7 @@ class Pool:
             self._last_printed = spec, fingerprint(spec, self.library.signatures)
         return self._last_printed[1]
 
-    def observe(self, spec: Spec, cases: Sequence[int], *, trace: bool = False) -> list[Outcome]:
+    def observe(self, spec: Spec, cases: Sequence[int], *, trace: bool = False) -> list[Evaluation]:
         sitting = self.sitting(self.harness_for(spec), observe=True, trace=trace)
         return self.run(sitting, [self.cases[case] for case in cases])
 
@@ -238,7 +238,7 @@ class Pool:
     ) -> Sitting:
         return self.runner.seat(harness, f"{self.seed}/{sample}", observe=observe, trace=trace)
 
-    def run(self, sitting: Sitting, cases: Sequence[Any]) -> list[Outcome]:
+    def run(self, sitting: Sitting, cases: Sequence[Any]) -> list[Evaluation]:
         outcomes, size = self.runner.run(sitting, cases), sitting.harness.spec.size
         for outcome in outcomes:
             self.scale.conform(outcome, size)

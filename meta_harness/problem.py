@@ -12,11 +12,11 @@ from bt_harness import Harness, Hook, Model, Spec
 from bt_harness.errors import ConfigurationError, InputError
 from bt_harness.runtime import Recording, Registry
 from bt_harness.spec import Checker, load_spec
+from meta_harness.config import Budget, Edits, Trials, require_positive
+from meta_harness.evaluation.fitness import Limits
 from meta_harness.evaluation.scores import Evaluator
 from meta_harness.proposers.base import Proposer
 from meta_harness.result import Progress
-from meta_harness.selection.merit import Limits
-from meta_harness.settings import Budget, Edits, Trials, require_positive
 
 MOST_PROCESSES = 256
 

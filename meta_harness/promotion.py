@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from meta_harness.candidates import Candidate, Entry
 from meta_harness.evaluation.measuring import first_real
-from meta_harness.evaluation.scores import Outcome
+from meta_harness.evaluation.scores import Evaluation
 from meta_harness.pool import Pool
-from meta_harness.selection.archive import best_first
-from meta_harness.selection.noise import AGREEING_REPEATS, MOST_REPEATS, Referee
-from meta_harness.selection.racing import Heat, race
+from meta_harness.search.archive import best_first
+from meta_harness.search.candidate import Candidate, Entry
+from meta_harness.search.racing import Heat, race
+from meta_harness.search.significance import AGREEING_REPEATS, MOST_REPEATS, Referee
 
 FIRST_LOOK = 8
 
@@ -107,7 +107,7 @@ class Standings:
             ):
                 pool.trusts_runs &= fresh.objectives == outcomes[case].objectives
                 outcomes[case] = fresh
-        candidate.checked_outcomes, candidate.checked = outcomes, pool.scale.merit(outcomes)
+        candidate.checked_outcomes, candidate.checked = outcomes, pool.scale.fitness(outcomes)
         if candidate.assumed and not self._validation:
             candidate.outcomes, candidate.assumed = outcomes, ()
             self._refile(candidate)
@@ -119,7 +119,7 @@ class Standings:
             return False
         return True
 
-    def _race(self, candidate: Candidate, rival: Candidate) -> list[Outcome]:
+    def _race(self, candidate: Candidate, rival: Candidate) -> list[Evaluation]:
         """Its outcomes on validation, or none if it fell behind. Only a promotion needs every case."""
         pool, count = self._pool, len(self._cases)
         known = [outcome.objectives for outcome in rival.checked_outcomes]
@@ -128,7 +128,7 @@ class Standings:
         finish = race(heat, pool.scale, lambda cases: self._repeat(candidate, cases, 0))
         return [finish.outcomes[case] for case in range(count)] if finish.gain is None else []
 
-    def _repeat(self, candidate: Candidate, cases: Sequence[int], sample: int) -> list[Outcome]:
+    def _repeat(self, candidate: Candidate, cases: Sequence[int], sample: int) -> list[Evaluation]:
         if not cases:
             return []
         pool = self._pool

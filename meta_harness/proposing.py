@@ -12,13 +12,13 @@ from bt_harness.errors import ConfigurationError, SpecError
 from bt_harness.runtime.affinity import loop_of
 from bt_harness.runtime.loops import LoopName, Task, shared_loop
 from bt_harness.spec import Spec, load_spec
-from meta_harness.candidates import Entry
+from meta_harness.evaluation.budget import Meter
 from meta_harness.evaluation.watchdog import POLL_SECONDS
-from meta_harness.meter import Meter
 from meta_harness.pool import Pool
 from meta_harness.proposers.bandit import TOKENS_PER_EVALUATION, Arm, Bandit
 from meta_harness.proposers.base import Proposal, Proposer
 from meta_harness.screening import Trial, plan
+from meta_harness.search.candidate import Entry
 
 T = TypeVar("T")
 

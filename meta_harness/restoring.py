@@ -8,9 +8,9 @@ from operator import mul
 from typing import Any
 
 from bt_harness.spec import load_spec
-from meta_harness.candidates import Candidate
-from meta_harness.search import Search
-from meta_harness.selection.merit import Merit, Scale
+from meta_harness.evaluation.fitness import Fitness, Scale
+from meta_harness.search.candidate import Candidate
+from meta_harness.search.engine import Search
 from meta_harness.store.history import entries_of
 from meta_harness.store.reader import SavedRun
 
@@ -48,11 +48,11 @@ def restore(search: Search, run: SavedRun, origin: Mapping[str, Any]) -> None:
 
 def merit_from(
     scale: Scale, score: float, objectives: Sequence[float], outcomes: Sequence[Any] = ()
-) -> Merit:
+) -> Fitness:
     """That of the `outcomes`, unless a duel has since found other objectives."""
-    if outcomes and (merit := scale.merit(outcomes)).objectives == objectives:
+    if outcomes and (merit := scale.fitness(outcomes)).objectives == objectives:
         return merit
-    merit = Merit(scale, list(map(mul, objectives, scale.signs)))
+    merit = Fitness(scale, list(map(mul, objectives, scale.signs)))
     merit.reported = None if score == objectives[0] else score
     return merit
 
@@ -63,7 +63,9 @@ def _candidate(search: Search, run: SavedRun, id: int) -> Candidate:
     entry.source = spec = load_spec(entry.source)
     outcomes = [] if pool.is_sampled else run.outcomes(id, "train")
     outcomes = outcomes or pool.run(pool.sitting(pool.harness_for(spec)), pool.cases)
-    candidate = Candidate(search.standings.notable.get(id, entry), spec, outcomes, pool.scale.merit(outcomes))
+    candidate = Candidate(
+        search.standings.notable.get(id, entry), spec, outcomes, pool.scale.fitness(outcomes)
+    )
     candidate.checked_outcomes = run.outcomes(id, run.checked_split)
     pool.archive.add(candidate)
     pool.note_tried(spec)

@@ -10,9 +10,9 @@ from typing import Any
 
 from bt_harness.errors import ConfigurationError, HarnessError
 from bt_harness.spec.messages import suggest
-from meta_harness.candidates import Entry
-from meta_harness.selection.front import hypervolume
-from meta_harness.selection.merit import Objectives
+from meta_harness.evaluation.fitness import Objectives
+from meta_harness.search.candidate import Entry
+from meta_harness.search.front import hypervolume
 
 _STOPS = {
     "target": "the target was reached",

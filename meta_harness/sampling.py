@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from meta_harness.candidates import Candidate
 from meta_harness.pool import Pool
+from meta_harness.search.candidate import Candidate
 
 FRUITLESS_SPENDING = 4
 """The sample doubles once this many times the price of doubling it has been spent without a gain."""

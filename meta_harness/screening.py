@@ -8,14 +8,14 @@ from operator import add
 from typing import NamedTuple
 
 from bt_harness import Harness
-from meta_harness.candidates import Candidate, Entry
-from meta_harness.coverage import Change, change_between, spots_of
+from meta_harness.evaluation.coverage import Change, change_between, spots_of
+from meta_harness.evaluation.fitness import Fitness, Scale
 from meta_harness.evaluation.runner import Sitting
-from meta_harness.evaluation.scores import Outcome
+from meta_harness.evaluation.scores import Evaluation
 from meta_harness.pool import Pool
 from meta_harness.proposers.base import Proposal
-from meta_harness.selection.merit import Merit, Scale
-from meta_harness.selection.racing import FEWEST_TO_RACE, Finish, Heat, race, taken_over
+from meta_harness.search.candidate import Candidate, Entry
+from meta_harness.search.racing import FEWEST_TO_RACE, Finish, Heat, race, taken_over
 
 MOST_TELLING = 12
 AFTER_AIMED = 1
@@ -31,8 +31,8 @@ class Course(NamedTuple):
     """A case that the edit cannot have reached. It is evaluated all the same, to test that reasoning."""
     expected: tuple[float, ...] | None = None
 
-    def run(self, evaluate: Callable[[Sequence[int]], list[Outcome]]) -> Finish:
-        def run(cases: Sequence[int]) -> list[Outcome]:
+    def run(self, evaluate: Callable[[Sequence[int]], list[Evaluation]]) -> Finish:
+        def run(cases: Sequence[int]) -> list[Evaluation]:
             outcomes = evaluate(cases)
             for outcome in outcomes:
                 self.scale.conform(outcome, self.size)
@@ -131,18 +131,18 @@ def conclude(pool: Pool, trial: Trial, finish: Finish) -> Candidate | None:
     malformed = [
         o for case, o in finish.outcomes.items() if o.malformed and not pool.base.outcomes[case].malformed
     ]
-    merit: Merit | None = None
+    merit: Fitness | None = None
     if malformed or (finish.gain is None and not _any_real(pool, trial, finish)):
         entry.error = (malformed or list(finish.outcomes.values()))[0].error
     elif finish.gain is not None:
         entry.status, merit = (
             "dropped",
-            Merit(pool.scale, list(map(add, trial.parent.train.means(), finish.gain))),
+            Fitness(pool.scale, list(map(add, trial.parent.train.means(), finish.gain))),
         )
     else:
         cases = range(len(pool.cases))
         outcomes = [finish.outcomes.get(case) or _assumed(pool, trial, case) for case in cases]
-        merit = pool.scale.merit(outcomes)
+        merit = pool.scale.fitness(outcomes)
         candidate = Candidate(
             entry, spec, outcomes, merit, assumed=[c for c in cases if c not in finish.outcomes]
         )
@@ -160,7 +160,7 @@ def _any_real(pool: Pool, trial: Trial, finish: Finish) -> bool:
     return len(finish.outcomes) < len(pool.cases) or any(o.objectives for o in finish.outcomes.values())
 
 
-def _assumed(pool: Pool, trial: Trial, case: int) -> Outcome:
+def _assumed(pool: Pool, trial: Trial, case: int) -> Evaluation:
     outcome = trial.parent.outcomes[case]
     if trial.change is None or outcome.visits is None or outcome.objectives is None:
         return outcome

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from meta_harness.candidates import Candidate
 from meta_harness.result import Optimized, Point
+from meta_harness.search.candidate import Candidate
 
 if TYPE_CHECKING:
-    from meta_harness.search import Search
+    from meta_harness.search.engine import Search
 
 
 def result_of(search: Search) -> Optimized:

@@ -16,12 +16,12 @@ from bt_harness.models import DEFAULT_MODEL
 from bt_harness.protocol import Answer, Call, Tool
 from bt_harness.protocol.tool import TickMode
 from bt_harness.spec.messages import suggest
-from meta_harness.candidates import Entry
+from meta_harness.config import Budget, require_positive
 from meta_harness.evaluation.remote import Remote
 from meta_harness.loop import cause_of_failure, meta_harness
 from meta_harness.problem import Problem
-from meta_harness.search import Search
-from meta_harness.settings import Budget, require_positive
+from meta_harness.search.candidate import Entry
+from meta_harness.search.engine import Search
 
 
 def create_meta_bt_harness_tool(

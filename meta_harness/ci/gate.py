@@ -21,10 +21,10 @@ from bt_harness import (
 from bt_harness.spec import load_spec
 from bt_harness.spec.messages import shorten, suggest
 from bt_harness.spec.operations import as_text
+from meta_harness.config import Trials
 from meta_harness.datasets.cases import Case, answered_right, cases_beside, read_cases
-from meta_harness.evaluation.scores import Evaluator, Outcome
-from meta_harness.selection.merit import dominates_objectives
-from meta_harness.settings import Trials
+from meta_harness.evaluation.fitness import dominates_objectives
+from meta_harness.evaluation.scores import Evaluation, Evaluator
 
 _ROUNDING = 1e-9
 
@@ -57,7 +57,7 @@ class Verdict:
     executed: bool = False
     has_bad_input: bool = False
     objectives: dict[str, float] = field(default_factory=dict)
-    outcomes: Sequence[Outcome] = ()
+    outcomes: Sequence[Evaluation] = ()
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     old: Verdict | None = None

@@ -19,8 +19,8 @@ from meta_harness.cli import FAILED
 from meta_harness.cli.holdout import TEAM_SEED, read_splits
 from meta_harness.cli.options import AgentOptions, ScoringOptions
 from meta_harness.cli.team import Message, ServerError, Team, printable, problem_id, shared_problem
-from meta_harness.coverage import spots_of
 from meta_harness.datasets.cases import answered_right, cases_beside
+from meta_harness.evaluation.coverage import spots_of
 from meta_harness.evaluation.measuring import measure
 from meta_harness.pool import callable_leaves
 from meta_harness.problem import Problem

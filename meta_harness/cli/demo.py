@@ -12,9 +12,9 @@ from bt_harness.files import write_file
 from meta_harness import demo as example
 from meta_harness.cli.holdout import hold_out
 from meta_harness.cli.options import SeedOption
+from meta_harness.config import Budget
 from meta_harness.datasets.cases import Case, answered_right
 from meta_harness.progress import progress_bar
-from meta_harness.settings import Budget
 
 
 def demo(

@@ -15,8 +15,8 @@ from bt_harness.protocol import Answer, Call
 from bt_harness.spec.messages import shorten
 from meta_harness.cli.holdout import hold_out
 from meta_harness.cli.options import ScoringOptions, ServedArgument, ServingOptions, spec_files
+from meta_harness.config import Budget
 from meta_harness.datasets.cases import answered_right
-from meta_harness.settings import Budget
 
 DEFAULT_SECONDS, MAX_SECONDS = 30, 3600
 MAX_HISTORY = 20
@@ -67,7 +67,7 @@ class Optimizer:
     async def _call(self, arguments: dict[str, Any], report: Report) -> Answer:
         # Here, so that the server starts without waiting for the search's libraries.
         from meta_harness.problem import Problem
-        from meta_harness.search import Search
+        from meta_harness.search.engine import Search
         from meta_harness.tool import answer_with
 
         if fault := best_match(Draft202012Validator(_schema(list(self.served))).iter_errors(arguments)):

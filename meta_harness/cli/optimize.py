@@ -33,9 +33,9 @@ from meta_harness.cli.options import (
     TaskOption,
     finite,
 )
+from meta_harness.config import Budget
 from meta_harness.datasets.cases import answered_right, cases_beside
 from meta_harness.progress import progress_bar
-from meta_harness.settings import Budget
 
 
 def optimize(

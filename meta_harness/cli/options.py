@@ -19,9 +19,9 @@ from typer import Argument, BadParameter, Option
 from bt_harness import ConfigurationError, InputError, Library, Model
 from bt_harness.library import plugins_of
 from bt_harness.models import DEFAULT_MODEL
+from meta_harness.config import Trials
 from meta_harness.evaluation.scores import Evaluator
 from meta_harness.loading import load_function, load_library
-from meta_harness.settings import Trials
 
 _CASES_AT_ONCE_WITH_A_MODEL = 8
 

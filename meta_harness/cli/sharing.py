@@ -8,10 +8,10 @@ from pathlib import Path
 
 from bt_harness import parse_bt_spec
 from bt_harness.files import write_file
-from meta_harness.candidates import Entry
 from meta_harness.cli.team import Message, ServerError, Team, printable, problem_id
 from meta_harness.problem import Problem
 from meta_harness.result import Optimized
+from meta_harness.search.candidate import Entry
 from meta_harness.store.fingerprints import digest
 
 MAX_SCARS_READ, MAX_SCARS_PUBLISHED = 2000, 500

@@ -11,8 +11,8 @@ from itertools import islice
 
 from bt_harness.spec import Catalog, Checker, Node, Spec, node_line
 from bt_harness.spec.messages import shorten
-from meta_harness.evaluation.rehearsal import Change, Rehearsal
 from meta_harness.evaluation.scores import Score
+from meta_harness.evaluation.symbolic_execution import Change, SymbolicExecution
 
 ENOUGH = {"actions": 3, "conditions": 2, "checks": 2}
 """More than this many earn nothing."""
@@ -50,7 +50,7 @@ class _Review:
     def __init__(self, spec: Spec, catalog: Catalog) -> None:
         self._spec, self._checker = spec, Checker(spec, catalog)
         self._facts = self._checker.check()
-        self._plain = Rehearsal(self._checker, Change())
+        self._plain = SymbolicExecution(self._checker, Change())
         self._rehearsals = max(_FEWEST_REHEARSALS, _NODE_VISITS // self._facts.size)
         self.remarks: list[str] = []
 
@@ -104,7 +104,7 @@ class _Review:
         plain = self._plain
         for change in islice(changes, self._rehearsals):
             is_effect = change.what == "value" and change.source in plain.effects
-            if is_effect or Rehearsal(self._checker, change).behavior != plain.behavior:
+            if is_effect or SymbolicExecution(self._checker, change).behavior != plain.behavior:
                 yield change
                 continue
             node = plain.leaves.get(change.source)

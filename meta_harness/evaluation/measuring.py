@@ -8,17 +8,17 @@ from typing import Any
 
 from bt_harness import Harness
 from bt_harness.errors import SearchError
+from meta_harness.config import Budget, Trials
+from meta_harness.evaluation.budget import Meter
+from meta_harness.evaluation.fitness import Objectives, Scale
 from meta_harness.evaluation.runner import Runner, Sitting
-from meta_harness.evaluation.scores import Evaluator, Outcome
-from meta_harness.meter import Meter
-from meta_harness.selection.merit import Objectives, Scale
-from meta_harness.settings import Budget, Trials
+from meta_harness.evaluation.scores import Evaluation, Evaluator
 
 
 @dataclass(frozen=True)
 class Measured:
     objectives: Objectives
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[Evaluation]
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -35,10 +35,10 @@ def measure(
     scale = Scale(first_real(outcomes, "the spec"), failed_score=runner.trials.failed_score)
     for outcome in outcomes:
         scale.conform(outcome, harness.spec.size)
-    return Measured(scale.merit(outcomes).objectives, outcomes)
+    return Measured(scale.fitness(outcomes).objectives, outcomes)
 
 
-def first_real(outcomes: Sequence[Outcome], whose: str) -> Outcome:
+def first_real(outcomes: Sequence[Evaluation], whose: str) -> Evaluation:
     for outcome in outcomes:
         if outcome.objectives:
             return outcome

@@ -15,11 +15,11 @@ from bt_harness.runtime import Recording
 from bt_harness.runtime.affinity import loop_of
 from bt_harness.runtime.loops import Task, shared_loop
 from bt_harness.spec.messages import shorten
-from meta_harness.coverage import visit_reader
-from meta_harness.evaluation.scores import Evaluator, Outcome, outcome_of
+from meta_harness.config import Trials
+from meta_harness.evaluation.budget import Meter
+from meta_harness.evaluation.coverage import visit_reader
+from meta_harness.evaluation.scores import Evaluation, Evaluator, outcome_of
 from meta_harness.evaluation.watchdog import POLL_SECONDS, Overdue, ThreadCall, Watchdog
-from meta_harness.meter import Meter
-from meta_harness.settings import Trials
 
 ASYNC_CONCURRENCY = 16
 OUTAGE_PAUSES = (0.1, 0.5, 2.0)
@@ -82,7 +82,7 @@ class _Call:
             self.sampler = _Sampler()
             self.harness = self.harness.observed_by(self.sampler)
 
-    def outcome(self, returned: object, raised: BaseException | None = None) -> Outcome | BaseException:
+    def outcome(self, returned: object, raised: BaseException | None = None) -> Evaluation | BaseException:
         """Gives the exception itself for an outage."""
         recording = self.recording
         for error in (raised, *recording.errors) if raised or recording.errors else ():
@@ -93,7 +93,7 @@ class _Call:
         if raised is None:
             outcome = outcome_of(returned)
         else:
-            outcome = Outcome(
+            outcome = Evaluation(
                 None, error=shorten(f"{type(raised).__name__}: {raised}".removesuffix(": "), 1000)
             )
         if recording.errors:
@@ -117,13 +117,13 @@ class Hung(Exception):
 class Ledger(Protocol):
     """Remembers evaluations, so that none is paid for twice."""
 
-    def recall(self, sitting: Sitting, cases: Sequence[Any]) -> dict[int, Outcome]:
+    def recall(self, sitting: Sitting, cases: Sequence[Any]) -> dict[int, Evaluation]:
         """Those that it has, by their places in `cases`. It counts them on the meter, and gives each once."""
 
     def knows(self, sitting: Sitting) -> bool:
         """Whether it has any evaluations of this spec left to give."""
 
-    def note(self, sitting: Sitting, case: Any, outcome: Outcome | BaseException) -> None: ...
+    def note(self, sitting: Sitting, case: Any, outcome: Evaluation | BaseException) -> None: ...
 
 
 class Runner:
@@ -151,13 +151,13 @@ class Runner:
     def start(self, harness: Harness) -> None:
         """Comes before any evaluation of a search, with the harness that all others are edits of."""
 
-    def run(self, sitting: Sitting, cases: Sequence[Any]) -> list[Outcome]:
+    def run(self, sitting: Sitting, cases: Sequence[Any]) -> list[Evaluation]:
         """An outage is tried again, and then raises `SearchError`: it is never a score."""
         started = time.monotonic()
         outcomes = self._attempt(sitting, cases)
         self.seconds_each += ((time.monotonic() - started) / (len(cases) or 1) - self.seconds_each) / 2
         for pause in (*OUTAGE_PAUSES, None):
-            out = [index for index, outcome in enumerate(outcomes) if type(outcome) is not Outcome]
+            out = [index for index, outcome in enumerate(outcomes) if type(outcome) is not Evaluation]
             if not out:
                 break
             if pause is None:
@@ -187,7 +187,7 @@ class Runner:
         fresh = iter(self.afresh(sitting, missing) if missing else ())
         return [known.get(index) or next(fresh) for index in range(len(cases))]
 
-    def _recall(self, sitting: Sitting, cases: Sequence[Any]) -> dict[int, Outcome]:
+    def _recall(self, sitting: Sitting, cases: Sequence[Any]) -> dict[int, Evaluation]:
         return self.ledger.recall(sitting, cases) if self.ledger else {}
 
     def afresh(self, sitting: Sitting, cases: Sequence[Any]) -> list[Any]:
@@ -199,11 +199,11 @@ class Runner:
             outcomes.append(outcome := self._here(_Call(sitting, case)))
             if self.ledger:
                 self.ledger.note(sitting, case, outcome)
-            if type(outcome) is not Outcome:
+            if type(outcome) is not Evaluation:
                 return outcomes + [outcome] * (len(cases) - len(outcomes))
         return outcomes
 
-    def _here(self, call: _Call) -> Outcome | BaseException:
+    def _here(self, call: _Call) -> Evaluation | BaseException:
         self.meter.take(1)
         seconds, started = self._deadline(call.harness), time.monotonic()
         try:
@@ -216,7 +216,7 @@ class Runner:
         return call.outcome(returned)
 
     def _concurrently(self, sitting: Sitting, cases: Sequence[Any]) -> list[Any]:
-        outcomes: dict[int, Outcome | BaseException] = {}
+        outcomes: dict[int, Evaluation | BaseException] = {}
         running: dict[Future[Any], tuple[int, _Call, Task[Any] | ThreadCall, float]] = {}
         waiting, outage = list(enumerate(cases))[::-1], None
         try:
@@ -261,7 +261,7 @@ class Runner:
             return Task(shared_loop(loop_of(self.evaluate)), lambda: returned).result()
         return returned
 
-    def _hung(self, call: _Call, seconds: float) -> Outcome | BaseException:
+    def _hung(self, call: _Call, seconds: float) -> Evaluation | BaseException:
         self.meter.check()
         call.recording.visits = call.recording.visits.copy()  # An abandoned thread may still add to them.
         return call.outcome(None, Hung(f"no answer in {seconds:.3g} s; set a longer timeout if it needs one"))

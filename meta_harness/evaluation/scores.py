@@ -27,7 +27,7 @@ class Score:
 
 
 @dataclass(slots=True)
-class Outcome:
+class Evaluation:
     """One spec on one case. `objectives` is None when the case failed, and then `error` says why."""
 
     objectives: tuple[float, ...] | None
@@ -50,9 +50,9 @@ class Outcome:
     """The symbols at some later ticks and runs, if it was observed."""
 
 
-def outcome_of(returned: object) -> Outcome:
+def outcome_of(returned: object) -> Evaluation:
     if type(returned) is float and math.isfinite(returned):
-        return Outcome((returned,), ONE_SCORE)
+        return Evaluation((returned,), ONE_SCORE)
     score = returned if isinstance(returned, Score) else Score(returned)  # type: ignore[arg-type]
     given: Any = score.objectives
     if hasattr(given, "tolist"):
@@ -68,8 +68,8 @@ def outcome_of(returned: object) -> Outcome:
     if not values or not all(map(math.isfinite, (*values, reported or 0))):
         wrong = shorten(repr(given if math.isfinite(reported or 0) else score.reported), 80)
         error = f"the evaluator returned {wrong}; a score is a finite number, or a dict or list of them"
-        return Outcome(None, error=error, malformed=True)
-    return Outcome(values, labels, str(score.feedback or "")[:MAX_FEEDBACK], reported=reported)
+        return Evaluation(None, error=error, malformed=True)
+    return Evaluation(values, labels, str(score.feedback or "")[:MAX_FEEDBACK], reported=reported)
 
 
 def _number(value: Any) -> float:

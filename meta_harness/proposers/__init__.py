@@ -7,22 +7,19 @@ __all__ = ["Proposal", "Proposer", "SearchView", "offline_proposers"]
 
 def offline_proposers() -> list[Proposer]:
     """The default proposers, which call no model."""
-    from meta_harness.proposers.edits import (
-        PARAMETRIC,
-        STRUCTURAL,
-        Ablation,
-        Chaining,
-        Pruning,
-        RandomEdit,
-        Trimming,
-        Tuning,
-    )
-    from meta_harness.proposers.induction import Induction, Repair
+    from meta_harness.proposers.induction.cascade import Cascade
+    from meta_harness.proposers.induction.lessons import Induction
+    from meta_harness.proposers.induction.repair import Repair
+    from meta_harness.proposers.mutation.ablation import Ablation
+    from meta_harness.proposers.mutation.chaining import Chaining
+    from meta_harness.proposers.mutation.operators import PARAMETRIC, STRUCTURAL
+    from meta_harness.proposers.mutation.pruning import Pruning, Trimming
+    from meta_harness.proposers.mutation.random_edit import RandomEdit
+    from meta_harness.proposers.mutation.tuning import Tuning
     from meta_harness.proposers.prompts import PromptEdits
-    from meta_harness.proposers.shortcuts import Shortcuts
 
     return [
-        Shortcuts(),
+        Cascade(),
         Repair(),
         Induction(),
         Chaining(),

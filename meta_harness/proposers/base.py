@@ -11,11 +11,11 @@ from bt_harness.spec import Catalog, Signature, Spec
 
 if TYPE_CHECKING:
     from bt_harness import Model
-    from meta_harness.candidates import Candidate, Entry
-    from meta_harness.evaluation.scores import Outcome
-    from meta_harness.selection.archive import Archive
-    from meta_harness.selection.merit import Merit
-    from meta_harness.settings import Edits
+    from meta_harness.config import Edits
+    from meta_harness.evaluation.fitness import Fitness
+    from meta_harness.evaluation.scores import Evaluation
+    from meta_harness.search.archive import Archive
+    from meta_harness.search.candidate import Candidate, Entry
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class Proposal:
     parents: Sequence[Candidate] = ()
     problem: str = ""
     cases: Sequence[int] = ()
-    on_result: Callable[[Merit | None], None] | None = None
+    on_result: Callable[[Fitness | None], None] | None = None
 
 
 class SearchView(Protocol):
@@ -96,7 +96,7 @@ class SearchView(Protocol):
     def is_new(self, spec: Spec) -> bool:
         """False if it, or a spec that must behave the same and is no larger, has been tried."""
 
-    def observe(self, spec: Spec, cases: Sequence[int], *, trace: bool = False) -> list[Outcome]:
+    def observe(self, spec: Spec, cases: Sequence[int], *, trace: bool = False) -> list[Evaluation]:
         """Evaluates an admitted spec on some training cases, keeping `inputs`, `symbols` and `traces`.
 
         It spends evaluations, though repeated model calls are free, and it blocks: an async proposer calls it

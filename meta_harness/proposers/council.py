@@ -8,8 +8,8 @@ from typing import Any
 
 from bt_harness import ConfigurationError, Harness, Model, ModelError, Spec, polaris
 from meta_harness.proposers.base import Proposal, SearchView
-from meta_harness.proposers.llm import ModelProposer
-from meta_harness.proposers.llm.replies import Conversation, Form
+from meta_harness.proposers.reflection import ModelProposer
+from meta_harness.proposers.reflection.replies import Conversation, Form
 
 
 class CouncilProposer:

@@ -9,7 +9,7 @@ from bt_harness.runtime import Registry
 from bt_harness.spec import Node, Signature, Spec
 from bt_harness.spec.kinds import is_reactive, options
 from meta_harness.proposers.base import SearchView
-from meta_harness.proposers.sensors import Sensors
+from meta_harness.proposers.mutation.sensors import Sensors
 
 MOST_PASSES = 100
 _COUNTS = {"loop": "max", "retry": "times"}

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from meta_harness.candidates import Candidate
-    from meta_harness.selection.merit import Merit
+    from meta_harness.evaluation.fitness import Fitness
+    from meta_harness.search.candidate import Candidate
 
 
 class Odds:
@@ -23,10 +23,10 @@ class Odds:
     def has_tried(self, kind: str) -> bool:
         return kind in self._tries
 
-    def learner(self, kind: str, parent: Candidate) -> Callable[[Merit | None], None]:
+    def learner(self, kind: str, parent: Candidate) -> Callable[[Fitness | None], None]:
         """For a proposal's `on_result`."""
 
-        def learn(merit: Merit | None) -> None:
+        def learn(merit: Fitness | None) -> None:
             self._tries[kind] += 1
             self._wins[kind] += merit is not None and not parent.train.covers(merit)
 

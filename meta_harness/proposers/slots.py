@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from bt_harness.spec import LEAF_KINDS, Argument, Catalog, Checker, Expr, Node, Parameter, Spec, literal
 from bt_harness.spec.templates import parse_template
-from meta_harness.coverage import Spot
+from meta_harness.evaluation.coverage import Spot
 
 
 class Slot(NamedTuple):

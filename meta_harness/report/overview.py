@@ -6,10 +6,10 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from meta_harness.evaluation.fitness import Objectives
 from meta_harness.report.plots import Plots, evenly
 from meta_harness.report.portrait import Portrait, scores_of
 from meta_harness.result import HeldOut, why_stopped
-from meta_harness.selection.merit import Objectives
 from meta_harness.store import CandidateRow, SavedRun
 
 MOST_PROMOTIONS = 40

@@ -16,7 +16,7 @@ from bt_harness.spec import Spec, load_spec, node_line
 from bt_harness.spec.diffing import draw_diff
 from bt_harness.spec.drawing import Mark, draw
 from bt_harness.spec.messages import shorten
-from meta_harness.coverage import spots_of
+from meta_harness.evaluation.coverage import spots_of
 from meta_harness.store import CandidateRow, CaseResult, CaseTrace, Change, SavedRun
 
 MOST_STEPS, MOST_CASES = (40, 6), (25, 3)

@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 from bt_harness.errors import HarnessError
-from meta_harness.candidates import Candidate
-from meta_harness.meter import Reserve
+from meta_harness.evaluation.budget import Reserve
 from meta_harness.pool import Pool
+from meta_harness.search.candidate import Candidate
 from meta_harness.store.outcomes import SavedTrace
 from meta_harness.store.records import CaseTrace
 

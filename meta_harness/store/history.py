@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bt_harness import Spec
-from meta_harness.candidates import Candidate, Entry
-from meta_harness.evaluation.scores import Outcome
+from meta_harness.evaluation.fitness import Objectives
+from meta_harness.evaluation.scores import Evaluation
 from meta_harness.result import HeldOut, Optimized, Point
-from meta_harness.selection.merit import Objectives
+from meta_harness.search.candidate import Candidate, Entry
 from meta_harness.store.outcomes import packed, storable
 from meta_harness.store.reader import SavedRun
 from meta_harness.store.records import CandidateRow
@@ -45,7 +45,7 @@ def put_verdicts(
             put_results(store, entry.id, "validation", candidate.checked_outcomes)
 
 
-def put_results(store: RunWriter, id: int, split: str, outcomes: Sequence[Outcome]) -> None:
+def put_results(store: RunWriter, id: int, split: str, outcomes: Sequence[Evaluation]) -> None:
     store.put("results", [(id, split, as_json([packed(outcome, observed=False) for outcome in outcomes]))])
 
 

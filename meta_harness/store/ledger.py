@@ -12,9 +12,9 @@ import orjson
 from bt_harness import Spec, Usage
 from bt_harness.spec import Node, node_line
 from bt_harness.spec.printer import print_spec
+from meta_harness.evaluation.budget import Meter
 from meta_harness.evaluation.runner import Sitting
-from meta_harness.evaluation.scores import Outcome
-from meta_harness.meter import Meter
+from meta_harness.evaluation.scores import Evaluation
 from meta_harness.problem import Problem
 from meta_harness.store.outcomes import digest_of, packed, storable, unpacked
 from meta_harness.store.schema import StoreError
@@ -43,8 +43,8 @@ class RunLedger:
             meter.stop_clock(spent.seconds)
         meter.ceiling.spent = _Spending(spent.tokens, spent.usd, self._note_spent)
 
-    def recall(self, sitting: Sitting, cases: Sequence[Any]) -> dict[int, Outcome]:
-        known: dict[int, Outcome] = {}
+    def recall(self, sitting: Sitting, cases: Sequence[Any]) -> dict[int, Evaluation]:
+        known: dict[int, Evaluation] = {}
         if self._last_row and (repeats := self._stored(self._digest(sitting))):
             for index, case in enumerate(cases):
                 key = self._key(sitting, case)
@@ -63,8 +63,8 @@ class RunLedger:
     def knows(self, sitting: Sitting) -> bool:
         return bool(self._last_row and self._stored(self._digest(sitting)))
 
-    def note(self, sitting: Sitting, case: Any, outcome: Outcome | BaseException) -> None:
-        row = packed(outcome) if type(outcome) is Outcome else None
+    def note(self, sitting: Sitting, case: Any, outcome: Evaluation | BaseException) -> None:
+        row = packed(outcome) if type(outcome) is Evaluation else None
         line = orjson.dumps((*self._key(sitting, case), row), default=float)
         self._store.journal.add(self._digest(sitting), line)
         if time.monotonic() > self._clock_due:

@@ -10,7 +10,7 @@ from typing import Any
 
 from bt_harness import Trace
 from bt_harness.spec.messages import shorten
-from meta_harness.evaluation.scores import Outcome
+from meta_harness.evaluation.scores import Evaluation
 
 MOST_SPANS, LONGEST_TRACE, DEEPEST_VALUE = 2000, 200_000, 40
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
@@ -57,7 +57,7 @@ class Likeness:
         return str(vars(self)["_text"])
 
 
-def packed(outcome: Outcome, *, observed: bool = True) -> list[Any]:
+def packed(outcome: Evaluation, *, observed: bool = True) -> list[Any]:
     o, visits = outcome, outcome.visits
     row: list[Any] = [o.objectives, o.labels, None if visits is None else f"{visits:x}"]
     if (
@@ -75,10 +75,10 @@ def packed(outcome: Outcome, *, observed: bool = True) -> list[Any]:
     return row
 
 
-def unpacked(row: list[Any], records: Mapping[str, Any]) -> Outcome:
+def unpacked(row: list[Any], records: Mapping[str, Any]) -> Evaluation:
     """`records` are the library's pydantic models, by name."""
     objectives, labels, visits = row[:3]
-    outcome = Outcome(objectives and tuple(objectives), tuple(labels), *row[3:9])
+    outcome = Evaluation(objectives and tuple(objectives), tuple(labels), *row[3:9])
     outcome.visits = visits and int(visits, 16)
     if len(row) > 9:
         outcome.inputs, outcome.symbols = _rebuilt(row[9], records), _rebuilt(row[10], records)

@@ -15,8 +15,8 @@ import orjson
 
 from bt_harness.runtime.fusion import FAILED
 from bt_harness.spec import load_spec, node_line
-from meta_harness.coverage import spots_of
-from meta_harness.evaluation.scores import Outcome
+from meta_harness.evaluation.coverage import spots_of
+from meta_harness.evaluation.scores import Evaluation
 from meta_harness.store.outcomes import digest_of, unpacked
 from meta_harness.store.records import CandidateRow, CaseResult, CaseTrace, Change, NodeStats, Spent
 from meta_harness.store.schema import (
@@ -220,7 +220,7 @@ class SavedRun:
         found = self.rows("SELECT value FROM facts WHERE name = ?", name)
         return self.parsed(found[0][0]) if found else default
 
-    def outcomes(self, id: int, split: str) -> list[Outcome]:
+    def outcomes(self, id: int, split: str) -> list[Evaluation]:
         found = self.rows("SELECT outcomes FROM results WHERE candidate = ? AND split = ?", id, split)
         return [unpacked(row, {}) for (rows,) in found for row in self.parsed(rows)]
 
@@ -251,10 +251,10 @@ class SavedRun:
             for r in self.rows(f"SELECT * FROM candidates WHERE {condition}", *values)
         ]
 
-    def _met(self, id: int, split: str) -> dict[int, Outcome]:
+    def _met(self, id: int, split: str) -> dict[int, Evaluation]:
         counts = self.settings["cases"]
         first = sum(counts[earlier] for earlier in SPLITS[: SPLITS.index(split)])
-        met: dict[int, Outcome] = {}
+        met: dict[int, Evaluation] = {}
         for case, _, _, row in self.evaluations_of(digest_of(self.spec(id))):
             if row and 0 <= case - first < counts[split]:
                 met.setdefault(case - first, unpacked(row, {}))

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from bt_harness.spec import Node, Tree, Type, literal
-from meta_harness.evaluation.scores import Outcome
+from meta_harness.evaluation.scores import Evaluation
 from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.calls import every_call
-from meta_harness.proposers.edits.surgery import copy_of, holds_frozen
+from meta_harness.proposers.induction.rules import Answer, mask_of
 from meta_harness.proposers.induction.slot import Slot
-from meta_harness.proposers.rules import Answer, mask_of
+from meta_harness.proposers.mutation.surgery import copy_of, holds_frozen
 from meta_harness.proposers.subjects import scalars_in
 
 MOST_ANSWERS = 300
@@ -42,7 +42,7 @@ def stated_answers(search: SearchView, tree: Tree, cases: Sequence[int]) -> dict
     return stated
 
 
-def first_score(search: SearchView, outcome: Outcome) -> float:
+def first_score(search: SearchView, outcome: Evaluation) -> float:
     return search.base.train.scale.oriented(outcome.objectives)[0]
 
 

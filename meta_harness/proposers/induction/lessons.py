@@ -9,8 +9,8 @@ from typing import Any
 
 from bt_harness.spec import Expr, Node
 from bt_harness.spec.types import ANY, BOOL, FLOAT, INT
+from meta_harness.evaluation.fitness import Fitness
 from meta_harness.proposers.base import Proposal, SearchView
-from meta_harness.proposers.edits.surgery import group
 from meta_harness.proposers.finishing import finished
 from meta_harness.proposers.induction.answers import (
     NO,
@@ -23,12 +23,12 @@ from meta_harness.proposers.induction.answers import (
 from meta_harness.proposers.induction.numeric import linear_fit, numeric_tests
 from meta_harness.proposers.induction.questions import subjects_on, surveyed, worked_out, worth_asking
 from meta_harness.proposers.induction.repair import LARGE, Repair
+from meta_harness.proposers.induction.rules import Answer, Test, formulas, learn
+from meta_harness.proposers.induction.rules.candidates import is_number
+from meta_harness.proposers.induction.rules.terms import inverted
 from meta_harness.proposers.induction.slot import Slot
-from meta_harness.proposers.rules import Answer, Test, formulas, learn
-from meta_harness.proposers.rules.candidates import is_number
-from meta_harness.proposers.rules.terms import inverted
-from meta_harness.proposers.sensors import Sensors
-from meta_harness.selection.merit import Merit
+from meta_harness.proposers.mutation.sensors import Sensors
+from meta_harness.proposers.mutation.surgery import group
 
 FEWEST_CASES = 4
 PASSES_FOR_MENDING = 20
@@ -98,7 +98,7 @@ class _Course:
 
     def _lesson(self, teacher: Teacher, effort: int) -> Generator[Proposal | None, None, bool]:
         """Whether any of its trees beat the leader."""
-        search, merits = self.search, list[Merit | None]()
+        search, merits = self.search, list[Fitness | None]()
         before = search.front[0].train
         for node in teacher(effort):
             if search.is_admissible(spec := finished(search, self.slot.filled(node))):

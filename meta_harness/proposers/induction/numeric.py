@@ -8,8 +8,8 @@ from itertools import combinations
 from typing import Any
 
 from bt_harness.spec import Expr, Node, literal
-from meta_harness.proposers.rules import Answer, Test, flags_of, mask_of
-from meta_harness.proposers.rules.candidates import is_measure, is_number, shortest, thresholds
+from meta_harness.proposers.induction.rules import Answer, Test, flags_of, mask_of
+from meta_harness.proposers.induction.rules.candidates import is_measure, is_number, shortest, thresholds
 from meta_harness.proposers.subjects import Subject
 
 MOST_TERMS = 10

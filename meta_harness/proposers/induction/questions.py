@@ -12,16 +12,16 @@ from bt_harness.runtime import Registry
 from bt_harness.runtime.fusion import SUCCEEDED
 from bt_harness.spec import Argument, Expr, Node, Parameter, Range, Signature, Tree, literal
 from bt_harness.spec.types import FLOAT, INT, STR
-from meta_harness.coverage import spots_of
+from meta_harness.evaluation.coverage import spots_of
 from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.calls import every_call
-from meta_harness.proposers.edits.numbers import rounded
 from meta_harness.proposers.induction.answers import YES
 from meta_harness.proposers.induction.numeric import association
+from meta_harness.proposers.induction.rules import Answer, Test, mask_of, pair_tests, value_tests, word_tests
+from meta_harness.proposers.induction.rules.candidates import is_number
 from meta_harness.proposers.induction.slot import Slot
-from meta_harness.proposers.rules import Answer, Test, mask_of, pair_tests, value_tests, word_tests
-from meta_harness.proposers.rules.candidates import is_number
-from meta_harness.proposers.sensors import Sensors
+from meta_harness.proposers.mutation.numbers import rounded
+from meta_harness.proposers.mutation.sensors import Sensors
 from meta_harness.proposers.subjects import Subject, scalars_in, subjects_of, words_in
 
 MOST_ASKED = 400

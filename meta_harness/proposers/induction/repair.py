@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 from bt_harness.runtime.fusion import SUCCEEDED
 from bt_harness.spec import Expr, Node, literal, node_line
-from meta_harness.candidates import Candidate
-from meta_harness.coverage import Spot
+from meta_harness.evaluation.coverage import Spot
 from meta_harness.proposers.base import Proposal, SearchView, noted
 from meta_harness.proposers.calls import every_call
-from meta_harness.proposers.edits.surgery import copy_of, put
 from meta_harness.proposers.finishing import finished
 from meta_harness.proposers.induction.answers import constant_answers, stated_answers
 from meta_harness.proposers.induction.questions import subjects_on, worked_out
-from meta_harness.proposers.rules import Answer, Test, mask_of, members
-from meta_harness.proposers.rules.learner import node_price
-from meta_harness.proposers.rules.terms import inverted, joined
+from meta_harness.proposers.induction.rules import Answer, Test, mask_of, members
+from meta_harness.proposers.induction.rules.learner import node_price
+from meta_harness.proposers.induction.rules.terms import inverted, joined
+from meta_harness.proposers.mutation.surgery import copy_of, put
+from meta_harness.search.candidate import Candidate
 
 LARGE = 20
 """A spec with no more nodes than this is better learned anew."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from bt_harness.spec import Address, Node, Spec
-from meta_harness.candidates import Candidate
-from meta_harness.proposers.edits.surgery import group, holds_frozen
+from meta_harness.proposers.mutation.surgery import group, holds_frozen
+from meta_harness.search.candidate import Candidate
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 from bt_harness import Harness, Model
 from bt_harness.models import Completion
 from meta_harness import Edits, answered_right, optimize
-from meta_harness.proposers.shortcuts import Shortcuts
+from meta_harness.proposers.induction.cascade import Cascade
 
 SPEC = """tree triage(text: str) -> label
   symbol label: "billing" | "bug" | "other"
@@ -13,7 +13,7 @@ CASES = [{"text": f"{text} {label[1]}{n}", "label": label} for label, text in TE
 
 def search(**options):
     model = Model("other", create_adapter=lambda config: lambda request: Completion('"other"', 9, 1))
-    result = optimize(SPEC, answered_right, train=CASES, model=model, proposers=[Shortcuts()], **options)
+    result = optimize(SPEC, answered_right, train=CASES, model=model, proposers=[Cascade()], **options)
     return result, model
 
 

@@ -12,8 +12,9 @@ import pytest
 import trio
 
 from bt_harness import BudgetError, ConfigurationError, Harness, InputError, Library, Model, ModelError, Res
-from meta_harness import Budget, Trials, optimize, search
+from meta_harness import Budget, Trials, optimize
 from meta_harness.evaluation import runner
+from meta_harness.search import engine as search
 
 BASE = "tree t -> n\n  symbol n: int\n  set n = 0\n"
 

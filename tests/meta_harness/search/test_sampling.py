@@ -8,9 +8,9 @@ import pytest
 from bt_harness import BudgetError, Model
 from bt_harness.models import Completion
 from meta_harness import Budget, Proposal, answered_right, optimize
-from meta_harness.proposers.edits import Pruning, Trimming
+from meta_harness.proposers.induction.cascade import Cascade
+from meta_harness.proposers.mutation.pruning import Pruning, Trimming
 from meta_harness.proposers.prompts import PromptEdits
-from meta_harness.proposers.shortcuts import Shortcuts
 from meta_harness.store import SavedRun
 
 SPEC = """tree triage(text: str) -> team
@@ -85,7 +85,7 @@ def test_cases_of_the_users_own_shape_are_read_too():
 
     train, validation = ([Ticket(*case.values()) for case in tickets(n, n)] for n in (200, 30))
     result = optimize(
-        SPEC, evaluate, train=train, validation=validation, model=guesser(), proposers=[Shortcuts()]
+        SPEC, evaluate, train=train, validation=validation, model=guesser(), proposers=[Cascade()]
     )
     assert result.best_score == 1
 

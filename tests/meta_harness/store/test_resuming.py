@@ -79,7 +79,9 @@ def test_a_finished_run_is_returned_as_it_was_and_a_larger_budget_continues(tmp_
 
 def test_seconds_add_up_and_the_replay_takes_none(tmp_path, monkeypatch):
     now = [0.0]
-    monkeypatch.setattr("meta_harness.meter.time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    monkeypatch.setattr(
+        "meta_harness.evaluation.budget.time", type("Clock", (), {"monotonic": lambda: now[0]})
+    )
 
     class Slow(Steps):
         def propose(self, search):

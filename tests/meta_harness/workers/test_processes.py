@@ -13,9 +13,9 @@ from bt_harness import ConfigurationError, Harness, Library, Model, ModelError, 
 from bt_harness.models import Completion
 from meta_harness import Budget, Trials, answered_right, demo, optimize
 from meta_harness.evaluation import runner
-from meta_harness.meter import Meter
+from meta_harness.evaluation.budget import Meter
+from meta_harness.evaluation.executors import processes
 from meta_harness.store import open_run
-from meta_harness.workers import processes
 from tests.counting_up import Offering, answer, answering, count_up, course_of, reaches
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -225,7 +225,7 @@ SCRIPT = """
 import os, sys
 from bt_harness import Library
 from meta_harness import Budget, optimize
-from meta_harness.workers import processes
+from meta_harness.evaluation.executors import processes
 
 processes.can_fork = lambda: False
 library, HERE = Library(), os.getpid()

@@ -8,7 +8,7 @@ from bt_harness import Harness, Status
 from bt_harness.leaves.text import mentions
 from bt_harness.spec.model import Node, variable
 from bt_harness.spec.printer import print_expr
-from meta_harness.proposers.rules import mask_of, members, pair_tests, value_tests, word_tests
+from meta_harness.proposers.induction.rules import mask_of, members, pair_tests, value_tests, word_tests
 
 
 def phrases(texts):

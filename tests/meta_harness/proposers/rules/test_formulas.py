@@ -6,7 +6,7 @@ import pytest
 from bt_harness import Harness
 from bt_harness.spec.model import variable
 from bt_harness.spec.printer import print_expr
-from meta_harness.proposers.rules import formulas
+from meta_harness.proposers.induction.rules import formulas
 
 
 def found(rows, wanted, **options):

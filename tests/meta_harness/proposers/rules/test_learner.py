@@ -6,7 +6,7 @@ import pytest
 from bt_harness import Harness, Library, Status
 from bt_harness.spec.model import Argument, Node, literal, variable
 from bt_harness.spec.printer import print_node
-from meta_harness.proposers.rules import Answer, Test, learn, mask_of, value_tests, word_tests
+from meta_harness.proposers.induction.rules import Answer, Test, learn, mask_of, value_tests, word_tests
 
 library = Library()
 

@@ -1,0 +1,192 @@
+"""Workers on a Dask cluster. Each thread of a Dask worker takes one job at a time."""
+
+from __future__ import annotations
+
+import pickle
+import threading
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
+from contextlib import ExitStack, suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from bt_harness.errors import ConfigurationError, HarnessError, SearchError
+from bt_harness.library import plugins_of
+from bt_harness.runtime.jobs import in_thread
+from meta_harness.evaluation.executors.jobs import Lost, OnQuestion, Order, Reply
+from meta_harness.evaluation.executors.kit import Bench, Kit
+from meta_harness.evaluation.watchdog import POLL_SECONDS
+
+try:
+    import distributed
+except ImportError:
+    raise ConfigurationError("a cluster needs Dask: pip install 'meta-bt-harness[dask]'") from None
+
+T = TypeVar("T")
+CONNECT_SECONDS = 10
+SECONDS_WITHOUT_WORKERS = 300
+COUNT_SECONDS = 2
+
+_unpacking = threading.Lock()
+
+
+class Cluster:
+    cheap_seconds, spare_orders = 0.01, 0.5
+
+    def __init__(self, where: Any, kit: Kit, on_question: OnQuestion) -> None:
+        self._name, self._on_question = f"bth-{uuid.uuid4().hex}", on_question
+        self._orders: dict[str, Order] = {}
+        self._futures: dict[str, Any] = {}
+        self._outgoing: SimpleQueue[tuple[str, bytes]] = SimpleQueue()
+        self._finished: SimpleQueue[Any] = SimpleQueue()
+        self._incoming: SimpleQueue[tuple[str, Reply | Lost]] = SimpleQueue()
+        self._error: HarnessError | None = None
+        plugin = _Delivery(self._name, kit.pickled())
+        with ExitStack() as exits:
+            self._client: Any = exits.enter_context(_connect(where)) if isinstance(where, str) else where
+            if self._client.asynchronous or self._client.status != "running":
+                raise ConfigurationError("workers= takes a Dask client that is open and not asynchronous")
+            self._client.register_plugin(plugin, name=self._name)
+            exits.callback(self._take_back)
+            if kit.model:
+                self._client.subscribe_topic(self._name, self._hear)
+                exits.callback(self._client.unsubscribe_topic, self._name)
+            self._had_workers_at = time.monotonic()
+            self._count()
+            self._exits, self._is_open = exits.pop_all(), True
+        steps = self._submit, self._collect
+        self._threads = [threading.Thread(target=self._repeat, args=[step], daemon=True) for step in steps]
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def busy(self) -> int:
+        return len(self._orders)
+
+    def send(self, orders: Sequence[Order]) -> None:
+        for order in orders:
+            self._orders[key := f"evaluate-{uuid.uuid4().hex}"] = order
+            self._outgoing.put((key, pickle.dumps(order.job)))
+
+    def receive(self, timeout: float) -> list[tuple[Order, Reply | Lost]]:
+        done = [
+            (self._orders.pop(key), r) for key, r in _all_in(self._incoming, timeout) if key in self._orders
+        ]
+        if not done and (self._error or self._client.status != "running"):
+            raise self._error or _outage("the connection to the Dask scheduler is lost")
+        return done
+
+    def abandon(self) -> None:
+        self._orders = {}
+        if (futures := list(self._futures.values())) and self._client.status == "running":
+            self._futures.clear()
+            self._client.cancel(futures)
+
+    def close(self) -> None:
+        with suppress(OSError), self._exits:
+            self._is_open = False
+            for thread in self._threads:
+                thread.join(CONNECT_SECONDS)
+            self.abandon()
+
+    def _repeat(self, step: Callable[[], None]) -> None:
+        """A trip to the scheduler takes milliseconds, so threads make the trips, each for many jobs."""
+        try:
+            while self._is_open:
+                step()
+        except HarnessError as error:
+            self._error = error
+        except Exception as error:
+            self._error = _outage(f"the cluster failed: {type(error).__name__}: {error}")
+
+    def _submit(self) -> None:
+        if jobs := {key: job for key, job in _all_in(self._outgoing, POLL_SECONDS) if key in self._orders}:
+            futures = self._client.map(_do, [self._name] * len(jobs), list(jobs.values()), key=list(jobs))
+            for future in futures:
+                self._futures[future.key] = future
+                future.add_done_callback(self._finished.put)
+        if time.monotonic() > self._count_due:
+            self._count()
+
+    def _collect(self) -> None:
+        futures = [f for f in _all_in(self._finished, POLL_SECONDS) if self._futures.pop(f.key, None)]
+        fine, replies = [future for future in futures if future.status == "finished"], {}
+        with suppress(Exception):  # Then each is asked by itself.
+            replies = dict(zip(fine, self._client.gather(fine), strict=True)) if fine else {}
+        for future in futures:
+            try:
+                self._incoming.put((future.key, replies.get(future) or future.result()))
+            except distributed.KilledWorker:
+                self._incoming.put((future.key, Lost("Crash: every worker that was given this case died")))
+
+    def _count(self) -> None:
+        threads, now = sum(self._client.nthreads().values()), time.monotonic()
+        self.size, self._count_due = max(1, threads), now + COUNT_SECONDS
+        if threads:
+            self._had_workers_at = now
+        elif now > self._had_workers_at + SECONDS_WITHOUT_WORKERS:
+            raise _outage(f"the cluster has had no workers for {SECONDS_WITHOUT_WORKERS} s")
+
+    def _hear(self, event: tuple[float, Any]) -> None:
+        run = partial(self._client.run, _deliver, self._name, workers=[event[1]["from"]], on_error="ignore")
+        self._on_question(event[1]["question"], lambda answer: in_thread(partial(run, answer)))
+
+    def _take_back(self) -> None:
+        if self._client.status == "running":
+            # A worker that is stuck or dying cannot say that it has let go.
+            wait([in_thread(partial(self._client.unregister_worker_plugin, self._name))], CONNECT_SECONDS)
+
+
+def _all_in(queue: SimpleQueue[T], timeout: float) -> list[T]:
+    """Waits for the first."""
+    items = []
+    with suppress(Empty):
+        items.append(queue.get(timeout=timeout))
+        while True:
+            items.append(queue.get_nowait())
+    return items
+
+
+def _connect(address: str) -> Any:
+    try:
+        return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise ConfigurationError(f"no Dask scheduler answers at {address}: {error}") from error
+
+
+def _outage(message: str) -> SearchError:
+    return SearchError(message, code="outage", retryable=True)
+
+
+class _Delivery(distributed.WorkerPlugin):
+    """The scheduler gives it once to each worker, also to those that join later."""
+
+    def __init__(self, name: str, kit: bytes) -> None:
+        self.name, self._kit = name, kit
+        self._bench: Bench | None = None
+
+    def bench(self, worker: Any) -> Bench:
+        def post(question: bytes) -> None:
+            worker.log_event(self.name, {"from": worker.address, "question": question})
+
+        with _unpacking:
+            self._bench = self._bench or Bench(self._kit, post)
+        return self._bench
+
+    def teardown(self, worker: Any) -> None:
+        if self._bench:
+            self._bench.harness.close()
+            plugins_of(self._bench.harness.library).close()
+
+
+def _do(name: str, job: bytes) -> Reply:
+    worker: Any = distributed.get_worker()
+    reply: Reply = worker.plugins[name].bench(worker).do(pickle.loads(job))
+    return reply
+
+
+def _deliver(name: str, answer: bytes, dask_worker: Any) -> None:
+    dask_worker.plugins[name].bench(dask_worker).deliver(answer)

@@ -1,0 +1,216 @@
+"""How outcomes add up, and how two specs compare."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from operator import mul, sub
+from typing import Any
+
+from bt_harness.errors import ConfigurationError
+from bt_harness.spec.messages import suggest
+from meta_harness.evaluation.scores import Evaluation
+
+Limits = Mapping[str, float | tuple[float | None, float | None]]
+MEASURED = ("tokens", "usd", "size")
+"""The search measures these itself when `minimize` or `limits` names one that the evaluator does not give."""
+
+_A_HAIR = 1e-9
+
+
+def dominates_objectives(a: Sequence[float], b: Sequence[float]) -> bool:
+    """All of `a` at least as high as `b`, and one higher. False if empty, unequal in length, or NaN."""
+    if len(a) != len(b):
+        return False
+    pairs = list(zip(a, b, strict=True))
+    return all(x >= y for x, y in pairs) and any(x > y for x, y in pairs)
+
+
+class Objectives(list[float]):
+    """Scores in the evaluator's order, which can also be read by name."""
+
+    def __init__(self, values: Sequence[float] = (), labels: Sequence[str] = ()) -> None:
+        super().__init__(values)
+        self.labels = tuple(labels)
+
+    def __getitem__(self, key: Any) -> Any:
+        return dict(self.items())[key] if isinstance(key, str) else super().__getitem__(key)
+
+    def keys(self) -> tuple[str, ...]:
+        return self.labels
+
+    def values(self) -> list[float]:
+        return list(self)
+
+    def items(self) -> Iterator[tuple[str, float]]:
+        return zip(self.labels, self, strict=True)
+
+    def __str__(self) -> str:
+        return ", ".join(f"{label} {value:.4g}" for label, value in self.items())
+
+
+class Scale:
+    """The objectives of one search: their names, directions and limits, and the worst seen of each."""
+
+    def __init__(
+        self,
+        first: Evaluation,
+        names: Sequence[str] | None = None,
+        minimize: Sequence[str] = (),
+        limits: Limits | None = None,
+        failed_score: float | None = None,
+    ) -> None:
+        count, limits = len(first.objectives or ()), limits or {}
+        self._given = first.labels
+        labels = names or first.labels or [f"objective {index + 1}" for index in range(count)]
+        if len(labels) != count:
+            raise ConfigurationError(
+                f"there are {len(labels)} labels for the evaluator's {count} objective(s)"
+            )
+        self._count = count
+        self._measured = [name for name in MEASURED if name in (*minimize, *limits) and name not in labels]
+        self.labels = (*labels, *self._measured)
+        for name in (*minimize, *limits):
+            if name not in self.labels:
+                advice = suggest(str(name), self.labels, f"the evaluator gives {', '.join(labels)}")
+                raise ConfigurationError(f"there is no objective named {name!r}; {advice}")
+        self._bounds = {
+            index: _bounds(name, limits[name], is_floor=index == 0 and name not in minimize)
+            for index, name in enumerate(self.labels)
+            if name in limits
+        }
+        self.signs = tuple(
+            -1 if name in minimize or self._bounds.get(index, (0, 0))[0] == -math.inf else 1
+            for index, name in enumerate(self.labels)
+        )
+        everything = range(len(self.labels))
+        self.compared = [index for index in everything if index not in self._bounds] or list(everything)
+        self._failed_score = failed_score
+        # Higher is better in these. A failure starts at zero, so that it counts as a wrong answer does.
+        self.worst = [0.0] * len(self.labels)
+        self.highest = [-math.inf] * len(self.labels)
+
+    def conform(self, outcome: Evaluation, size: int) -> None:
+        """Puts an outcome's objectives in this scale's order, or marks it as malformed."""
+        values = outcome.objectives
+        if values is None:
+            return
+        if outcome.labels != self._given or len(values) != self._count:
+            named = dict(zip(outcome.labels, values, strict=False))
+            if not self._given or named.keys() != set(self._given):
+                given, wanted = ", ".join(named) or len(values), ", ".join(self._given) or self._count
+                outcome.error = f"the evaluator changed its objectives: it gave {given}, and before {wanted}"
+                outcome.objectives, outcome.malformed = None, True
+                return
+            values = tuple(named[label] for label in self._given)
+        if self._measured:
+            spent = {"tokens": outcome.tokens, "usd": outcome.usd, "size": size}
+            if unknown := [name for name in self._measured if spent[name] is None]:
+                message = (
+                    f"{unknown[0]} cannot be compared: the model reports no usage, or has no known price"
+                )
+                raise ConfigurationError(message)
+            values += tuple(float(spent[name] or 0) for name in self._measured)
+        outcome.objectives, outcome.labels = values, self.labels
+
+    def resized(self, values: tuple[float, ...], size: int) -> tuple[float, ...]:
+        """The objectives that a case would have under a spec of another size that runs the same way."""
+        return (*values[:-1], float(size)) if "size" in self._measured else values
+
+    def oriented(self, objectives: Sequence[float] | None, margin: float = _A_HAIR) -> Sequence[float]:
+        """A case's objectives, with higher being better."""
+        return self._failure(margin) if objectives is None else tuple(map(mul, objectives, self.signs))
+
+    def gain(self, new: Sequence[float] | None, old: Sequence[float] | None) -> list[float]:
+        return list(map(sub, self.oriented(new), self.oriented(old)))
+
+    def fitness(self, outcomes: Sequence[Evaluation]) -> Fitness:
+        real = [outcome.objectives for outcome in outcomes if outcome.objectives]
+        sums = [0.0] * len(self.labels)
+        for index, column in enumerate(zip(*real, strict=True)):
+            sign = self.signs[index]
+            low, high = sorted((sign * min(column), sign * max(column)))
+            self.worst[index], self.highest[index] = (
+                min(self.worst[index], low),
+                max(self.highest[index], high),
+            )
+            sums[index] = sign * math.fsum(column)
+        merit = Fitness(self, [total / len(outcomes) for total in sums], 1 - len(real) / len(outcomes))
+        if shown := [outcome.reported for outcome in outcomes if outcome.reported is not None]:
+            merit.reported = math.fsum(shown) / len(shown)
+        return merit
+
+    def excess(self, means: Sequence[float]) -> float:
+        """How far oriented objectives are outside the limits."""
+        total = 0.0
+        for index, (low, high) in self._bounds.items():
+            value = means[index] * self.signs[index]
+            for beyond, bound in ((low - value, low), (value - high, high)):
+                if beyond > _A_HAIR * abs(bound):
+                    total += beyond / (abs(bound) or 1)
+        return total
+
+    def _failure(self, margin: float = _A_HAIR) -> list[float]:
+        values = [worst - margin * (1 + abs(worst)) for worst in self.worst]
+        return values if self._failed_score is None else [self._failed_score * self.signs[0], *values[1:]]
+
+    def __str__(self) -> str:
+        aims = [f"{'maximize' if self.signs[i] > 0 else 'minimize'} {self.labels[i]}" for i in self.compared]
+        for index, (low, high) in self._bounds.items():
+            ends = [f"at least {low:g}"] * (low > -math.inf) + [f"at most {high:g}"] * (high < math.inf)
+            aims.append(f"keep {self.labels[index]} {' and '.join(ends)}")
+        return "; ".join(aims)
+
+
+def _bounds(name: str, limit: Any, is_floor: bool) -> tuple[float, float]:
+    try:
+        low, high = limit if isinstance(limit, tuple | list) else (limit, None) if is_floor else (None, limit)
+        return -math.inf if low is None else float(low), math.inf if high is None else float(high)
+    except (TypeError, ValueError):
+        raise ConfigurationError(f"the limit on {name} is a number or (low, high), not {limit!r}") from None
+
+
+class Fitness:
+    """A spec's mean objectives over some cases. Failed cases sink with the worst score that is ever seen."""
+
+    __slots__ = ("_rank", "failed", "real", "reported", "scale")
+
+    def __init__(self, scale: Scale, real: Sequence[float], failed: float = 0) -> None:
+        self.scale, self.real, self.failed = scale, real, failed
+        self.reported: float | None = None
+        self._rank: tuple[float, ...] | None = None
+
+    def means(self, margin: float = _A_HAIR) -> Sequence[float]:
+        """Every objective, with higher being better."""
+        if not self.failed:
+            return self.real
+        return [
+            real + self.failed * low for real, low in zip(self.real, self.scale._failure(margin), strict=True)
+        ]
+
+    @property
+    def rank(self) -> tuple[float, ...]:
+        """Higher is better: how near it is to the limits (0 if within), then the compared objectives."""
+        if self._rank is None or self.failed:
+            means = self.means()
+            self._rank = (-self.scale.excess(means), *(means[index] for index in self.scale.compared))
+        return self._rank
+
+    @property
+    def objectives(self) -> Objectives:
+        values = [mean * sign + 0.0 for mean, sign in zip(self.means(0), self.scale.signs, strict=True)]
+        return Objectives(values, self.scale.labels)
+
+    @property
+    def score(self) -> float:
+        return self.means(0)[0] * self.scale.signs[0] + 0.0 if self.reported is None else self.reported
+
+    def covers(self, other: Fitness) -> bool:
+        """It is at least as good in every way. Of two specs outside the limits, the nearer is better."""
+        mine, theirs = self.rank, other.rank
+        if mine[0] != theirs[0] or len(mine) == 2:
+            return mine >= theirs
+        return mine == theirs or dominates_objectives(mine, theirs)
+
+    def dominates(self, other: Fitness) -> bool:
+        return self.rank != other.rank and self.covers(other)

@@ -1,0 +1,158 @@
+"""Chooses how much a node must earn, and which trees are worth an evaluation."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Generator, Iterator, Sequence
+from functools import reduce
+from itertools import permutations
+
+from bt_harness.spec.model import Node
+from meta_harness.proposers.induction.rules.annealing import Annealer
+from meta_harness.proposers.induction.rules.growing import grown
+from meta_harness.proposers.induction.rules.logic import gates
+from meta_harness.proposers.induction.rules.masks import members
+from meta_harness.proposers.induction.rules.terms import (
+    Answer,
+    Term,
+    Test,
+    decision,
+    guard,
+    selector,
+    sequence,
+    to_node,
+)
+
+READABLE_SIZE = 150
+EXACT_SIZE = 500
+"""With no size limit, how large a tree may be, and how large if it is a whole truth table."""
+FIRST_WORK = 1500
+SMALL_SIZE = 50
+FOLDS = 5
+ENOUGH_HELD_OUT = 1000
+LOWEST_PRICE = 0.2
+CLEARLY = 1.0
+"""The standard errors by which a lower price must win."""
+
+
+def learn(
+    tests: Sequence[Test],
+    answers: Sequence[Answer],
+    cases: int,
+    *,
+    max_size: int | None,
+    rng: random.Random,
+    effort: float = 1,
+    parallel: bool = False,
+) -> Iterator[Node | None]:
+    """A few trees that always succeed, each right on more of `cases` than the last, or else smaller.
+
+    None comes between them, so that the caller can keep a deadline. `effort` scales the work.
+    `parallel` lets a vote among conditions be written as `parallel(need=N)`.
+    """
+    answers = [a for a in answers if a.right & cases and (max_size is None or a.node.size <= max_size)]
+    if not answers:
+        return
+    last = (-1, 0)
+    for tree in _Learner(tests, answers, cases, max_size, rng).trees(effort, parallel):
+        node = tree and to_node(tree)
+        if tree and node and (merit := (tree.right.bit_count(), -node.size)) > last:
+            last = merit
+            yield node
+        else:
+            yield None
+
+
+def node_price(cases: int) -> float:
+    """What a node must earn. Luck alone lets the best of many tests gain about the root of the cases."""
+    return math.sqrt(cases) / 8
+
+
+class _Learner:
+    def __init__(
+        self,
+        tests: Sequence[Test],
+        answers: Sequence[Answer],
+        cases: int,
+        max_size: int | None,
+        rng: random.Random,
+    ) -> None:
+        self.tests, self.cases, self.rng = tests, cases, rng
+        largest = max(answer.node.size for answer in answers)
+        self.max_size = max_size or max(READABLE_SIZE, 5 * len(answers)) + largest
+        self.exact_size = max_size or EXACT_SIZE
+        self.answerable = reduce(int.__or__, (answer.right for answer in answers)) & cases
+        self.guards = [guard(test, cases) for test in tests]
+        self.decisions = [decision(answer, cases) for answer in answers]
+
+    def trees(self, effort: float, parallel: bool) -> Iterator[Term | None]:
+        count = self.cases.bit_count()
+        price = node_price(count)
+        work = effort * min(10_000 + 150 * count, 170_000 + 20 * count)
+        exact = self._add_gates(parallel)
+        annealer = self._annealer(self.cases)
+        best = annealer.constant
+        first = yield from grown(annealer.tests, self.decisions, self.cases, price, self.max_size)
+        for start in (first, best) if first.size <= self.max_size else (best,):
+            found = yield from annealer.anneal(start, price, FIRST_WORK)
+            best = max(best, found, key=lambda tree: annealer.worth(tree, price))
+        if exact and (best.right != self.answerable or exact.size < best.size):
+            best = exact
+        yield best
+        if best.right != self.answerable:
+            first, best = best, (yield from annealer.anneal(best, price, work / 20))
+            # A small first tree that this could not better is most likely the right one.
+            if annealer.worth(best, price) < annealer.worth(first, price) + price:
+                work *= min(1, max(0.2, (best.size / SMALL_SIZE) ** 2))
+            yield best
+        if best.right != self.answerable:
+            price = yield from self._held_out_price(price, work / 4)
+        agreeing = 0
+        for share in (0.1, 0.1, 0.5):
+            if best.right == self.answerable or agreeing == 2:
+                break
+            found = yield from annealer.anneal(
+                best if share > 0.1 else annealer.constant, price, work * share, 2
+            )
+            agreeing += share == 0.1 and annealer.worth(found, price) <= annealer.worth(best, price)
+            best = max(best, found, key=lambda tree: annealer.worth(tree, price))
+            yield best
+        if best.right == self.answerable and 4 < best.size <= self.max_size:
+            yield (yield from annealer.anneal(best, min(price, 0.5), work / 10))
+
+    def _add_gates(self, parallel: bool) -> Term | None:
+        """Adds parities, votes and truth tables to the tests; returns the smallest exact tree of one."""
+        exact = []
+        decisions = sorted(self.decisions, key=lambda answer: -answer.right.bit_count())[:4]
+        for wanted in decisions:
+            for test in gates(self.tests, wanted.right, self.cases, parallel):
+                self.guards.append(gate := guard(test, self.cases))
+                trees = (selector(sequence(gate, yes), no) for yes, no in permutations(decisions, 2))
+                exact += [t for t in trees if t.right == self.answerable and t.size <= self.exact_size]
+        return min(exact, key=lambda tree: tree.size, default=None)
+
+    def _annealer(self, cases: int) -> Annealer:
+        return Annealer(self.guards, self.decisions, cases, self.max_size, self.rng)
+
+    def _held_out_price(self, price: float, work: float) -> Generator[None, None, float]:
+        """Halves the price for as long as the trees that it buys do clearly better on unseen cases."""
+        order = list(members(self.cases))
+        self.rng.shuffle(order)
+        folds = min(FOLDS, len(order), math.ceil(ENOUGH_HELD_OUT * FOLDS / len(order)))
+        held_out = [sum(1 << case for case in order[fold::FOLDS]) for fold in range(folds)]
+        annealers = []
+        for held in held_out:
+            annealers.append(self._annealer(self.cases ^ held))
+            yield None
+        trees = [annealer.constant for annealer in annealers]
+        best_price, best_right = price, 0
+        while price >= LOWEST_PRICE and price >= best_price / 4:
+            for fold, annealer in enumerate(annealers):
+                trees[fold] = yield from annealer.anneal(trees[fold], price, work / folds / 4)
+            right = sum(tree.right & held for tree, held in zip(trees, held_out, strict=True))
+            gain, disputed = right.bit_count() - best_right.bit_count(), (right ^ best_right).bit_count()
+            if gain > CLEARLY * math.sqrt(disputed):
+                best_price, best_right = price, right
+            price /= 2
+        return best_price

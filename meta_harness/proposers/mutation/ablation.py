@@ -1,0 +1,29 @@
+"""Asking of each model call whether the spec does as well without it."""
+
+from __future__ import annotations
+
+from bt_harness import Model
+from meta_harness.proposers.base import Proposal, SearchView
+from meta_harness.proposers.mutation.surgery import put
+
+
+class Ablation:
+    """Random edits get there too, but where every evaluation costs tokens they take too long."""
+
+    name = "ablate"
+    eager = True
+
+    def propose(self, search: SearchView) -> list[Proposal]:
+        done, best = search.notes.setdefault(Ablation, set()), search.best
+        if best.id in done or not search.edits.structure:
+            return []
+        done.add(best.id)
+        paid = {leaf.name for leaf in search.leaves if Model in leaf.needs}
+        calls = [spot for spot in best.spots if spot.node.kind == "action" and spot.node.name in paid]
+        proposals = []
+        # The last first: the replies before it are in the cache.
+        for spot in reversed(calls if len(calls) > 1 else []):
+            root = put(best.spec.trees[spot.tree].root, spot.address, None)
+            if root and search.is_admissible(spec := best.spec.with_root(root, spot.tree)):
+                proposals.append(Proposal(spec, f"do without {spot.node.name}", [best]))
+        return proposals

@@ -1,0 +1,287 @@
+"""New leaves for one tree, with arguments that fit their types and ranges."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from bt_harness.spec import Argument, Expr, Node, Parameter, Range, Signature, Spec, Type, literal, variable
+from bt_harness.spec.types import ANY, BOOL, FLOAT, INT, STR
+from meta_harness.proposers.base import SearchView
+from meta_harness.proposers.induction.rules.candidates import is_number
+from meta_harness.proposers.mutation.numbers import rounded
+from meta_harness.proposers.mutation.sensors import Sensors
+from meta_harness.proposers.subjects import Subject, scalars_in, subjects_of, words_in
+
+SAMPLED_CASES = 500
+_TYPES: dict[type, Type] = {bool: BOOL, int: INT, float: FLOAT, str: STR}
+
+Maker = Callable[[], Node | None]
+
+
+class PrimitiveSet:
+    """`case` is the index of the training case that the next leaves should be made for."""
+
+    def __init__(self, search: SearchView, spec: Spec, tree: int) -> None:
+        self.rng: random.Random = search.rng
+        self.case = 0
+        self.signatures = {leaf.name: leaf for leaf in search.leaves}
+        self._search, self._sensors = search, Sensors.of(search)
+        self._tree = spec.trees[tree] if tree else self._sensors.extended(spec.entry)
+        self.types = self._tree.types()
+        self._inputs = [symbol.name for symbol in self._tree.inputs]
+        self.subjects = self._find_subjects(is_entry=tree == 0)
+        self._numeric = [s for s in self.subjects if s.values and all(map(is_number, s.values))]
+        written = [
+            part.value
+            for _, node in self._tree.root.walk()
+            for e in node.expressions()
+            for part in e.walk()
+            if part.op == "const"
+        ]
+        self._written = list(dict.fromkeys(value for value in written if value is not None))
+        leaves = [leaf for leaf in (*search.leaves, *_callees(search, spec, tree)) if self._can_call(leaf)]
+        self._tests = self._calls(leaves, "condition") + [self._check] * min(len(self.subjects), 2)
+        self._deeds = self._calls(leaves, "action") + self._calls(leaves, "call")
+        fixed = {*self._inputs, *filter(self._sensors.__contains__, self.types)} - set(self._tree.outputs)
+        self._settable = [name for name in self.types if name not in fixed]
+        self._deeds += [self._set] * min(len(self._settable), 2)
+        self.decorators = self._calls(leaves, "decorator")
+        self.composites = self._calls(leaves, "composite")
+
+    def test(self) -> Node | None:
+        test = self.rng.choice(self._tests)() if self._tests else None
+        if test and test.kind == "condition" and self.rng.random() < 0.15:
+            return Node("invert", children=(test,))
+        return test
+
+    def deed(self) -> Node | None:
+        return self.rng.choice(self._deeds)() if self._deeds else None
+
+    def call(self, leaf: Signature) -> Node | None:
+        arguments: list[Argument] = []
+        for position, parameter in enumerate(leaf.parameters):
+            is_searchable = parameter.type.values or parameter.range
+            if parameter.required or (is_searchable and self.rng.random() < 0.5):
+                if (value := self.value(parameter, position)) is None:
+                    return None
+                is_plain = (
+                    position == len(arguments) and value.op != "const" and not any(a.name for a in arguments)
+                )
+                arguments.append(Argument(None if is_plain else parameter.name, value))
+        fitting = [name for name, kind in self.types.items() if leaf.returns and kind.accepts(leaf.returns)]
+        # An input is overwritten only by a step that reads it, such as one that cleans a text.
+        read = {argument.value.value for argument in arguments}
+        fitting = [
+            name for name in fitting if name in self._settable or (name in read and name in self._inputs)
+        ]
+        is_kept = fitting and (leaf.returns != ANY or self.rng.random() < 0.7)
+        return Node(
+            leaf.kind, leaf.name, tuple(arguments), targets=(self.rng.choice(fitting),) if is_kept else ()
+        )
+
+    def value(self, parameter: Parameter, position: int = 1) -> Expr | None:
+        """The first parameter tends to be what a leaf works on, and later ones how it works."""
+        rng, wanted = self.rng, parameter.type
+        symbols = [variable(name) for name, kind in self.types.items() if wanted.accepts(kind)]
+        if parameter.direction != "in":
+            return rng.choice(symbols) if symbols else None
+        namesake = variable(parameter.name)
+        if namesake in symbols and rng.random() < 0.8:
+            return namesake
+        if wanted.values or parameter.range:
+            share = (
+                0.3
+                if any(self.types[symbol.value] == wanted for symbol in symbols) and wanted.choices
+                else 0.05
+            )
+        else:
+            share = 0.9 if position == 0 else 0.2
+        symbols += [s.expr for s in self.subjects if s.expr.op != "name" and wanted.accepts(_type_of(s))]
+        constant = (
+            None
+            if symbols and rng.random() < share
+            else self.constant(wanted, parameter.range, parameter.default)
+        )
+        return constant or (rng.choice(symbols) if symbols else None)
+
+    def constant(self, wanted: Type, bounds: Range | None = None, usual: Any = None) -> Expr | None:
+        rng = self.rng
+        if wanted.values:
+            return literal(rng.choice(wanted.values))
+        if wanted in (INT, FLOAT):
+            return literal(self._number(wanted == INT, bounds or Range(), usual))
+        if wanted.item:
+            return (item := self.constant(wanted.item)) and Expr("list", (item,))
+        found = [value for _, value in scalars_in(self._search.cases[self.case])]
+        if not found or rng.random() < 0.2:
+            found = found + self._written
+        found = [value for value in found if wanted == ANY or (wanted == STR and isinstance(value, str))]
+        if not found:
+            return None
+        value = rng.choice(found)
+        if (
+            isinstance(value, str)
+            and len(words := words_in(value)) > 1
+            and (len(value) > 30 or rng.random() < 0.7)
+        ):
+            value = rng.choice(words)
+        return literal(value) if isinstance(value, str) or math.isfinite(value) else None
+
+    def _number(self, whole: bool, bounds: Range, usual: Any) -> float:
+        rng, low, high = self.rng, bounds.low, bounds.high
+        if low is not None and high is not None:
+            return rounded(rng.uniform(low - whole / 2, high + whole / 2), high - low, whole, bounds)
+        seen = [v for v in (usual, *self._written) if is_number(v)] + [
+            rng.choice(s.values) for s in self._numeric
+        ]
+        seen += [value for _, value in scalars_in(self._search.cases[self.case]) if is_number(value)]
+        number = rng.choice(seen) if seen and rng.random() < 0.6 else rng.choice((0, 1, 2, 3, 5, 10, -1, 0.5))
+        return rounded(number, abs(number), whole, bounds)
+
+    def _set(self) -> Node | None:
+        rng = self.rng
+        name = rng.choice(self._settable)
+        wanted = self.types[name]
+        value = self.value(Parameter("", wanted))
+        if wanted in (INT, FLOAT) and value and self._numeric and rng.random() < 0.5:
+            value = Expr(rng.choice("+-*"), (rng.choice(self._numeric).expr, value))
+        return Node("set", expr=value, targets=(name,)) if value and value != variable(name) else None
+
+    def _check(self) -> Node | None:
+        expr = self.comparison()
+        return Node("check", expr=expr) if expr else None
+
+    def comparison(self) -> Expr | None:
+        rng = self.rng
+        if not self.subjects:
+            return None
+        subject = rng.choice(self.subjects)
+        expr, values = subject
+        is_per_case = len(values) == len(self._search.cases)
+        value = values[self.case] if is_per_case and rng.random() < 0.7 else rng.choice(values)
+        if isinstance(value, bool):
+            return expr if rng.random() < 0.5 else Expr("not", (expr,))
+        if any(subject is other for other in self._numeric) and not (
+            expr.op == "name" and self.types[expr.value].choices
+        ):
+            return self._threshold(subject, value)
+        if isinstance(value, list | tuple):
+            items = [item for item in value if isinstance(item, str | int)]
+            return Expr("in", (literal(rng.choice(items)), expr)) if items else None
+        if isinstance(value, str) and len(words := words_in(value)) > 2:
+            is_covered = "mentions" in self.signatures
+            return (
+                None
+                if is_covered
+                else Expr("in", (literal(rng.choice(words)), Expr("call", (expr,), "lower")))
+            )
+        return Expr(rng.choice(("==", "==", "!=")), (expr, literal(value))) if value == value else None
+
+    def _threshold(self, subject: Subject, value: float) -> Expr:
+        rng, (expr, values) = self.rng, subject
+        whole, roll, op = isinstance(value, int), rng.random(), rng.choice("<>")
+        if roll < 0.25 and len(self._numeric) > 1:
+            other = rng.choice([other for other in self._numeric if other is not subject])
+            if whole or roll < 0.05:
+                return Expr(rng.choice((op, op, "==")) if whole else op, (expr, other.expr))
+            return Expr(op, (self.with_term(expr, subject, other), literal(0)))
+        if whole and roll < 0.45:
+            return Expr("==", (expr, literal(value)))
+        if min(values) <= 0 <= max(values) and roll > 0.7:
+            return Expr(op, (expr, literal(0)))
+        return Expr(op + "=" * whole, (expr, literal(rounded(value, _spread(values), whole, Range()))))
+
+    def with_term(self, expr: Expr, beside: Subject | None = None, other: Subject | None = None) -> Expr:
+        """The expression plus or minus a multiple of a symbol, of about the same size."""
+        rng = self.rng
+        unused = [subject for subject in self._numeric if subject.expr not in expr.walk()]
+        if not unused:
+            return expr
+        beside = beside or next((s for s in self._numeric if s.expr in expr.walk()), self._numeric[0])
+        other = other or rng.choice(unused)
+        weight = _spread(beside.values) / _spread(other.values) * rng.lognormvariate(-0.3, 0.8)
+        weight = float(f"{weight:.1g}")
+        term = (
+            other.expr
+            if weight == 1
+            else Expr("*", (literal(rounded(weight, weight, False, Range())), other.expr))
+        )
+        return Expr(rng.choice("+-"), (expr, term))
+
+    def spread_of(self, expr: Expr) -> float | None:
+        """How far apart the values of the first numeric symbol in an expression are."""
+        return next(
+            (_spread(s.values) for part in expr.walk() for s in self._numeric if s.expr == part), None
+        )
+
+    def _calls(self, leaves: Sequence[Signature], kind: str) -> list[Maker]:
+        """A leaf with choices is several leaves in one, and is drawn more often."""
+        return [
+            maker
+            for leaf in leaves
+            if leaf.kind == kind
+            for maker in [lambda leaf=leaf: self.call(leaf)]
+            * min(4, math.prod(len(p.type.choices) or 1 for p in leaf.parameters))
+        ]
+
+    def _can_call(self, leaf: Signature) -> bool:
+        """A prompt cannot be drawn at random, and a pure test of constants tells nothing."""
+        if any(parameter.template and parameter.required for parameter in leaf.parameters):
+            return False
+        if leaf.pure and leaf.kind == "condition" and leaf.parameters and not leaf.needs:
+            kinds = [*self.types.values(), *map(_type_of, self.subjects)]
+            return any(
+                p.type.accepts(kind)
+                for p in leaf.parameters
+                for kind in kinds
+                if not kind.choices or p.type.choices
+            )
+        return True
+
+    def _find_subjects(self, is_entry: bool) -> list[Subject]:
+        outcomes = [outcome for outcome in self._sensors.outcomes if outcome.symbols] if is_entry else []
+        found = subjects_of([outcome.symbols or {} for outcome in outcomes])
+        # A tree that is ticked many times sees far more values than those that it ends with.
+        samples = [sample for outcome in outcomes[:SAMPLED_CASES] for sample in outcome.samples]
+        rows = ([{name: sample[name]} for sample in samples if name in sample] for name in self.types)
+        more = {expr: values for column in rows for expr, values in subjects_of(column)}
+        found = [Subject(expr, [*more.get(expr, ()), *values]) for expr, values in found]
+        names = {part.value for subject in found for part in subject.expr.walk() if part.op == "name"}
+        for name, kind in self.types.items():
+            usual = kind.values or {INT: (0, 1, 2, 3), FLOAT: (-1.0, 0.0, 0.5, 1.0)}.get(kind, ())
+            if usual and (kind.values or name not in names):
+                found = [s for s in found if s.expr != variable(name)] + [Subject(variable(name), usual)]
+        # What a tree answers is seldom worth testing, unless it is also memory that it starts with.
+        unset = {s.name for s in self._tree.symbols if s.default is None} | self.types.keys() - {
+            s.name for s in self._tree.inputs + self._tree.symbols
+        }
+        answers = {
+            variable(name) for name in self._tree.outputs if name in unset and not self._is_computed(name)
+        }
+        return [subject for subject in found if not answers & set(subject.expr.walk())]
+
+    def _is_computed(self, name: str) -> bool:
+        return any(name in node.targets and node.kind != "set" for _, node in self._tree.root.walk())
+
+
+def _callees(search: SearchView, spec: Spec, tree: int) -> list[Signature]:
+    trees = {name: other.entry for name, other in search.library.specs.items() if other.entry.name == name}
+    trees |= {other.name: other for other in spec.trees[tree + 1 :]}
+    return [
+        Signature(
+            "call", name, tuple(map(Parameter.of, t.inputs)), t.types()[t.outputs[0]] if t.outputs else None
+        )
+        for name, t in trees.items()
+    ]
+
+
+def _type_of(subject: Subject) -> Type:
+    return _TYPES.get(type(subject.values[0]), Type("list", ANY))
+
+
+def _spread(values: Sequence[float]) -> float:
+    sample = values[:SAMPLED_CASES]
+    return max(max(sample) - min(sample) or abs(sample[0]) or 1, 1e-100)

@@ -1,0 +1,195 @@
+"""Edits to prompts that need no model: examples, sentences dropped, moved or borrowed, other models."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from bt_harness.spec import Spec
+from bt_harness.spec.messages import shorten
+from meta_harness.proposers.base import Proposal, SearchView
+from meta_harness.proposers.odds import Odds
+from meta_harness.proposers.prompts.examples import MARK, Examples
+from meta_harness.proposers.slots import Slot, example_slots, holes, slots_of
+from meta_harness.search.candidate import Candidate
+
+Change = tuple[Spec, str]
+
+_FIRST_EXAMPLES, _MOST_EXAMPLES = 4, 8
+_ATTEMPTS = 12
+_GAP = re.compile(r"((?<=[.!?]) +)")
+
+
+class PromptEdits:
+    """One proposal a turn, since each is paid for in model calls. Kinds that helped come up more often."""
+
+    name = "prompts"
+    weight = 8
+
+    def __init__(self) -> None:
+        self._odds = Odds()
+
+    def propose(self, search: SearchView) -> Iterator[Proposal]:
+        if not (search.edits.prompts and any(p.template for leaf in search.leaves for p in leaf.parameters)):
+            return
+        # A spec of rules alone may lead, while the prompts of another still matter.
+        other = search.parent(elite=True)
+        parents = [search.best_asking, search.best]
+        has_begun = self._odds.has_tried("first examples")
+        for parent in [other] * (has_begun and other.asks_mostly and search.rng.random() < 0.5) + parents:
+            if (prompts := _Prompts(search, parent)).slots:
+                break
+        kinds: dict[str, tuple[Callable[[], Change | None], float]] = {
+            "first examples": (prompts.first_examples, 0),
+            "add examples": (partial(prompts.add_examples, afresh=False), 4),
+            "other examples": (partial(prompts.add_examples, afresh=True), 3),
+            "drop an example": (partial(prompts.drop, example=True), 1),
+            "drop a sentence": (partial(prompts.drop, example=False), 1),
+            "move": (prompts.move, 0.5),
+            "borrow": (prompts.borrow, 2),
+            "switch": (prompts.switch_model, 2),
+        }
+        priors = {kind: prior for kind, (_, prior) in kinds.items() if prompts.slots}
+        # Of all edits to a prompt, examples are the likeliest to help.
+        opening = [] if has_begun else ["first examples"]
+        for kind in opening + self._odds.draw(search.rng, priors, _ATTEMPTS):
+            change = kinds[kind][0]()
+            if change and search.is_new(change[0]) and search.is_admissible(change[0]):
+                yield Proposal(*change, [parent], on_result=self._odds.learner(kind, parent))
+                return
+
+
+class _Prompts:
+    """The prompts of one candidate. Each method makes a random edit of its kind, or none."""
+
+    def __init__(self, search: SearchView, parent: Candidate) -> None:
+        self._search, self._parent, self._spec, self._rng = search, parent, parent.spec, search.rng
+        self._arguments = slots_of(parent.spec, parent.spots, search.library)
+        self.slots = [slot for slot in self._arguments if slot.is_prompt]
+
+    def first_examples(self) -> Change | None:
+        """For all nodes at once, since a case may need each of them to be right."""
+        spec = self._spec
+        for slot in self._example_slots:
+            if not (lines := self._examples(slot).drawn(_FIRST_EXAMPLES)):
+                continue
+            node = slot.written(slot.spot.node, _with_examples(slot, lines))
+            # Where there are right answers, sampling gains nothing, and makes each comparison dear.
+            for other in self._arguments if slot.takes_examples and self._search.edits.parameters else ():
+                if other.spot is slot.spot and other.parameter.name == "temperature" and other.value is None:
+                    node = other.written(node, 0)
+            spec = spec.with_root(spec.entry.root.replaced(slot.spot.address, node))
+        return (spec, "give worked examples") if spec is not self._spec else None
+
+    def add_examples(self, afresh: bool) -> Change | None:
+        if not self._example_slots:
+            return None
+        slot = self._rng.choice(self._example_slots)
+        if not (lines := self._examples(slot).drawn(self._rng.randint(1, _MOST_EXAMPLES))):
+            return None
+        reason = f"give node {slot.spot.start + 1} {len(lines)} {'new' if afresh else 'more'} example(s)"
+        return slot.put(self._spec, _with_examples(slot, lines, afresh)), reason
+
+    @property
+    def _example_slots(self) -> list[Slot]:
+        slots = [] if self._search.cases == [None] else example_slots(self.slots)
+        return [slot for slot in slots if slot.spot.tree == 0 and slot.spot.node.targets]
+
+    def _examples(self, slot: Slot) -> Examples:
+        return Examples(self._search, self._parent, slot, [s for s in self.slots if s.spot is slot.spot])
+
+    def _put(self, slot: Slot, text: str) -> Spec:
+        return slot.put(self._spec, _laid_out(slot, text) if text or slot.parameter.required else None)
+
+    def drop(self, example: bool) -> Change | None:
+        choices = [
+            (slot, parts, index)
+            for slot in self.slots
+            for parts in [_parts(slot)]
+            for index in range(0, len(parts), 2)
+            if parts[index] and _is_example(slot, parts[index]) == example and not holes(parts[index])
+        ]
+        if not choices:
+            return None
+        slot, parts, index = self._rng.choice(choices)
+        # Of the gaps on its two sides, a line break is the one to keep.
+        gap = max(
+            [*parts[max(index - 1, 0) : index], *parts[index + 1 : index + 2], ""],
+            key=lambda g: ("\n" in g, g),
+        )
+        text = "".join([*parts[: max(index - 1, 0)], gap, *parts[index + 2 :]]).strip()
+        return self._put(slot, text), f"drop {shorten(parts[index], 60)!r} from {_where(slot)}"
+
+    def move(self) -> Change | None:
+        slot = self._rng.choice(self.slots)
+        parts = _parts(slot)
+        if len(parts) < 3:
+            return None
+        first, second = self._rng.sample(range(0, len(parts), 2), 2)
+        if _is_example(slot, parts[first]) != _is_example(slot, parts[second]):
+            return None
+        parts[first], parts[second] = parts[second], parts[first]
+        return self._put(slot, "".join(parts)), f"swap two sentences of {_where(slot)}"
+
+    def borrow(self) -> Change | None:
+        """What the same prompt of another good spec has, and this one lacks."""
+        slot, other = self._rng.choice(self.slots), self._rng.choice([self._search.best, *self._search.front])
+        theirs = [
+            sentence
+            for match in slots_of(other.spec, other.spots, self._search.library)
+            if _role(match) == _role(slot)
+            for sentence in _parts(match)[::2]
+            if sentence not in slot.text and not holes(sentence)
+        ]
+        if not theirs:
+            return None
+        taken = set(self._rng.sample(range(len(theirs)), self._rng.randint(1, len(theirs))))
+        text = "\n".join([slot.text.rstrip("\n"), *(theirs[index] for index in sorted(taken))]).strip()
+        return self._put(slot, text), f"borrow {len(taken)} sentence(s) of spec {other.id} for {_where(slot)}"
+
+    def switch_model(self) -> Change | None:
+        asking = {slot.spot.start for slot in self.slots}
+        choices = [
+            (slot, name)
+            for slot in self._arguments
+            if slot.parameter.name == "model" and slot.spot.start in asking
+            for name in self._search.edits.models
+            if name != slot.text
+        ]
+        if not choices:
+            return None
+        slot, name = self._rng.choice(choices)
+        return slot.put(self._spec, name), f"ask {name} in node {slot.spot.start + 1}"
+
+
+def _with_examples(slot: Slot, lines: list[str], afresh: bool = False) -> str:
+    """Examples go before the input, if that is in the same text."""
+    own = slot.text.strip("\n").split("\n") if slot.text else []
+    own = [line for line in own if not (afresh and _is_example(slot, line))]
+    place = next((index for index, line in enumerate(own) if holes(line)), len(own))
+    return _laid_out(slot, "\n".join([*own[:place], *lines, *own[place:]]))
+
+
+def _laid_out(slot: Slot, text: str) -> str:
+    return f"\n{text.strip()}\n" if slot.takes_examples else text
+
+
+def _parts(slot: Slot) -> list[str]:
+    """Sentences, with the gaps between them at the odd places. An example is one sentence."""
+    parts: list[str] = []
+    for index, line in enumerate(re.split(r"(\s*\n\s*)", slot.text.strip())):
+        parts += [line] if index % 2 or _is_example(slot, line) else _GAP.split(line)
+    return parts
+
+
+def _is_example(slot: Slot, part: str) -> bool:
+    return slot.takes_examples or part.startswith(MARK)
+
+
+def _role(slot: Slot) -> tuple[object, ...]:
+    return slot.spot.tree, slot.spot.node.targets, slot.parameter.name
+
+
+def _where(slot: Slot) -> str:
+    return f"`{slot.parameter.name}` of node {slot.spot.start + 1}"

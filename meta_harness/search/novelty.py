@@ -1,0 +1,73 @@
+"""What a spec's leaves achieve, whatever it scores. That leads a search across plateaus of the score."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import combinations
+
+from bt_harness.runtime.fusion import FAILED, SUCCEEDED
+from bt_harness.spec import Node
+from meta_harness.evaluation.coverage import Spot
+from meta_harness.search.candidate import Candidate
+
+MOST_FEATS = 200
+MOST_PAIRED_ACTIONS = 12
+CASES_LOOKED_AT = 32
+
+
+class Novelty:
+    """A feat is a leaf that succeeds or fails, or two actions that succeed in one run."""
+
+    def __init__(self, room: int) -> None:
+        self.holders: dict[Hashable, Candidate] = {}
+        """The smallest spec that achieves each."""
+        self._seen: Counter[Hashable] = Counter()
+        self._room = min(room, MOST_FEATS)
+
+    def add(self, candidate: Candidate) -> bool:
+        """Whether it now holds any."""
+        runs = {outcome.visits for outcome in candidate.outcomes[:CASES_LOOKED_AT] if outcome.visits}
+        achieved = [feat for feat, bits in _possible(candidate.spots) if any(r & bits == bits for r in runs)]
+        holds = False
+        for feat in dict.fromkeys(achieved):
+            holder = self.holders.get(feat)
+            if holder or len(self.holders) < self._room:
+                self._seen[feat] += 1
+                if holder is None or candidate.size < holder.size:
+                    self.holders[feat], holds = candidate, True
+        return holds
+
+    def news_in(self, spots: Sequence[Spot]) -> list[int]:
+        """For each feat that would be new, the bits that a run's visits must all have."""
+        if len(self.holders) >= self._room:
+            return []
+        return [bits for feat, bits in _possible(spots) if feat not in self.holders]
+
+    def has_succeeded(self, action: Node) -> bool:
+        return (_call_in(action), SUCCEEDED) in self.holders
+
+    def rare_holder(self, rng: random.Random) -> Candidate:
+        return self.holders[rng.choices(list(self._seen), [1 / count for count in self._seen.values()])[0]]
+
+
+def _call_in(leaf: Node) -> Hashable:
+    """Numbers and free text would make every call a feat of its own."""
+    words = [a.value.value for a in leaf.arguments if isinstance(a.value.value, str)]
+    return (leaf.name, *words) if leaf.kind == "action" and sum(map(len, words)) < 30 else leaf.name
+
+
+def _possible(spots: Sequence[Spot]) -> Iterator[tuple[Hashable, int]]:
+    successes = []
+    for spot in spots:
+        node = spot.node
+        if node.kind in ("action", "condition"):
+            call = _call_in(node)
+            yield (call, SUCCEEDED), spot.bit(SUCCEEDED)
+            yield (call, FAILED), spot.bit(FAILED)
+            if node.kind == "action":
+                successes.append((call, spot.bit(SUCCEEDED)))
+    for (first, bit), (second, other) in combinations(successes[:MOST_PAIRED_ACTIONS], 2):
+        if first != second:
+            yield (first, second), bit | other
