@@ -8,21 +8,24 @@ import inspect
 import sys
 import types
 import typing
-from enum import Enum, EnumType
-from typing import Annotated, Any, Generic, Literal, TypeVar, get_args, get_origin
+from enum import Enum, EnumType, Flag
+from typing import Annotated, Any, Generic, Literal, Optional, TypeVar, get_args, get_origin
 
 from py_trees.common import Status
 
 from bt_harness.errors import ConfigurationError
 from bt_harness.runtime.sharing import home
 from bt_harness.runtime.state import Frame
+from bt_harness.runtime.validation import Validator
 from bt_harness.runtime.values import Converter
 from bt_harness.spec import Parameter, Range, Type
-from bt_harness.spec.types import ANY, BASIC, DICT, choice, list_of
+from bt_harness.spec.types import ANY, BASIC, DICT, FLOAT, INT, choice, list_of
 
 T = TypeVar("T")
 _RESOURCE, _TEMPLATE = object(), object()
 _NONE = type(None)
+_BOUNDS = ("Ge", "Gt", "Le", "Lt", "Interval")
+_EARLY_VALIDATORS = ("BeforeValidator", "WrapValidator", "PlainValidator", "Json")
 
 Res = Annotated[T, _RESOURCE]
 """`world: Res[World]` is injected by type, not written in the spec."""
@@ -97,50 +100,142 @@ def spec_type(hint: Any, records: dict[str, Any]) -> Type:
     """Pydantic models that it meets are added to `records`."""
     members = [member for member in _members(hint)[0] if member not in (_NONE, Status)]
     if members and all(get_origin(member) is Literal for member in members):
-        return choice(*(value for member in members for value in get_args(member)))
+        values = [value for member in members for value in get_args(member)]
+        return choice(*(value.value if isinstance(value, Enum) else value for value in values))
     if len(members) != 1:
         return BASIC["float"] if set(members) == {int, float} else ANY
     kind = get_origin(members[0]) or members[0]
     if _is_enum(kind):
         return choice(*(member.value for member in kind))
     if kind in (list, abc.Sequence):
-        return list_of(spec_type((*get_args(members[0]), Any)[0], records))
+        item = _first_argument(members[0])
+        # A spec's typed lists hold no null.
+        return list_of(ANY if _NONE in _members(item)[0] else spec_type(item, records))
     if kind in (dict, abc.Mapping) or typing.is_typeddict(kind):
         return DICT
-    if isinstance(kind, type) and hasattr(kind, "model_validate"):
+    if _is_record(kind):
         if records.setdefault(kind.__name__, kind) is not kind:
             raise ConfigurationError(f"two record types are named {kind.__name__}; rename one")
         return Type(kind.__name__)
     return BASIC[kind.__name__] if kind in (str, int, float, bool) else ANY
 
 
-def parameter_of(written: inspect.Parameter, hint: Any, records: dict[str, Any]) -> Parameter:
+def parameter_of(
+    written: inspect.Parameter, hint: Any, records: dict[str, Any]
+) -> tuple[inspect.Parameter, Parameter]:
+    """A function's parameter with the default that it is called with, and how a spec sees it.
+
+    Raises `ConfigurationError` if pydantic cannot validate its type.
+    """
+    written, hint, default_factory = _without_fields(written, hint)
     members, notes = _members(hint)
     required = written.default is written.empty
     default = None if required else written.default
     if (get_origin(members[0]) or members[0]) is Port:
-        held = spec_type((*get_args(members[0]), Any)[0], records)
-        return Parameter(written.name, held, required, direction="inout")
-    template = any(note is _TEMPLATE for note in notes)
+        held = spec_type(_first_argument(members[0]), records)
+        return written, Parameter(written.name, held, required, direction="inout")
+
+    # A validator that runs first may take any value.
+    takes_anything = any(type(note).__name__ in _EARLY_VALIDATORS for note in notes)
+    kind = ANY if takes_anything else spec_type(hint, records)
     nullable = _NONE in members or (not required and default is None)
-    kind, enum = spec_type(hint, records), next(filter(_is_enum, members), None)
-    if enum and kind.choices:
-        default = default.value if isinstance(default, Enum) else default
-        return Parameter(written.name, kind, required, default, nullable=nullable, enum=enum)
-    return Parameter(written.name, kind, required, default, _range(notes), "in", template, nullable)
+    bounds = _range(notes) if kind in (INT, FLOAT) else None
+    return written, Parameter(
+        written.name,
+        kind,
+        required,
+        default.value if kind.choices and isinstance(default, Enum) else default,
+        bounds,
+        template=any(note is _TEMPLATE for note in notes),
+        nullable=nullable,
+        convert=_conversion(written.name, hint, nullable, is_bounded=bounds is not None),
+        default_factory=default_factory,
+    )
+
+
+def _without_fields(written: inspect.Parameter, hint: Any) -> tuple[inspect.Parameter, Any, Any]:
+    """Takes pydantic's `Field(…)` apart: its default goes to the parameter, and its limits to the hint."""
+    base, *notes = get_args(hint) if get_origin(hint) is Annotated else [hint]
+    if _is_field(written.default):
+        notes.append(written.default)
+        written = written.replace(default=written.empty)
+    fields = [note for note in notes if _is_field(note)]
+    if not fields:
+        return written, hint, None
+    default_factory = None
+    for field in fields:
+        if written.default is written.empty and not field.is_required():
+            if field.default_factory_takes_validated_data:
+                raise ConfigurationError(f"the default_factory of '{written.name}' must take no arguments")
+            default_factory = field.default_factory
+            written = written.replace(default=field.get_default(call_default_factory=True))
+    notes = _spread(notes)
+    return written, Annotated[(base, *notes)] if notes else base, default_factory
+
+
+def _conversion(name: str, hint: Any, nullable: bool, is_bounded: bool) -> Converter | None:
+    """What turns a spec's value into the leaf's, unless the spec's own types say all that the hint does."""
+    if _is_spec_type(hint, may_be_null=True, is_bounded=is_bounded):
+        return None
+    if _is_enum(hint) and not nullable:
+        member_of: Converter = hint  # The spec's type has checked the value, so pydantic need not load.
+        return member_of
+    validator = Validator(Optional[hint] if nullable else hint, f"'{name}'")  # noqa: UP045
+    validator.prepare()
+    return validator
+
+
+def _is_spec_type(hint: Any, may_be_null: bool = False, is_bounded: bool = False) -> bool:
+    members, notes = _members(hint)
+    for note in _spread(notes):
+        is_remark = note is None or note is _TEMPLATE or isinstance(note, str)
+        if not is_remark and not (is_bounded and type(note).__name__ in _BOUNDS):
+            return False
+    if may_be_null:
+        members = [member for member in members if member is not _NONE]
+    if all(get_origin(member) is Literal for member in members):
+        return not any(isinstance(value, Enum) for member in members for value in get_args(member))
+    if len(members) > 1:
+        return members in ([int, float], [float, int])
+    kind, arguments = get_origin(members[0]) or members[0], get_args(members[0])
+    if kind in (list, abc.Sequence):
+        return _is_spec_type(_first_argument(members[0]))
+    if kind in (dict, abc.Mapping):
+        return arguments in ((), (str, Any), (str, object), (Any, Any))
+    return kind in (Any, object, str, int, float, bool) or _is_record(kind)
+
+
+def _first_argument(generic: Any) -> Any:
+    return (*get_args(generic), Any)[0]
+
+
+def _is_field(note: Any) -> bool:
+    """By name, since a library that has no `Field` should not have to load pydantic."""
+    return any(base.__name__ == "FieldInfo" for base in type(note).__mro__)
+
+
+def _spread(notes: list[Any]) -> list[Any]:
+    """The notes, with each `Field` replaced by the limits that it holds."""
+    return [inner for note in notes for inner in (note.metadata if _is_field(note) else [note])]
+
+
+def _is_record(kind: Any) -> bool:
+    return isinstance(kind, type) and hasattr(kind, "model_validate")
 
 
 def _is_enum(kind: Any) -> bool:
-    """One whose values a spec can write."""
-    return isinstance(kind, EnumType) and {type(m.value) for m in list[Any](kind)} in ({str}, {int}, {float})
+    """One whose values a spec can write. A `Flag` has more values than members."""
+    if not isinstance(kind, EnumType) or issubclass(kind, Flag):
+        return False
+    members: Any = kind.__members__
+    return {type(member.value) for member in members.values()} in ({str}, {int}, {float})
 
 
 def _range(notes: list[Any]) -> Range | None:
-    """From annotated-types' markers, which pydantic's `Field` holds too."""
-    notes = [inner for note in notes for inner in getattr(note, "metadata", [note])]
+    """From annotated-types' markers."""
     bounds = {
         side: getattr(note, side)
-        for note in notes
+        for note in _spread(notes)
         for side in ("ge", "gt", "le", "lt")
         if getattr(note, side, None) is not None
     }

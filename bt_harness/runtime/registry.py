@@ -171,7 +171,11 @@ def _describe(
         variadic = written.kind in (written.VAR_POSITIONAL, written.VAR_KEYWORD)
         if not variadic and not (is_behaviour and written.name == "name"):
             hint = hints.get(written.name, Any)
-            slots.append((written, resource_type(hint) or parameter_of(written, hint, models)))
+            resource = resource_type(hint)
+            try:
+                slots.append((written, resource) if resource else parameter_of(written, hint, models))
+            except ConfigurationError as error:
+                raise ConfigurationError(f"{kind} {name}: {error}") from error
 
     results = [Status] if is_behaviour else result_members(hints.get("return", Any))
     values = [member for member in results if member not in (Status, type(None))]

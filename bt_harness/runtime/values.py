@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping
 from enum import Enum
-from numbers import Integral, Real
 from typing import Any
 
 from bt_harness.errors import InputError
+from bt_harness.runtime.validation import Validator
 from bt_harness.spec import Range, Tree, Type
 from bt_harness.spec.messages import shorten, suggest
 from bt_harness.spec.types import ANY, DICT
@@ -19,60 +18,91 @@ Records = Mapping[str, Any]
 
 
 def converter(declared: Type, records: Records, what: str, bounds: Range | None = None) -> Converter:
-    """Gives the value in its declared form, or raises `InputError`. Lists and dicts come back as copies."""
-    exact = None if bounds else _EXACT.get(declared.name)
-    item = declared.item and converter(declared.item, records, f"an item of {what}")
-    is_free, is_record = declared == ANY and not bounds, declared.is_record
-    is_dict, holds_anything = declared == DICT, declared.item == ANY
-    exact_items = {_EXACT.get(declared.item.name)} if declared.item else set()
+    """Gives the value in its declared form, or raises `InputError`. Lists and dicts come back as copies.
+
+    A value that already has that form is passed at once. Only the others need pydantic, or load it.
+    """
+    if declared.item:
+        return _list_converter(declared, declared.item, records, what)
+    if declared.name in records:
+        return _record_converter(records[declared.name], what)
+    if declared == ANY and not bounds:
+        return _unchanged
+    exact: Any = _EXACT.get(declared.name)
 
     def convert(value: Any) -> Any:
-        if type(value) is exact or is_free:
-            return value
-        if is_dict and type(value) is dict:
+        if type(value) is not exact:
+            value = _basic(value, declared, what)
+        elif exact is dict:
             return value.copy()
-        if item and type(value) is list and (holds_anything or exact_items.issuperset(map(type, value))):
-            return value.copy()
-        if is_record and declared.name in records:
-            return _record(records[declared.name], value, what)
-        plain = value.value if isinstance(value, Enum) else value
-        plain = plain.tolist() if hasattr(plain, "tolist") else plain
-        if item and isinstance(plain, list | tuple):
-            return [item(part) for part in plain]
-        if not _fits(plain, declared):
-            raise InputError(f"{what} must be {shorten(declared, 200)}, not {shorten(repr(value))}")
-        if bounds and plain not in bounds:
-            raise InputError(f"{what} must be {bounds}, not {plain}")
-        return _BUILD[declared.name](plain) if declared.name in _BUILD else plain
+        if bounds and value not in bounds:
+            raise InputError(f"{what} must be {bounds}, not {value}")
+        return value
 
     return convert
 
 
-_EXACT: dict[str, type] = {"str": str, "int": int, "float": float, "bool": bool}
-_BUILD: dict[str, Converter] = {"int": int, "float": float, "dict": dict}
+_EXACT: dict[str, type] = {"str": str, "int": int, "float": float, "bool": bool, "dict": dict}
+_VALIDATORS = {name: Validator(kind, "the value") for name, kind in _EXACT.items()}
+_EXACT_AS_FLOAT = 2**53
 
 
-def _fits(value: Any, declared: Type) -> bool:
-    is_number = isinstance(value, Real) and not isinstance(value, bool)
-    match declared.name:
-        case "choice":
-            return declared.offers(value)
-        case "int":
-            return is_number and (isinstance(value, Integral) or float(value).is_integer())
-        case "float":
-            return is_number and not (isinstance(value, int) and abs(value) > sys.float_info.max)
-        case "dict" | "error":
-            return isinstance(value, Mapping)
-    return declared.name == ANY.name or isinstance(value, _EXACT.get(declared.name, ()))
+def _unchanged(value: Any) -> Any:
+    return value
 
 
-def _record(model: Any, value: Any, what: str) -> Any:
-    try:
-        return model.model_validate(value)
-    except ValueError as error:
-        problems: list[Any] = getattr(error, "errors", list)()
-        details = "; ".join(f"{'.'.join(map(str, p['loc'])) or 'value'}: {p['msg']}" for p in problems[:3])
-        raise InputError(f"{what} must be {model.__name__} ({details})") from None
+def _record_converter(model: type, what: str) -> Converter:
+    validate = Validator(model, what)
+    return lambda value: value if type(value) is model else validate(value)
+
+
+def _list_converter(declared: Type, item: Type, records: Records, what: str) -> Converter:
+    convert_item = converter(item, records, f"an item of {what}")
+    holds_anything = item == ANY
+    # A dict in a list must be copied too.
+    exact = set() if item == DICT else {_EXACT.get(item.name)}
+
+    def convert(value: Any) -> Any:
+        if type(value) is list and (holds_anything or exact.issuperset(map(type, value))):
+            return value.copy()
+        items = _plain(value)
+        if not isinstance(items, list | tuple):
+            raise _misfit(value, declared, what)
+        return [convert_item(part) for part in items]
+
+    return convert
+
+
+def _basic(value: Any, declared: Type, what: str) -> Any:
+    """Numbers convert where nothing is lost. Text is never a number, and neither is a bool."""
+    if declared.name == "float" and type(value) is int and abs(value) <= _EXACT_AS_FLOAT:
+        return float(value)
+    plain = _plain(value)
+    if declared.name == ANY.name or declared.offers(plain):
+        return plain
+    if declared.name in ("dict", "error") and type(plain) is dict:
+        return plain
+    if declared.name == "int" and isinstance(plain, float) and plain.is_integer():
+        return int(plain)
+    validator = _VALIDATORS.get(declared.name)
+    if validator is None or not validator.accepts_exactly(plain):
+        raise _misfit(value, declared, what)
+    return validator(plain)
+
+
+def _plain(value: Any) -> Any:
+    """Without the wrapping of an enum, of numpy or of another kind of mapping."""
+    if type(value) in (str, int, list):
+        return value
+    if isinstance(value, Enum):
+        value = value.value
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _misfit(value: Any, declared: Type, what: str) -> InputError:
+    return InputError(f"{what} must be {shorten(declared, 200)}, not {shorten(repr(value))}")
 
 
 def json_schema(declared: Type, records: Records) -> dict[str, Any]:

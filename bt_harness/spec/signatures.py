@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from enum import EnumType
 from typing import Any
 
 from bt_harness.spec.messages import fail, suggest
@@ -44,8 +43,14 @@ class Parameter:
     direction: str = "in"
     template: bool = False
     nullable: bool = False
-    enum: EnumType | None = None
-    """The leaf takes the member of this enum whose value the spec gives."""
+    convert: Callable[[Any], Any] | None = None
+    """Makes what the leaf takes, such as a date, from a value of `type`. None where they are the same."""
+    default_factory: Callable[[], Any] | None = None
+    """Makes the default anew for each call."""
+
+    @property
+    def enum(self) -> Any:
+        return self.convert
 
     @classmethod
     def of(cls, port: Symbol) -> Parameter:
