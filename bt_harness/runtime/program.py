@@ -39,6 +39,8 @@ class Recording:
     """The first `Run`s, each with the inputs that it was given."""
     count: int = 0
     errors: list[Any] = field(default_factory=list)
+    resources: list[object] = field(default_factory=list)
+    """What callers gave to its first runs and to their sessions."""
     usage: Usage = field(default_factory=Usage)
     """What its runs have spent on models, all together."""
 
