@@ -1,7 +1,8 @@
 """The spec language: its model, parser, printer and checker."""
 
+from bt_harness.spec.bounds import can_fail, most_model_calls, most_passes, restarted_children
 from bt_harness.spec.checker import Checker, check_spec
-from bt_harness.spec.kinds import KINDS, LEAF_KINDS, Kind
+from bt_harness.spec.kinds import KINDS, LEAF_KINDS, Kind, is_reactive
 from bt_harness.spec.model import Address, Argument, Expr, Extern, Node, Spec, Symbol, Tree, literal, variable
 from bt_harness.spec.parser import load_spec, parse_bt_spec, parse_node
 from bt_harness.spec.printer import node_line, print_expr, print_node, print_spec, tree_line
@@ -26,15 +27,20 @@ __all__ = [
     "Symbol",
     "Tree",
     "Type",
+    "can_fail",
     "check_spec",
+    "is_reactive",
     "literal",
     "load_spec",
+    "most_model_calls",
+    "most_passes",
     "node_line",
     "parse_bt_spec",
     "parse_node",
     "print_expr",
     "print_node",
     "print_spec",
+    "restarted_children",
     "tree_line",
     "variable",
 ]

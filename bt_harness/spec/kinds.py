@@ -16,13 +16,25 @@ MAX_PASSES = 1_000_000
 
 @dataclass(frozen=True, slots=True)
 class Kind:
-    """`options` is None where the arguments belong to what the node calls."""
+    """One row of the table.
+
+    Attributes:
+        syntax: How its line is written.
+        meaning: What it does, in the words that a model is given.
+        children: The fewest and the most that it takes.
+        options: Its own parameters. None where the arguments belong to what the node calls.
+        targets: The most symbols that it writes after `->`.
+        counted_by: The option that bounds how many times it runs its child.
+        read_last: The option that is read only after the child has run.
+    """
 
     syntax: str
     meaning: str
     children: tuple[int, int]
     options: tuple[Parameter, ...] | None = ()
     targets: int = 0
+    counted_by: str | None = None
+    read_last: str | None = None
 
     @property
     def name(self) -> str:
@@ -58,18 +70,22 @@ KINDS = {
             _ONE,
             (Parameter("concurrency", INT, False, 8, Range(1, 10_000)), Parameter("collect", ANY, False)),
             targets=1,
+            read_last="collect",
         ),
         Kind(
             "loop(max=N, until=EXPR)",
             "repeats its child until the test holds, or N times; fails when the child does",
             _ONE,
             (Parameter("max", INT, range=_COUNT), Parameter("until", ANY, False)),
+            counted_by="max",
+            read_last="until",
         ),
         Kind(
             "retry(times=N)",
             "tries its child up to N times, after failures, outages and a model's unusable replies",
             _ONE,
             (Parameter("times", INT, range=_COUNT), Parameter("delay", FLOAT, False, 0.05, Range(0))),
+            counted_by="times",
         ),
         Kind(
             "timeout(seconds=S)",
@@ -99,7 +115,10 @@ def options(node: Node) -> dict[str, Expr]:
 
 
 def is_reactive(node: Node) -> bool:
-    return node.kind in ("sequence", "selector") and bool(node.arguments and node.arguments[0].value.value)
+    """Whether a built-in node starts again from its first child on every tick."""
+    if not node.arguments or KINDS[node.kind].options is not _REACTIVE:
+        return False
+    return bool(node.arguments[0].value.value)
 
 
 def check_places(nodes: Iterable[Node], in_switch: bool = False) -> None:
