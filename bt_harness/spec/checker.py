@@ -14,6 +14,7 @@ from bt_harness.spec.signatures import Catalog, Parameter, Signature, bind
 from bt_harness.spec.types import ANY, Type, list_of
 
 _REMEMBERED_NODES = 4_000
+_FEW_PARAMETERS = 16
 
 
 def check_spec(spec: Spec, catalog: Catalog | None = None) -> Facts:
@@ -35,6 +36,8 @@ class Checker:
         self._externs = {extern.name: _signature_of(extern) for extern in self.spec.externs}
         self._tree_facts: dict[str, Facts] = {}
         self._node_facts: dict[tuple[int, Scope], Facts] = {}
+        self._parameters: dict[str, _Parameters] = {}
+        self._inputs: dict[str, _Parameters] = {}
         self._calling: list[str] = []
         self._depth = 0
 
@@ -141,6 +144,7 @@ class Checker:
             self._scope(node, scope, facts)
         elif node.arguments:
             _check_arguments(node, KINDS[node.kind].options or (), f"`{node.kind}`", scope, facts)
+        facts.sum_up_reads()
         if node.children:
             last = len(node.children) - 1
             inner = [scope] * last + [scope.of_child(node, last)]
@@ -158,7 +162,10 @@ class Checker:
     def _leaf(self, node: Node, scope: Scope, facts: Facts) -> None:
         signature = self.signature(node)
         facts.leaves = frozenset([signature.name])
-        _check_arguments(node, signature.parameters, signature.name, scope, facts)
+        parameters = self._parameters.get(signature.name)
+        if parameters is None or parameters.all is not signature.parameters:
+            parameters = self._parameters[signature.name] = _Parameters(signature.parameters)
+        _check_arguments(node, parameters.concerning(node), signature.name, scope, facts)
         for target in node.targets:
             if signature.returns is None:
                 fail(node.source, f"{signature.name} returns no value; remove `-> {target}`")
@@ -169,7 +176,9 @@ class Checker:
         if tree.name in checker._calling:
             cycle = " → ".join([*checker._calling[checker._calling.index(tree.name) :], tree.name])
             fail(node.source, f"recursion is not allowed ({cycle}); use `loop` or `each`")
-        _check_arguments(node, [Parameter.of(symbol) for symbol in tree.inputs], tree.name, scope, facts)
+        if tree.name not in checker._inputs:
+            checker._inputs[tree.name] = _Parameters(tuple(map(Parameter.of, tree.inputs)))
+        _check_arguments(node, checker._inputs[tree.name].concerning(node), tree.name, scope, facts)
         if len(node.targets) > len(tree.outputs):
             fail(node.source, f"{tree.name} has {len(tree.outputs)} output(s), not {len(node.targets)}")
         for target, output in zip(node.targets, tree.outputs, strict=False):
@@ -188,19 +197,40 @@ class Checker:
             facts.read(value)
 
 
+class _Parameters:
+    """What a leaf or a tree takes, indexed so that a call costs as much as it is long."""
+
+    def __init__(self, parameters: tuple[Parameter, ...]) -> None:
+        self.all = parameters
+        self._by_name = {parameter.name: parameter for parameter in parameters}
+        self._required = [parameter for parameter in parameters if parameter.required]
+
+    def concerning(self, node: Node) -> Sequence[Parameter]:
+        """Those that a node gives or must give. After an unknown name it is all, to suggest one from."""
+        names = [name for name, _ in node.arguments if name is not None]
+        are_few = len(self.all) <= max(_FEW_PARAMETERS, len(node.arguments))
+        if are_few or not all(name in self._by_name for name in names):
+            return self.all
+        named = [self._by_name[name] for name in names]
+        return [*self.all[: len(node.arguments)], *named, *self._required]
+
+
 def _check_arguments(
     node: Node, parameters: Sequence[Parameter], owner: str, scope: Scope, facts: Facts
 ) -> None:
+    written = []
     for parameter, value in bind(node, parameters, owner).items():
         what = f"'{parameter.name}' of {owner}"
         if parameter.direction != "in":
             _check_write(node, value.value, parameter.type, f"{what} is", scope)
-            facts.write([value.value])
+            written.append(value.value)
         elif not (parameter.nullable and value.op == "const" and value.value is None):
             scope.expect(value, parameter.type, what)
             if parameter.range and type(value.value) in (int, float) and value.value not in parameter.range:
                 fail(value.source, f"{what} must be {parameter.range}, not {value.value}")
-            facts.read(value, late=(node.kind, parameter.name) in (("loop", "until"), ("each", "collect")))
+            facts.read(value, late=parameter.name == KINDS[node.kind].read_last)
+    if written:
+        facts.write(written)
 
 
 def _check_write(node: Node, target: str, given: Type, giver: str, scope: Scope) -> None:

@@ -34,9 +34,16 @@ class Facts:
     has_scope: bool = False
 
     def read(self, expr: Expr, late: bool = False) -> None:
-        if names := [part for part in expr.walk() if part.op == "name"]:
-            self.own_reads += [(name, late) for name in names]
-            self.reads = self.reads.union([name.value for name in names])
+        """Note what the node itself reads. `sum_up_reads` adds it to `reads`."""
+        if expr.op == "name":
+            self.own_reads.append((expr, late))
+        elif not expr.is_literal:
+            for operand in expr.operands:
+                self.read(operand, late)
+
+    def sum_up_reads(self) -> None:
+        if self.own_reads:
+            self.reads = self.reads.union([name.value for name, _ in self.own_reads])
 
     def write(self, names: Iterable[str]) -> None:
         self.own_writes = self.own_writes.union(names)
@@ -100,7 +107,8 @@ class _Flow:
             return False
         kind, inner, passes = facts.node.kind, known, True
         if kind in _OWN_SYMBOLS:
-            inner = (self.defaults if kind == "scope" else known) | facts.provides
+            visible = self.defaults if kind == "scope" else known
+            inner = (visible & facts.reads) | facts.provides
             self.settle(facts.children[0], inner)
         elif kind == "try":
             self._visit(facts.children[0], known)

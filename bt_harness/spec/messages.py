@@ -12,7 +12,7 @@ from bt_harness.errors import SpecError
 from bt_harness.spec.model import Source
 
 if TYPE_CHECKING:
-    from lark import UnexpectedInput
+    from bt_harness.spec.scanner import Token
 
 SIGNS = {"success": "✓", "failure": "✗", "skipped": "↷", "error": "!", "halted": "■", "running": "…"}
 """How a node's status is shown."""
@@ -75,16 +75,15 @@ def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     return f"choose from {shorten(', '.join(names.values()), 200)}"
 
 
-def syntax_error(error: UnexpectedInput, text: str) -> SpecError:
+def syntax_error(token: Token, expected: set[str], text: str) -> SpecError:
+    """The error for a token that stands where only the `expected` terminals may."""
     from bt_harness.spec.kinds import KINDS
 
     lines = text.split("\n")
-    line, column = min(max(error.line - 1, 1), len(lines)), max(error.column, 1)
+    line, column = min(max(token.line, 1), len(lines)), token.column
     before, rest = lines[line - 1][: column - 1], lines[line - 1][column - 1 :]
-    expected = getattr(error, "expected", None) or getattr(error, "allowed", None) or set()
     found = match[0] if (match := re.match(r"\w+|[^#]", rest)) else ""
-    token = getattr(error, "token", None)
-    if token is not None and token.type == "_INDENT":
+    if token.type == "_INDENT":
         message = "this line is indented, but the line above it takes no children"
     elif before.strip() or not expected & {"CALLER", "TREE"}:
         wanted = [words for name, words in _EXPECTED.items() if name in expected]

@@ -29,7 +29,7 @@ class Source(NamedTuple):
 UNWRITTEN = Source()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, init=False)
 class Expr:
     """An expression.
 
@@ -44,17 +44,33 @@ class Expr:
     source: Source = field(default=UNWRITTEN, compare=False, repr=False)
     depth: int = field(init=False, compare=False, repr=False)
     size: int = field(init=False, compare=False, repr=False)
+    is_literal: bool = field(init=False, compare=False, repr=False)
     # Python holds 1, 1.0 and True equal; specs do not.
     _value_type: type = field(init=False, repr=False)
-    _hash: int = field(default=0, init=False, compare=False, repr=False)
+    _hash: int = field(init=False, compare=False, repr=False)
 
-    def __post_init__(self) -> None:
-        depth, size = 0, len(self.operands) - 1 if self.op in ("and", "or") else 0
-        for operand in self.operands:
-            depth, size = max(depth, operand.depth), size + operand.size
-        object.__setattr__(self, "depth", depth + 1)
-        object.__setattr__(self, "size", size)
-        object.__setattr__(self, "_value_type", type(self.value))
+    def __init__(
+        self, op: str, operands: tuple[Expr, ...] = (), value: Any = None, source: Source = UNWRITTEN
+    ) -> None:
+        depth = 0
+        size = len(operands) - 1 if op in ("and", "or") else 0
+        is_literal = op in ("const", "list", "dict")
+        for operand in operands:
+            if operand.depth > depth:
+                depth = operand.depth
+            size += operand.size
+            is_literal = is_literal and operand.is_literal
+        # A text may hold a million of these, and a frozen class's generated `__init__` is slow.
+        put = object.__setattr__
+        put(self, "op", op)
+        put(self, "operands", operands)
+        put(self, "value", value)
+        put(self, "source", source)
+        put(self, "depth", depth + 1)
+        put(self, "size", size)
+        put(self, "is_literal", is_literal)
+        put(self, "_value_type", type(value))
+        put(self, "_hash", 0)
 
     def __hash__(self) -> int:
         if not self._hash:
@@ -70,12 +86,6 @@ class Expr:
         yield self
         for operand in self.operands:
             yield from operand.walk()
-
-    @property
-    def is_literal(self) -> bool:
-        return self.op == "const" or (
-            self.op in ("list", "dict") and all(o.is_literal for o in self.operands)
-        )
 
     def to_python(self) -> Any:
         """A fresh copy of a literal's value."""

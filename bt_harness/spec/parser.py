@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import json
-import math
 import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from lark import Lark, Token, Transformer, UnexpectedInput, v_args
+from lark import Lark, UnexpectedToken
 
 from bt_harness.errors import SpecError
 from bt_harness.files import cache_directory, read_text, shipped
 from bt_harness.spec.kinds import check_places, check_shape
-from bt_harness.spec.layout import Comments, Layout, position
+from bt_harness.spec.layout import Comments, lay_out
 from bt_harness.spec.messages import fail, in_file, syntax_error
 from bt_harness.spec.model import (
     MAX_BYTES,
@@ -30,9 +30,13 @@ from bt_harness.spec.model import (
     Symbol,
     Tree,
 )
+from bt_harness.spec.scanner import Scanner, Token
 from bt_harness.spec.types import ANY, Type, choice, list_of
 
 _RESERVED = {"and", "or", "not", "in", "true", "false", "null"}
+_LONG_ROW = 1000
+_WORDS = {"true": True, "false": False, "null": None}
+_PLAIN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^ \t,:]+')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NOT_TEXT = "this holds half of a surrogate pair, which is not text"
 
@@ -45,11 +49,7 @@ def parse_bt_spec(text: str, file: str = "<spec>") -> Spec:
         text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         if half := _SURROGATE.search(text):
             raise SpecError(_NOT_TEXT, text.count("\n", 0, half.start()) + 1)
-        try:
-            spec = cast(Spec, _parser().parse(f"\n{text}\n#"))
-        except UnexpectedInput as error:
-            raise syntax_error(error, text) from None
-        return replace(spec, file=file)
+        return replace(_parse(text), file=file)
 
 
 def load_spec(spec: str | Path | Spec) -> Spec:
@@ -70,14 +70,36 @@ def parse_node(text: str) -> Node:
     return parse_bt_spec(f"tree fragment\n {indented}").entry.root
 
 
+def _parse(text: str) -> Spec:
+    lark, scanner = _grammar()
+    parser = lark.parse_interactive("")
+    feed: Callable[[Any], None] = parser.parser_state.feed_token
+    # With a break before it, the first line is like any other.
+    for token in lay_out(scanner.scan(f"\n{text}\n#", parser)):
+        try:
+            feed(token)
+        except UnexpectedToken as error:
+            raise syntax_error(token, error.expected, text) from None
+    return cast(Spec, parser.feed_eof())  # type: ignore[no-untyped-call]
+
+
 @cache
-def _parser() -> Lark:
+def _grammar() -> tuple[Lark, Scanner]:
     tables: str | bool = False
     with suppress(OSError):
         cache_directory().mkdir(parents=True, exist_ok=True)
         tables = str(cache_directory() / "grammar.cache")
     grammar = shipped("grammars/bt.lark").read_text(encoding="utf-8")
-    return Lark(grammar, parser="lalr", postlex=Layout(), transformer=_Builder(), cache=tables)
+    lark = Lark(grammar, parser="lalr", lexer="basic", transformer=_Rules(), cache=tables)
+    return lark, Scanner(lark.terminals)
+
+
+class _Rules:
+    """Hands a rule's parts to the builder as arguments, in a third of the time that Lark's `v_args` takes."""
+
+    def __getattr__(self, rule: str) -> Callable[[list[Any]], Any]:
+        build = getattr(_Builder(), rule)
+        return lambda parts: build(*parts)
 
 
 class _Label(NamedTuple):
@@ -94,9 +116,9 @@ class _Targets(NamedTuple):
 
 def _source(token: Token, line_end: Token | None = None) -> Source:
     if line_end is None:
-        return Source(*position(token))
+        return Source(token.line, token.column)
     comments: Comments = line_end.value
-    return Source(*position(token), comments.above, comments.beside)
+    return Source(token.line, token.column, comments.above, comments.beside)
 
 
 def _expr(op: str, operands: tuple[Expr, ...], source: Source, value: Any = None) -> Expr:
@@ -107,27 +129,71 @@ def _expr(op: str, operands: tuple[Expr, ...], source: Source, value: Any = None
 
 
 def _value(token: Token) -> Any:
+    return _constant(token.value, _source(token)).value
+
+
+def _constant(text: str, source: Source) -> Expr:
+    value: Any
+    if text.startswith('"'):
+        value = _string(text, source)
+    elif text in _WORDS:
+        value = _WORDS[text]
+    else:
+        value = float(text)
+        if abs(value) > 1.7e308:
+            fail(source, "this number is too large")
+        if text.removeprefix("-").isdigit():
+            value = int(text)
+    return Expr("const", (), value, source)
+
+
+def _string(text: str, source: Source) -> str:
+    if text.startswith('"""'):
+        return text[3:-3]
+    if "\\" not in text:
+        return text[1:-1]
     try:
-        value = token[3:-3] if token.startswith('"""') else json.loads(token, strict=False)
+        value: str = json.loads(text, strict=False)
     except json.JSONDecodeError:
-        fail(_source(token), r'a string has an unknown escape; write a backslash as \\, or use """')
-    except ValueError:
-        value = math.inf
-    if isinstance(value, int | float) and abs(value) > 1.7e308:
-        fail(_source(token), "this number is too large")
-    if isinstance(value, str) and _SURROGATE.search(value):
-        fail(_source(token), _NOT_TEXT)
+        fail(source, r'a string has an unknown escape; write a backslash as \\, or use """')
+    if _SURROGATE.search(value):
+        fail(source, _NOT_TEXT)
     return value
 
 
+def _operands(parts: tuple[Expr | Token, ...]) -> tuple[Expr, ...]:
+    """The items of a list, or the keys and values of a dict. A token is a row of constants."""
+    operands: list[Expr] = []
+    for part in parts:
+        if isinstance(part, Expr):
+            operands.append(part)
+        else:
+            operands += _constants(part)
+    return tuple(operands)
+
+
+def _constants(row: Token) -> Iterator[Expr]:
+    """In a long row, a constant that repeats is made once. An error would be found at the first anyway."""
+    is_long = len(row.value) > _LONG_ROW
+    made: dict[str, Expr] = {}
+    first_column = row.column
+    for line, text in enumerate(row.value.split("\n"), row.line):
+        for found in _PLAIN.finditer(text):
+            written = found[0]
+            if not is_long or written not in made:
+                made[written] = _constant(written, Source(line, first_column + found.start()))
+            yield made[written]
+        first_column = 1
+
+
 def _symbol_name(token: Token) -> str:
-    if token in _RESERVED:
-        fail(_source(token), f"'{token}' is a reserved word; choose another name")
-    return str(token)
+    name: str = token.value
+    if name in _RESERVED:
+        fail(_source(token), f"'{name}' is a reserved word; choose another name")
+    return name
 
 
-@v_args(inline=True)
-class _Builder(Transformer[Token, Spec]):
+class _Builder:
     """One method for each rule of the grammar."""
 
     def start(self, *items: Any) -> Spec:
@@ -141,14 +207,14 @@ class _Builder(Transformer[Token, Spec]):
         self, word: Token, kind: Token, name: _Label, ports: tuple[Symbol, ...] | None, *rest: Any
     ) -> Extern:
         returns, line_end = rest
-        return Extern(str(kind), name.text, ports or (), returns, _source(word, line_end))
+        return Extern(kind.value, name.text, ports or (), returns, _source(word, line_end))
 
     def tree(self, word: Token, name: Token, inputs: tuple[Symbol, ...] | None, *rest: Any) -> Tree:
         outputs, line_end, body = rest
         symbols = tuple(item for item in body or () if isinstance(item, Symbol))
         roots = [item for item in body or () if isinstance(item, Node)]
         if not roots:
-            fail(_source(word), f"tree {name} has no node; indent one under it")
+            fail(_source(word), f"tree {name.value} has no node; indent one under it")
         if len(roots) > 1:
             fail(roots[1].source, "a tree has one root node; put these under a `sequence` or a `selector`")
         check_places(roots)
@@ -156,7 +222,7 @@ class _Builder(Transformer[Token, Spec]):
             if symbol.direction != "in":
                 fail(symbol.source, f"only an extern has '{symbol.direction}' ports; list outputs after `->`")
         names = outputs.names if outputs else ()
-        return Tree(str(name), inputs or (), names, symbols, roots[0], _source(word, line_end))
+        return Tree(name.value, inputs or (), names, symbols, roots[0], _source(word, line_end))
 
     def body(self, *items: Any) -> tuple[Any, ...]:
         return items
@@ -166,14 +232,13 @@ class _Builder(Transformer[Token, Spec]):
     def symbol(self, word: Token, port: Symbol, line_end: Token) -> Symbol:
         return replace(port, source=_source(word, line_end))
 
-    def port(self, direction: Token | None, name: Token, type_: Type | None, default: Expr | None) -> Symbol:
-        if direction not in (None, "in", "out", "inout"):
+    def port(self, word: Token | None, name: Token, type_: Type | None, default: Expr | None) -> Symbol:
+        direction: Any = word.value if word else "in"
+        if direction not in ("in", "out", "inout"):
             fail(_source(name), f"expected ':' or ',' after '{direction}'; a typed name reads `name: type`")
         if default is not None and not default.is_literal:
             fail(default.source, "a starting value must be a literal; compute others with `set`")
-        return Symbol(
-            _symbol_name(name), type_ or ANY, default, cast(Any, str(direction or "in")), _source(name)
-        )
+        return Symbol(_symbol_name(name), type_ or ANY, default, direction, _source(name))
 
     def targets(self, *names: Token) -> _Targets:
         return _Targets(tuple(map(_symbol_name, names)))
@@ -181,11 +246,11 @@ class _Builder(Transformer[Token, Spec]):
     written = targets
 
     def named_type(self, name: Token) -> Type:
-        return list_of(ANY) if name == "list" else Type(str(name))
+        return list_of(ANY) if name.value == "list" else Type(name.value)
 
     def list_type(self, name: Token, item: Type) -> Type:
-        if name != "list":
-            fail(_source(name), f"only `list` takes an item type; write just `{name}`")
+        if name.value != "list":
+            fail(_source(name), f"only `list` takes an item type; write just `{name.value}`")
         return list_of(item)
 
     def choice_type(self, *values: Any) -> Type:
@@ -220,18 +285,18 @@ class _Builder(Transformer[Token, Spec]):
                     fail(value.source, "`frozen` is true or false")
                 fields["frozen"] = value.value
         kept = tuple(argument for argument in arguments if argument.name != "frozen")
-        node = Node(str(word), arguments=kept, children=tuple(children), **fields)
+        node = Node(word.value, arguments=kept, children=tuple(children), **fields)
         check_shape(node)
         return node
 
     def name(self, token: Token) -> _Label:
-        return _Label(_value(token) if token.type == "STRING" else str(token))
+        return _Label(_value(token) if token.type == "STRING" else token.value)
 
     def arguments(self, *items: Argument) -> _Arguments:
         return _Arguments(items)
 
     def argument(self, name: Token | None, value: Expr) -> Argument:
-        return Argument(name and str(name), value)
+        return Argument(name.value if name else None, value)
 
     def any_of(self, *operands: Expr) -> Expr:
         return _expr("or", operands, operands[0].source)
@@ -243,7 +308,7 @@ class _Builder(Transformer[Token, Spec]):
         return _expr("not", (operand,), _source(word))
 
     def binary(self, left: Expr, operator: Token, right: Expr) -> Expr:
-        return _expr(str(operator), (left, right), left.source)
+        return _expr(operator.value, (left, right), left.source)
 
     def membership(self, left: Expr, negated: Token | None, right: Expr) -> Expr:
         return _expr("not in" if negated else "in", (left, right), left.source)
@@ -254,22 +319,22 @@ class _Builder(Transformer[Token, Spec]):
         return _expr("neg", (operand,), _source(sign))
 
     def field(self, subject: Expr, name: Token) -> Expr:
-        return _expr("field", (subject,), subject.source, str(name))
+        return _expr("field", (subject,), subject.source, name.value)
 
     def index(self, subject: Expr, key: Expr) -> Expr:
         return _expr("index", (subject, key), subject.source)
 
     def constant(self, token: Token) -> Expr:
-        return Expr("const", value=_value(token), source=_source(token))
+        return _constant(token.value, Source(token.line, token.column))
 
     def variable(self, name: Token) -> Expr:
-        return Expr("name", value=_symbol_name(name), source=_source(name))
+        return Expr("name", (), _symbol_name(name), Source(name.line, name.column))
 
-    def function(self, name: Token, *operands: Expr) -> Expr:
-        return _expr("call", operands, _source(name), str(name))
+    def builtin(self, name: Token, *operands: Expr) -> Expr:
+        return _expr("call", operands, _source(name), name.value)
 
-    def list_of(self, bracket: Token, *items: Expr) -> Expr:
-        return _expr("list", items, _source(bracket))
+    def list_of(self, bracket: Token, *items: Expr | Token) -> Expr:
+        return _expr("list", _operands(items), _source(bracket))
 
-    def dict_of(self, bracket: Token, *items: Expr) -> Expr:
-        return _expr("dict", items, _source(bracket))
+    def dict_of(self, bracket: Token, *items: Expr | Token) -> Expr:
+        return _expr("dict", _operands(items), _source(bracket))

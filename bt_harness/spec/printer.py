@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from bt_harness.spec.model import Expr, Extern, Node, Source, Spec, Symbol, Tree
 
 _WORD = re.compile(r"[^\W\d]\w*")
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 _COMPARISON, _SIGN, _ATOM = 4, 7, 8
 _BINDING = {
     "or": 1,
@@ -61,10 +62,11 @@ def tree_line(tree: Tree) -> str:
 def print_expr(expr: Expr, binding: int = 0) -> str:
     """`binding` is how tightly the surrounding operator binds."""
     op, operands = expr.op, expr.operands
-    own = _BINDING.get(op, _SIGN if op == "const" and type(expr.value) in (int, float) else _ATOM)
+    if op == "const":
+        text = _constant(expr.value)
+        return f"({text})" if binding > _SIGN and type(expr.value) in (int, float) else text
+    own = _BINDING.get(op, _ATOM)
     match op:
-        case "const":
-            text = _constant(expr.value)
         case "name":
             text = expr.value
         case "field":
@@ -87,6 +89,8 @@ def print_expr(expr: Expr, binding: int = 0) -> str:
 
 
 def _constant(value: object) -> str:
+    if type(value) is int:
+        return str(value)
     if (
         isinstance(value, str)
         and "\n" in value
@@ -94,11 +98,11 @@ def _constant(value: object) -> str:
         and value.replace("\n", "").isprintable()
     ):
         return f'"""{value}"""'
-    return json.dumps(value, ensure_ascii=False)
+    return _as_json(value)
 
 
 def _name(name: str) -> str:
-    return name if _WORD.fullmatch(name) else json.dumps(name, ensure_ascii=False)
+    return name if _WORD.fullmatch(name) else _as_json(name)
 
 
 def _targets(names: Iterable[str]) -> str:

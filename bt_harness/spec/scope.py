@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from bt_harness.spec.messages import fail, shorten, suggest
 from bt_harness.spec.model import Expr, Node, Source
@@ -14,7 +16,7 @@ from bt_harness.spec.types import ANY, BASIC, BOOL, DICT, FLOAT, INT, NULL, STR,
 WITH_OWN_SYMBOLS = ("each", "try", "scope")
 """The kinds of node that set symbols for their last child."""
 
-_SHALLOW, _REMEMBERED_TYPES = 4, 20_000
+_SHALLOW, _FEW_OPERANDS, _REMEMBERED_TYPES = 4, 4, 20_000
 _ERROR = Type("error")
 _ERROR_FIELDS = {"code": STR, "message": STR, "node": STR}
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
@@ -32,10 +34,12 @@ class Scope:
         if node.kind not in WITH_OWN_SYMBOLS:
             return self
         added = self.added_by(node, index)
-        if added.items() <= self.types.items():
+        if all(self.types.get(name) == kind for name, kind in added.items()):
             return self
         key = tuple(added.items())
-        return self._inner.get(key) or self._inner.setdefault(key, Scope(self.types | added, self.records))
+        if key not in self._inner:
+            self._inner[key] = Scope(_extended(self.types, added), self.records)
+        return self._inner[key]
 
     def added_by(self, node: Node, index: int) -> dict[str, Type]:
         """The symbols that a node sets for one of its children."""
@@ -68,7 +72,7 @@ class Scope:
 
     def expect(self, expr: Expr, wanted: Type, what: str) -> None:
         if expr.op == "list" and wanted.item:
-            for item in expr.operands:
+            for item in _unlike(expr.operands, wanted.item):
                 self.expect(item, wanted.item, f"an item of {what}")
         elif not wanted.accepts(found := self.infer(expr)) and (found, wanted) != (_ERROR, DICT):
             advice = ""
@@ -78,8 +82,8 @@ class Scope:
             fail(expr.source, f"{what} must be {shorten(wanted, 200)}, not {_quote(expr)}{described}{advice}")
 
     def infer(self, expr: Expr) -> Type:
-        """Operands are looked at more than once, so deep ones are remembered, or each level would double."""
-        if expr.depth <= _SHALLOW:
+        """Operands are looked at more than once, so large ones are remembered, or each level would double."""
+        if expr.depth <= _SHALLOW and len(expr.operands) <= _FEW_OPERANDS:
             return self._infer(expr)
         if (found := self._inferred.get(expr)) is None:
             if len(self._inferred) > _REMEMBERED_TYPES:
@@ -93,7 +97,9 @@ class Scope:
             return choice(expr.value)
         if op == "name":
             return self.type_of(expr.value, expr.source)
-        types = [self.infer(operand) for operand in operands]
+        if op == "dict" and expr.is_literal:
+            return DICT
+        types = [self.infer(operand) for operand in (_unlike(operands) if op == "list" else operands)]
         match op:
             case "not":
                 return BOOL
@@ -124,7 +130,10 @@ class Scope:
             left, right = right, left
         kind, other = self.infer(left), self.infer(right)
         if left.op != "const" and not other.offers(None) and not other.accepts(kind):
-            self.expect(right, FLOAT if kind == INT else kind, f"what is compared with {_quote(left)}")
+            wanted = FLOAT if kind == INT else kind
+            # The message is put together only if it may be needed, since `left` can be long.
+            if right.op == "list" or not wanted.accepts(other):
+                self.expect(right, wanted, f"what is compared with {_quote(left)}")
 
     def _widened(self, expr: Expr) -> Type:
         return self.infer(expr).base if expr.op == "const" else self.infer(expr)
@@ -152,7 +161,7 @@ class Scope:
     def _check_membership(self, expr: Expr, types: list[Type]) -> None:
         item, container = expr.operands
         if container.op == "list":
-            for option in container.operands:
+            for option in _unlike(container.operands, types[0]):
                 self.expect_comparable(item, option)
         elif types[1].base == STR:
             self.expect(item, STR, "what is looked for in a string")
@@ -197,6 +206,21 @@ def scope_arguments(node: Node) -> dict[str, Expr]:
         if name is None and value.op != "name":
             fail(value.source, "a `scope` takes symbols, or `name=EXPR`")
     return {name or value.value: value for name, value in node.arguments}
+
+
+def _unlike(items: Iterable[Expr], wanted: Type = ANY) -> Iterable[Expr]:
+    """The items that need a look: of the constants, the first of each type, unless their values matter."""
+    if wanted.choices:
+        return items
+    firsts: dict[object, Expr] = {}
+    for item in items:
+        firsts.setdefault(type(item.value) if item.op == "const" else id(item), item)
+    return firsts.values()
+
+
+def _extended(types: Mapping[str, Type], added: dict[str, Type]) -> dict[str, Type]:
+    """A view and no copy, since a tree may have thousands of symbols and thousands of scopes."""
+    return cast(dict[str, Type], ChainMap(added, cast(dict[str, Type], types)))
 
 
 def _common(types: list[Type]) -> Type:

@@ -1,4 +1,6 @@
 import contextlib
+import cProfile
+import json
 import pickle
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from bt_harness.spec import (
     Type,
     literal,
     load_spec,
+    parse_node,
     variable,
 )
 
@@ -234,6 +237,51 @@ def test_a_large_spec_is_within_the_limits():
     text = "tree t(a: str)\n selector\n" + f'  check a == "{"x" * 100}"\n' * 10_000
     assert len(text) > 1_000_000
     assert check_spec(parse_bt_spec(text)).size == 10_001
+
+
+@given(st.lists(scalars, max_size=5), st.sampled_from([",", " , ", ",\n\t"]))
+def test_a_row_of_constants_reads_as_it_would_one_by_one(values, comma):
+    def read(template):
+        items = [template.format(json.dumps(value)) for value in values]
+        pairs = [f'"k,:{number}": {item}' for number, item in enumerate(items)]
+        return parse_node(f"check [[{comma.join(items)}], {{{comma.join(pairs)}}}]")
+
+    assert read("{}") == read("({})")
+
+
+def test_an_error_in_a_long_list_is_found_at_its_item():
+    rows = "1, 2, 3,\n" * 3000
+    with pytest.raises(SpecError, match="3003:5: an item of 'b' must be int, not \"x\""):
+        check_spec(parse_bt_spec(f'tree t\n symbol b: list[int]\n set b = [{rows} 4, "x", "x"]'))
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda n: "tree t(a)\n check a in [" + "1, " * n + "]",
+        lambda n: "tree t(a)\n check len([" + "a, " * n + "]) in [" + "a, " * n + "]",
+        lambda n: f"tree t({''.join(f'x{i},' for i in range(n))})\n sequence" + "\n  check x1" * n,
+        lambda n: (
+            f"extern action f({''.join(f'x{i}=1,' for i in range(n))})\ntree t\n sequence"
+            + "\n  action f(x1=2)" * n
+        ),
+        lambda n: (
+            "tree t\n sequence"
+            + "\n  call u" * n
+            + f"\ntree u({''.join(f'x{i}=1,' for i in range(n))})"
+            + "\n check true"
+        ),
+    ],
+    ids=["constants", "comparisons", "inputs", "ports", "calls"],
+)
+def test_work_grows_with_the_text_and_no_faster(shape):
+    def calls(text):
+        profile = cProfile.Profile()
+        profile.runcall(lambda: check_spec(spec := parse_bt_spec(text)) and print_spec(spec))
+        return sum(entry.callcount for entry in profile.getstats())
+
+    calls(shape(2))
+    assert calls(shape(500)) < 11 * calls(shape(50))
 
 
 @pytest.mark.skipif(not Path("/dev/zero").exists(), reason="needs a file with no end")
