@@ -103,6 +103,8 @@ class Writer:
                 value = self._resource(site, slot)
             elif slot in given:
                 value = self._argument(site, slot, given[slot])
+            elif slot.default_factory:
+                value = self._apply(slot.default_factory)
             else:
                 value = self.constant(written.default)
             if is_behaviour or written.kind is written.KEYWORD_ONLY:
@@ -177,8 +179,8 @@ class Writer:
             return self._apply(
                 Port, "f", self.constant(value.value), self.constant(site.place.converter(value.value))
             )
-        text, enum = self.converted(site, value, parameter), parameter.enum
-        return self._apply(lambda given: None if given is None else enum(given), text) if enum else text
+        text = self.converted(site, value, parameter)
+        return self._apply(parameter.convert, text) if parameter.convert else text
 
     def converted(self, site: Site, value: Expr, parameter: Parameter) -> str:
         """An expression, with a check of its value wherever the checker could not be sure."""
