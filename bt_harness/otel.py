@@ -9,8 +9,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from bt_harness.errors import ConfigurationError
+from bt_harness.models.messages import text_of
 from bt_harness.plugins import Plugin
-from bt_harness.runtime import Hook, ModelCall, Span
+from bt_harness.runtime import Hook, ModelCall, Span, Usage
 from bt_harness.spec.operations import as_text
 
 try:
@@ -30,6 +31,7 @@ class OpenTelemetry(Hook):
         # Weak, and not emptied at a node's end, since a halted model call reports after that.
         self._nodes: WeakKeyDictionary[Span, trace.Span] = WeakKeyDictionary()
         self._runs: dict[Span, trace.Span] = {}
+        self._saved: WeakKeyDictionary[Span, Usage] = WeakKeyDictionary()
 
     def on_node_start(self, span: Span) -> None:
         if span.parent is None:
@@ -47,7 +49,9 @@ class OpenTelemetry(Hook):
     def on_node_end(self, span: Span) -> None:
         attributes: dict[str, Any] = {"bt.status": span.status}
         if span.usage.calls:
-            attributes |= {"bt.usage.tokens": span.usage.tokens, "bt.usage.usd": span.usage.usd}
+            saved = self._saved.get(span, Usage())
+            attributes["bt.usage.tokens"] = _less(span.usage.tokens, saved.tokens)
+            attributes["bt.usage.usd"] = _less(span.usage.usd, saved.usd)
         if self._content and span.writes:
             attributes["bt.writes"] = as_text(span.writes)
         for ours in filter(None, [self._nodes[span], self._runs.pop(span, None)]):
@@ -57,6 +61,11 @@ class OpenTelemetry(Hook):
             ours.end()
 
     def on_model_call(self, span: Span, call: ModelCall) -> None:
+        # A run's usage holds what a cache hit would have cost, and a span only what was spent.
+        above = span if call.cached else None
+        while above:
+            self._saved.setdefault(above, Usage()).add(call.completion.tokens, call.usd)
+            above = above.parent
         attributes = _request_attributes(call) | (_reply_attributes(call) if call.completion else {})
         ours = self._tracer.start_span(
             f"chat {call.model}",
@@ -111,6 +120,10 @@ def _own_provider() -> trace.TracerProvider:
     return provider
 
 
+def _less(total: float | None, part: float | None) -> float | None:
+    return None if total is None or part is None else max(total - part, 0)
+
+
 def _known(attributes: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if value is not None}
 
@@ -127,12 +140,13 @@ def _request_attributes(call: ModelCall) -> dict[str, Any]:
 
 
 def _reply_attributes(call: ModelCall) -> dict[str, Any]:
-    return {
+    attributes = {"gen_ai.response.finish_reasons": [_finish_reason(call)], "bt.cached": call.cached}
+    if call.cached:
+        return attributes
+    return attributes | {
         "gen_ai.usage.input_tokens": call.completion.input_tokens,
         "gen_ai.usage.output_tokens": call.completion.output_tokens,
         "gen_ai.usage.cache_read.input_tokens": call.completion.cached_input_tokens or None,
-        "gen_ai.response.finish_reasons": [_finish_reason(call)],
-        "bt.cached": call.cached,
     }
 
 
@@ -144,7 +158,9 @@ def _messages(call: ModelCall) -> dict[str, str]:
     def message(role: str, content: str) -> dict[str, Any]:
         return {"role": role, "parts": [{"type": "text", "content": content}]}
 
-    found = {"gen_ai.input.messages": [message(**each) for each in call.request.messages]}
+    found = {
+        "gen_ai.input.messages": [message(each["role"], text_of(each)) for each in call.request.messages]
+    }
     if call.completion:
         reply = message("assistant", call.completion.text) | {"finish_reason": _finish_reason(call)}
         found["gen_ai.output.messages"] = [reply]

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from bt_harness.models import Model
+from bt_harness.models.messages import text_of
 
 HANG = object()  # Accept the request and never answer; `server.hung_up` is set when the client leaves.
 DROP = object()  # Close the connection without a reply.
@@ -57,12 +58,12 @@ class Call:
     @property
     def prompt(self):
         """The last message."""
-        return self.messages[-1]["content"]
+        return text_of(self.messages[-1])
 
     @property
     def text(self):
         """All the messages."""
-        return "\n".join(message["content"] for message in self.messages)
+        return "\n".join(map(text_of, self.messages))
 
     @property
     def schema(self):

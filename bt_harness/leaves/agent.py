@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
 from annotated_types import Interval
@@ -110,9 +111,26 @@ def add_agent(
         return Status.FAILURE
 
     _declare(agent, toolbox)
+    agent.toolbox = toolbox  # type: ignore[attr-defined]
     # An async resource is opened on the loop of the leaf that needs it, and the tools will use it there.
     loops = [leaf.loop for leaf in toolbox.tools.values() if leaf.loop and leaf.signature.needs]
     library.action(agent, name=name, loop=loops[0] if loops else "trio")
+
+
+def guarded_actions(library: Registry) -> set[str]:
+    """The names of a library's actions that the rules of any of its agents deny or want confirmed.
+
+    A search never adds a call of one. A rule such as `"delete_*"` also covers actions registered after it.
+    """
+    toolboxes = [getattr(leaf.function, "toolbox", None) for leaf in library.leaves.values()]
+    guards = [guard for toolbox in toolboxes if isinstance(toolbox, Toolbox) for guard in toolbox.guards]
+    return {
+        name
+        for name, leaf in library.leaves.items()
+        if leaf.signature.kind == "action"
+        and name not in library.replaceable
+        and any(fnmatchcase(name, guard) for guard in guards)
+    }
 
 
 def _declare(agent: Any, toolbox: Toolbox) -> None:

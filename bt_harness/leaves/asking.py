@@ -13,6 +13,7 @@ from bt_harness.errors import SPOILED_REPLY_CODES, HarnessError, ModelError
 from bt_harness.leaves.examples import example_turns
 from bt_harness.models import Model
 from bt_harness.models.answers import Shape, object_schema
+from bt_harness.models.messages import Message, checked
 from bt_harness.runtime import NodeContext, Port, Res, Template
 from bt_harness.spec.operations import to_json
 
@@ -25,7 +26,7 @@ async def llm(
     client: Res[Model],
     prompt: Template,
     system: Template | None = None,
-    history: Port[list[dict[str, str]]] | None = None,
+    history: Port[list[Message]] | None = None,
     model: str | None = None,
     temperature: Temperature | None = None,
     max_tokens: TokenLimit | None = None,
@@ -36,7 +37,7 @@ async def llm(
     `{symbol}` in `prompt` and `system` is filled in. `history` names a list symbol of earlier messages,
     which is extended. `examples` has a worked example on each line: `input -> answer`.
     """
-    question = {"role": "user", "content": prompt}
+    question = checked({"role": "user", "content": prompt})
     shape = None if wants_text(node) else Shape(_record(node) or node.result_schema())
     reply = await client.ask(
         [*example_turns(examples, shape), *_messages(history), question],
@@ -123,7 +124,7 @@ def _record(node: NodeContext) -> Any:
     return node.result_type and node.library.models.get(node.result_type.name)
 
 
-def _messages(history: Port[list[dict[str, str]]] | None) -> list[dict[str, str]]:
+def _messages(history: Port[list[Message]] | None) -> list[Message]:
     return (history.get() if history else None) or []
 
 

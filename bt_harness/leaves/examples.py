@@ -8,7 +8,7 @@ from typing import Any
 
 from bt_harness.errors import InputError
 from bt_harness.models.answers import Shape
-from bt_harness.models.exchange import Message
+from bt_harness.models.messages import Message
 from bt_harness.spec.operations import as_json
 
 _LINE = re.compile(r'("(?:[^"\\]|\\.)*+"|.+?) -> (.+)')

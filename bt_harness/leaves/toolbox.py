@@ -45,6 +45,7 @@ class Toolbox:
         ]
         self._library, self._approve = library, approve
         self._confirmed = _matching(confirm, actions)
+        self.guards = (*confirm, *deny)
         permitted = (_matching(allow, actions) | self._confirmed) - _matching(deny, actions)
         self.tools: dict[str, Leaf] = {name: library.leaves[name] for name in actions if name in permitted}
         if not self.tools:

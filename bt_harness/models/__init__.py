@@ -1,8 +1,9 @@
 """One model layer for leaves and proposers. Importing it loads no SDK and no event loop."""
 
 from bt_harness.models.ceiling import Ceiling
-from bt_harness.models.exchange import Adapter, Completion, Message, Reply, Request
+from bt_harness.models.exchange import Adapter, Completion, Reply, Request
 from bt_harness.models.limiter import RateLimit
+from bt_harness.models.messages import Message
 from bt_harness.models.model import DEFAULT_MODEL, Model, blocking
 from bt_harness.models.prices import Price
 from bt_harness.models.providers import PROVIDERS

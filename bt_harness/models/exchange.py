@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-Message = dict[str, str]
-"""`role` (`system`, `user` or `assistant`) and `content`."""
+from bt_harness.models.messages import Message, count_images, text_of
 
 # What a server's chat template may add, around each message and once for the whole request.
 _TOKENS_PER_MESSAGE, _TOKENS_PER_REQUEST = 8, 96
+_TOKENS_PER_IMAGE = 5000
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,13 +28,14 @@ class Request:
     @property
     def prompt(self) -> str:
         """All the messages as one text."""
-        return "\n\n".join(message["content"] for message in self.messages)
+        return "\n\n".join(map(text_of, self.messages))
 
     @property
     def most_input_tokens(self) -> int:
         """A bound that needs no tokenizer, since no token is shorter than a byte."""
         text = self.prompt + (json.dumps(self.schema) if self.schema else "")
-        return len(text.encode()) + _TOKENS_PER_MESSAGE * len(self.messages) + _TOKENS_PER_REQUEST
+        framing = _TOKENS_PER_MESSAGE * len(self.messages) + _TOKENS_PER_REQUEST
+        return len(text.encode()) + framing + _TOKENS_PER_IMAGE * sum(map(count_images, self.messages))
 
 
 @dataclass(frozen=True, slots=True)

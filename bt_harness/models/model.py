@@ -15,12 +15,13 @@ from bt_harness.files import cache_directory
 from bt_harness.models.answers import Shape, without_reasoning
 from bt_harness.models.cache import CallFile, Recorded, Samples, Store
 from bt_harness.models.ceiling import Ceiling
-from bt_harness.models.exchange import Adapter, Completion, Message, Reply, Request
+from bt_harness.models.exchange import Adapter, Completion, Reply, Request
 from bt_harness.models.identity import Identity, changes, identity_of
 from bt_harness.models.limiter import RateLimit
+from bt_harness.models.messages import Message, conversation, encodable, text_of
 from bt_harness.models.prices import Price, noon
 from bt_harness.models.providers import locate, split_name
-from bt_harness.models.route import Route, encodable
+from bt_harness.models.route import Route
 from bt_harness.models.scope import ModelScope, current_scope
 from bt_harness.runtime.loops import Task, on_shared_loop, refuse_to_block, shared_loop
 from bt_harness.runtime.usage import Metered, ModelCall, Usage, add_once, charged
@@ -286,7 +287,7 @@ class Model(Metered):
             call = ModelCall("adapter", route.name, request, time.time())
         try:
             fetched = await self._fetch(route, request, key)
-            call.completion, call.cached = fetched.completion, fetched.cached
+            call.completion, call.cached, call.usd = fetched.completion, fetched.cached, fetched.usd
             return fetched
         except BaseException as error:
             call.error = error
@@ -322,7 +323,7 @@ class Model(Metered):
             for ceiling in ceilings:
                 route.check_price(ceiling)
             return await route.send(request, ceilings, self._report)
-        last = request.messages[-1]["content"]
+        last = text_of(request.messages[-1])
         raise ModelError(
             f"{route.name}: {self._recording.path.name} has no reply to {last[:80]!r}; record again",
             code="replay_miss",
@@ -395,24 +396,9 @@ def blocking(call: Coroutine[Any, Any, T]) -> T:
 
 def _conversation(prompt: str | Sequence[Message], system: str | None, shape: Shape | None) -> list[Message]:
     """One system message, first: it is the stable part, which providers' prefix caches reward."""
-    given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    rules, turns = [system] if system else [], []
-    for message in given:
-        role, content = (
-            (message.get("role"), message.get("content")) if isinstance(message, dict) else (None, None)
-        )
-        if role not in ("system", "user", "assistant") or not isinstance(content, str):
-            raise InputError(
-                f"a message needs a role (system, user or assistant) and text content: {message!r:.100}"
-            )
-        if role == "system":
-            rules.append(content)
-        else:
-            turns.append({"role": role, "content": encodable(content)})
-    if not turns:
-        raise InputError("there is no message to answer")
+    rules, turns = conversation(prompt, system)
     if shape:
-        rules.append(shape.instruction("\n".join(rules + [turn["content"] for turn in turns])))
+        rules.append(shape.instruction("\n".join(rules + [text_of(turn) for turn in turns])))
     return [{"role": "system", "content": encodable("\n\n".join(rules))}, *turns] if rules else turns
 
 

@@ -16,6 +16,7 @@ from bt_harness.models.callbacks import call_back
 from bt_harness.models.ceiling import Ceiling, Reservation, reserve
 from bt_harness.models.exchange import Adapter, Completion, Request
 from bt_harness.models.limiter import UNLIMITED, Limiter, RateLimit, jitter
+from bt_harness.models.messages import encodable as encodable
 from bt_harness.models.prices import Price, Tariff, listed_tariff
 from bt_harness.models.providers import Endpoint
 from bt_harness.models.refusals import refusal_code
@@ -223,8 +224,3 @@ class Route:
             message = message.replace(key, "[key]")
         message = f"{self.name}: {message[:_LONGEST_MESSAGE]}"
         raise ModelError(message, code=code, retryable=retryable, context=dict(context))
-
-
-def encodable(text: str) -> str:
-    """JSON can carry half of a surrogate pair, which UTF-8 cannot."""
-    return text.encode(errors="replace").decode()

@@ -94,46 +94,54 @@ def current_usage() -> Usage | None:
     return scope.usage if scope else None
 
 
-def report_usage(tokens: int = 0, usd: float | None = None) -> None:
+def report_usage(tokens: int | None = 0, usd: float | None = None, *, cached: bool = False) -> None:
     """Count what a call cost that did not go through a `Model`, such as one by another framework.
 
     From a leaf it counts toward the node, the run and the budget of a search; from an evaluator, toward the
     budget. Anywhere else it does nothing.
 
     Args:
-        tokens: Input and output tokens together.
+        tokens: Input and output tokens together, or None if the server did not say.
         usd: Dollars. If tokens are given without it, their price is unknown.
+        cached: The answer came from a cache. As with our own, it counts toward usage but no budget.
 
     Raises:
         InputError: An amount is negative, or not a number.
         BudgetError: With this cost, the budget is passed.
-        ConfigurationError: The budget is in dollars, and only tokens were reported.
+        ConfigurationError: The budget is in a unit that was not reported.
     """
-    for name, amount in [("tokens", tokens), ("usd", 0 if usd is None else usd)]:
+    for name, amount in [("tokens", tokens), ("usd", usd)]:
+        if amount is None:
+            continue
         if isinstance(amount, str) or not hasattr(amount, "__float__") or not 0 <= amount < math.inf:
             raise InputError(f"report_usage takes {name} as a number, zero or more, not {amount!r}")
-    tokens = int(tokens)
-    if usd is not None or not tokens:
+    if tokens is not None:
+        tokens = int(tokens)
+    if usd is not None or tokens == 0:
         usd = float(usd or 0)
     scope = current_scope.get()
     if scope is None:
         add_once(charged.get(), tokens, usd)
         return
     add_once((*charged.get(), *scope._meters), tokens, usd)
+    if cached:
+        return
     refusals = [_charge(ceiling, tokens, usd) for ceiling in dict.fromkeys(scope._ceilings)]
     for refusal in filter(None, refusals):
         scope._remember(refusal)
         raise refusal
 
 
-def _charge(ceiling: Ceiling, tokens: int, usd: float | None) -> HarnessError | None:
+def _charge(ceiling: Ceiling, tokens: int | None, usd: float | None) -> HarnessError | None:
     """Add what is spent already. Returns the error that must stop any more of it."""
-    if usd is None and ceiling.usd is not None:
-        ceiling.spent.add(tokens, 0)
-        return ConfigurationError(
-            "a budget in dollars needs report_usage(tokens=..., usd=...); give usd, or a budget in tokens",
-            code="unknown_price",
-        )
+    for unit, amount, limit in [("tokens", tokens, ceiling.tokens), ("usd", usd, ceiling.usd)]:
+        if amount is None and limit is not None:
+            ceiling.spent.add(tokens or 0, usd or 0)
+            return ConfigurationError(
+                f"a budget in {unit} cannot hold, since a call's cost in {unit} is unknown; "
+                f"give {unit} to report_usage, or set another kind of budget",
+                code="unknown_price",
+            )
     spent = ceiling.spent
     spent.add(tokens, usd)
     if ceiling.tokens is not None and (spent.tokens or 0) > ceiling.tokens:

@@ -25,6 +25,7 @@ class ModelCall:
     completion: Any = None
     error: BaseException | None = None
     cached: bool = False
+    usd: float | None = None
 
 
 class Usage:

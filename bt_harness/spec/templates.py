@@ -1,11 +1,16 @@
 """Texts with `{symbol}` and `{symbol.field}` holes."""
 
+import json
 import re
+from typing import Any
 
+from bt_harness.images import DATA_URI, MARK, Illustrated, Image, is_image
 from bt_harness.spec.messages import fail
 from bt_harness.spec.model import MAX_EXPRESSION_DEPTH, Expr, literal
+from bt_harness.spec.operations import bounded
 
 _MARK = re.compile(r"(\{\{|\}\}|\{[^\W\d]\w*(?:\.\w+)*\})")
+_QUOTED_IMAGE = re.compile(f'(?<!\\\\)"({DATA_URI})"')
 
 
 def parse_template(text: Expr) -> Expr:
@@ -33,3 +38,45 @@ def parse_template(text: Expr) -> Expr:
             parts += [literal("".join(plain)), hole]
             plain.clear()
     return Expr("template", (*parts, literal("".join(plain))), source=text.source)
+
+
+def fill_template(*parts: Any) -> str:
+    """The text of a template whose holes have these values: JSON, where they are not strings or images.
+
+    Raises `TypeError` for an object that has no text but its address.
+    """
+    images: list[Image] = []
+
+    def set_aside(uri: re.Match[str]) -> str:
+        images.append(Image(uri[1]))
+        return MARK
+
+    texts = []
+    for part in bounded(list(parts)):
+        if isinstance(part, str):
+            images += getattr(part, "images", ())
+            texts.append(part)
+        elif is_image(part):
+            images.append(Image(part))
+            texts.append(MARK)
+        else:
+            texts.append(_QUOTED_IMAGE.sub(set_aside, json.dumps(part, ensure_ascii=False, default=_plain)))
+    text: str = bounded("".join(texts))
+    return Illustrated(text, tuple(images)) if images else text
+
+
+def _plain(value: Any) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    return str(Image(value)) if is_image(value) else to_jsonable_python(value, fallback=_described)
+
+
+def _described(value: Any) -> Any:
+    if is_image(value):
+        return str(Image(value))
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    text = str(value)
+    if re.fullmatch(r"<.* at 0x[0-9a-fA-F]+>", text):
+        raise TypeError(f"a {type(value).__name__} has no text to put in a prompt; give its class a __str__")
+    return text

@@ -8,6 +8,7 @@ from typing import Any
 
 from bt_harness.errors import ModelError
 from bt_harness.models import Completion, Model, Price, Request
+from bt_harness.models.messages import text_of
 from bt_harness.spec.operations import as_text
 
 
@@ -28,7 +29,7 @@ class ScriptedModel(Model):
 
     def _reply(self, request: Request) -> Completion:
         self.requests.append(request)
-        reply = self._choose(request.messages[-1]["content"])
+        reply = self._choose(text_of(request.messages[-1]))
         reply = reply(request) if callable(reply) else reply
         if isinstance(reply, Exception):
             raise reply

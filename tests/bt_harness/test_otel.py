@@ -92,3 +92,15 @@ def test_those_who_do_not_use_the_extras_load_none_of_them():
     program = "import sys, bt_harness; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"opentelemetry", "bt_harness.sessions", "bt_harness.testing"} & set(loaded)
+
+
+def test_a_cache_hit_is_not_reported_as_spent(provider, exporter):
+    harness = Harness(SPEC, model=ScriptedModel("fine").cached(), hooks=[OpenTelemetry(provider)])
+    harness.run({"text": "this"})
+    exporter.clear()
+    assert harness.run({"text": "this"}).usage.tokens == 3
+    spans = paths(exporter.get_finished_spans())
+    chat = spans["invoke_agent t > selector > action llm > chat scripted"].attributes
+    assert chat["bt.cached"]
+    assert not [name for name in chat if "usage" in name]
+    assert {span.attributes.get("bt.usage.tokens", 0) for span in spans.values()} == {0}

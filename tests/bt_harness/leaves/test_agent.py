@@ -8,6 +8,7 @@ from annotated_types import Interval
 
 from bt_harness import ConfigurationError, Harness, Library, Res, ResourceError, SpecError, Status, Template
 from bt_harness.leaves import add_agent
+from bt_harness.leaves.agent import guarded_actions
 from bt_harness.leaves.toolbox import Toolbox
 from tests.model_server import ModelServer
 
@@ -214,3 +215,11 @@ def test_a_spec_cannot_widen_the_tools_and_their_resources_are_checked_first(lib
 def test_bad_rules_are_refused(library, rules, clue):
     with pytest.raises(ConfigurationError, match=clue):
         add_agent(library, **rules)
+
+
+def test_a_library_tells_which_actions_its_agents_guard(library):
+    assert guarded_actions(library) == set()
+    add_agent(library, allow=["lookup"], deny=["w*"])
+    add_agent(library, confirm=["refund"], approve=lambda name, arguments: True, name="second")
+    library.action(lambda: None, name="withdraw")
+    assert guarded_actions(library) == {"wipe", "withdraw", "refund"}

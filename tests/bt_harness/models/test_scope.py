@@ -112,7 +112,7 @@ def test_reports_end_at_the_ceiling_and_must_be_in_its_unit():
     assert outer.error.code == "budget"
     with ModelScope(Ceiling(usd=1)), pytest.raises(HarnessError, match="give usd"):
         report_usage(tokens=1)
-    for amount in (-1, "3", float("nan"), None):
+    for amount in (-1, "3", float("nan")):
         with pytest.raises(InputError):
             report_usage(tokens=amount)
 
