@@ -16,6 +16,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--bt-library", metavar="FILE.py|MODULE[:NAME]", help="the Library that holds the leaves")
     group.addoption("--bt-plugin", action="append", metavar="NAME", help="turn on an installed plugin")
     group.addoption("--bt-min", type=float, metavar="X", help="test each spec's score, not each case")
+    group.addoption("--bt-against", metavar="OLD", help="test that no spec is worse than this old version")
+    group.addoption(
+        "--bt-minimize", action="append", metavar="NAME", help="an objective where less is better"
+    )
+    group.addoption("--bt-limit", action="append", metavar="NAME=X", help="keep an objective within X")
     group.addoption("--bt-evaluate", metavar="FILE.py:FUNCTION", help="score with this function")
     group.addoption("--bt-model", metavar="NAME", help="the model that the agent calls")
     group.addoption("--bt-replay", metavar="FILE", help="answer model calls from a recording")

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from bt_harness import Harness, HarnessError, check_spec
+from bt_harness import ConfigurationError, Harness, HarnessError, check_spec
 from bt_harness.library import plugins_of
+from bt_harness.models import ModelScope
 from bt_harness.spec import load_spec
+from meta_harness.ci.baseline import find_baseline
 from meta_harness.ci.formats import as_lines
-from meta_harness.ci.gate import Gate, miss_of
+from meta_harness.ci.gate import Gate
+from meta_harness.ci.limits import parse_limit
+from meta_harness.ci.scoring import Scorer
+from meta_harness.ci.verdict import Miss
 from meta_harness.datasets.cases import Case, answered_right, cases_beside, read_cases
 from meta_harness.loading import load_function, load_library
 
@@ -22,16 +29,30 @@ _GATE = pytest.StashKey[Gate]()
 def _gate(config: pytest.Config) -> Gate:
     if _GATE not in config.stash:
         option = config.option
-        if option.bt_evaluate and option.bt_min is None:
-            raise pytest.Collector.CollectError("--bt-evaluate needs --bt-min, the score to reach")
+        if (option.bt_evaluate or option.bt_minimize) and not _has_bar(config):
+            raise ConfigurationError(
+                "--bt-evaluate and --bt-minimize need --bt-min, --bt-limit or --bt-against"
+            )
+        if option.bt_min is not None and not math.isfinite(option.bt_min):
+            raise ConfigurationError(f"--bt-min takes a finite number, not {option.bt_min}")
+        if option.bt_replay and not option.bt_model:
+            raise ConfigurationError("--bt-replay needs --bt-model, as when the recording was made")
         library = load_library(option.bt_library, option.bt_plugin)
+        model = option.bt_model and plugins_of(library).model(option.bt_model, replay=option.bt_replay)
+        with ModelScope(like=model):  # Under --bt-replay, a judge's own model needs no key.
+            evaluate = option.bt_evaluate and load_function(option.bt_evaluate, library)
         config.stash[_GATE] = Gate(
-            library,
-            option.bt_model and plugins_of(library).model(option.bt_model, replay=option.bt_replay),
-            evaluate=option.bt_evaluate and load_function(option.bt_evaluate, library),
+            Scorer(library, model, evaluate),
             minimum=option.bt_min,
+            minimize=option.bt_minimize or (),
+            limits=dict(map(parse_limit, option.bt_limit or ())),
         )
     return config.stash[_GATE]
+
+
+def _has_bar(config: pytest.Config) -> bool:
+    option = config.option
+    return any(bar is not None for bar in (option.bt_min, option.bt_limit, option.bt_against))
 
 
 class SpecFile(pytest.File):
@@ -39,8 +60,8 @@ class SpecFile(pytest.File):
 
     def collect(self) -> Iterator[pytest.Item]:
         try:
-            gate = _gate(self.config)
-            if gate.minimum is not None:
+            _gate(self.config)  # A wrong option is an error of collection, not of each test.
+            if _has_bar(self.config):
                 yield SpecTest.from_parent(self, name="score", test=self._test_score)
                 return
             yield SpecTest.from_parent(self, name="valid", test=self._test_valid)
@@ -57,8 +78,8 @@ class SpecFile(pytest.File):
 
     @cached_property
     def _harness(self) -> Harness:
-        gate = _gate(self.config)
-        return Harness(self.path, gate.library, gate.model)
+        scorer = _gate(self.config).scorer
+        return Harness(self.path, scorer.library, scorer.model)
 
     def _cases(self) -> list[Case]:
         try:
@@ -66,17 +87,25 @@ class SpecFile(pytest.File):
         except HarnessError:
             return []
         file = cases_beside(self.path)
-        return read_cases(file, self.path, _gate(self.config).library) if file else []
+        return read_cases(file, self.path, _gate(self.config).scorer.library) if file else []
 
     def _test_valid(self) -> None:
-        check_spec(load_spec(self.path), _gate(self.config).library)
+        check_spec(load_spec(self.path), _gate(self.config).scorer.library)
 
     def _test_case(self, number: int, case: Case) -> None:
-        if why := answered_right(self._harness, case).feedback:
-            pytest.fail(str(miss_of(number, self._harness.spec, case, why)), pytrace=False)
+        with ModelScope(like=self._harness.model) as scope:
+            why = answered_right(self._harness, case).feedback
+        if scope.error:
+            raise scope.error
+        if why:
+            pytest.fail(str(Miss.of(number, self._harness.spec, case, why)), pytrace=False)
 
     def _test_score(self) -> None:
-        verdict = _gate(self.config).judge(self.path)
+        baseline = None
+        if (against := self.config.option.bt_against) is not None:
+            roots = [Path(argument).absolute() for argument in self.config.args]
+            baseline = find_baseline(against, self.path, roots)
+        verdict = _gate(self.config).judge(self.path, baseline)
         if verdict.problems:
             pytest.fail(as_lines(verdict), pytrace=False)
 

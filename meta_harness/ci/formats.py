@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from meta_harness.ci.gate import Verdict
+from meta_harness.ci.verdict import Verdict
 
 SHOWN_CASES = 20
 _UNWRITABLE = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -27,9 +29,22 @@ def as_annotations(verdict: Verdict) -> Iterator[str]:
     """GitHub's workflow commands, which put a message on a line of a pull request."""
     if verdict.problems or verdict.broke:
         level = "error" if verdict.problems else "warning"
-        where = f"file={verdict.file.translate(_PROPERTY)},line={verdict.line},col={verdict.column}"
+        file = _in_repository(verdict.file).translate(_PROPERTY)
+        where = f"file={file},line={verdict.line},col={verdict.column}"
         message = "\n".join([*verdict.problems, *_details(verdict)])
         yield f"::{level} {where},title=bth::{message.translate(_DATA)}"
+
+
+def _in_repository(file: str) -> str:
+    """GitHub finds a file by its path from the top of the repository, wherever the command was run."""
+    path = Path(file).resolve()
+    roots = [folder for folder in path.parents if (folder / ".git").exists()]
+    if workspace := os.environ.get("GITHUB_WORKSPACE"):  # A checkout made without git has no `.git`.
+        roots.append(Path(workspace).resolve())
+    for root in roots:
+        if path.is_relative_to(root):
+            return path.relative_to(root).as_posix()
+    return file
 
 
 def as_junit(verdicts: Sequence[Verdict]) -> str:
@@ -77,7 +92,7 @@ def _code(text: str) -> str:
 
 
 def _basis(verdict: Verdict) -> str:
-    count = len(verdict.outcomes)
+    count = len(verdict.cases)
     return f"{count:,} case{'s' * (count != 1)}" if verdict.executed else "structure only, not executed"
 
 
@@ -89,7 +104,7 @@ def _figures(verdict: Verdict) -> str:
 
 def _details(verdict: Verdict) -> Iterator[str]:
     yield from verdict.notes
-    misses = verdict.broke or (verdict.wrong if verdict.problems else [])
+    misses = verdict.broke or verdict.wrong
     word = "broke" if verdict.broke else "wrong"
     yield from (f"{word}: {miss}" for miss in misses[:SHOWN_CASES])
     if len(misses) > SHOWN_CASES:

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from bt_harness import InputError
 from bt_harness.files import write_file
 from bt_harness.library import plugins_of
+from meta_harness.cli.destinations import check_destinations
 from meta_harness.cli.options import LibraryOptions
 from meta_harness.report import render_report
 from meta_harness.store.schema import DATABASE
@@ -31,7 +32,10 @@ def report(
     if out.is_file() and out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{out} would be overwritten; name an .html file")
     with redirect_stdout(sys.stderr):
-        html = render_report(folder, plugins_of(leaves.library))
+        plugins = plugins_of(leaves.library)
+        if str(out) != "-":
+            check_destinations({"--out": out}, [folder / DATABASE])
+        html = render_report(folder, plugins)
     if str(out) == "-":
         print(html, end="")
         return

@@ -9,11 +9,15 @@ from typing import Annotated
 
 from typer import Option
 
-from bt_harness import SpecError
 from bt_harness.files import write_file
+from bt_harness.models import Ceiling, ModelScope
+from meta_harness.ci.baseline import find_baseline
 from meta_harness.ci.formats import as_annotations, as_junit, as_lines, as_markdown
-from meta_harness.ci.gate import Gate, Verdict
+from meta_harness.ci.gate import Gate
+from meta_harness.ci.limits import parse_limit
+from meta_harness.ci.scoring import Scorer
 from meta_harness.cli import BAD_INPUT, FAILED, reworded
+from meta_harness.cli.destinations import check_destinations
 from meta_harness.cli.options import (
     JsonOption,
     MinimizeOption,
@@ -23,6 +27,7 @@ from meta_harness.cli.options import (
     finite,
     spec_files,
 )
+from meta_harness.datasets.cases import cases_beside
 
 
 def score(
@@ -36,6 +41,17 @@ def score(
         Option(metavar="OLD", help="Fail a spec that is worse than OLD: a spec, a folder or a git revision."),
     ] = None,
     minimize: MinimizeOption = None,
+    limit: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=X", help="Fail a spec whose objective is beyond X, or LOW..HIGH. Repeatable."),
+    ] = None,
+    tokens: Annotated[
+        int | None, Option(metavar="N", min=0, help="Budget of tokens, for all models.")
+    ] = None,
+    usd: Annotated[
+        float | None,
+        Option(metavar="DOLLARS", min=0, callback=finite, help="Budget of money, for all models."),
+    ] = None,
     *,
     agent: RecordedAgentOptions,
     as_json: JsonOption = False,
@@ -48,12 +64,23 @@ def score(
     The score is the share of cases answered right, or what --evaluate returns. Without --cases, triage.bt
     takes triage.cases.csv from beside it. With no cases and no evaluator, only its structure is scored.
     """
-    evaluate, trials = scoring.evaluator(agent), scoring.trials(agent)
-    gate = Gate(agent.library, agent.model, scoring.cases, evaluate, minimum, minimize or (), trials)
-    files, verdicts = spec_files(specs), []
+    ceiling = None if tokens is None and usd is None else Ceiling(tokens, usd)
+    with ModelScope(like=agent.model):  # Under --replay, a judge's own model needs no key.
+        evaluate = scoring.evaluator(agent)
+    scorer = Scorer(agent.library, agent.model, evaluate, scoring.trials(agent), ceiling)
+    gate = Gate(scorer, scoring.cases, minimum, minimize or (), dict(map(parse_limit, limit or ())))
+    files = spec_files(specs)
+    baselines = {}
+    if against is not None:
+        baselines = {file: find_baseline(against, file, specs) for file in files if file.exists()}
+    if junit or summary or agent.record:
+        old_files = [path for baseline in baselines.values() for path in baseline.files]
+        inputs = [*files, *map(cases_beside, files), *old_files, scoring.cases, agent.replay]
+        check_destinations({"--junit": junit, "--summary": summary, "--record": agent.record}, inputs)
+    verdicts = []
     for file in files:
         with redirect_stdout(sys.stderr):
-            verdict = _judge(gate, file, against, specs)
+            verdict = gate.judge(file, baselines.get(file))
         verdict.problems = list(map(reworded, verdict.problems))
         verdicts.append(verdict)
         print(json.dumps(verdict.to_json()) if as_json else as_lines(verdict), flush=True)
@@ -69,20 +96,3 @@ def score(
     if any(verdict.has_bad_input for verdict in verdicts):
         return BAD_INPUT
     return FAILED if any(verdict.problems for verdict in verdicts) else 0
-
-
-def _judge(gate: Gate, file: Path, against: str | None, roots: list[Path]) -> Verdict:
-    if against is None or not file.exists():
-        return gate.judge(file)
-    from meta_harness.ci.baseline import find_baseline
-
-    try:
-        old, why_not = find_baseline(against, file, roots), f"it is not in {against}"
-    except SpecError as error:
-        old, why_not = None, f"the old spec is invalid: {error}"
-    verdict = gate.judge(file, old.spec if old else None)
-    if old is None:
-        verdict.notes.append(f"not compared, as {why_not}")
-    elif old.cases and verdict.objectives and not verdict.executed:
-        verdict.problems.append(f"its cases are gone, so it was not run; {against} has {old.cases}")
-    return verdict

@@ -12,7 +12,12 @@ def evaluate(harness, case):
 
 
 def test_the_score_is_the_share_answered_right(bth):
-    assert bth("score", "router.bt", "--cases", "tickets.csv") == (0, "router.bt: 0.75 (4 cases)\n", "")
+    listed = '  - wrong: case 2 (text="my invoice"): label was "other", wanted "billing"\n'
+    assert bth("score", "router.bt", "--cases", "tickets.csv") == (
+        0,
+        f"router.bt: 0.75 (4 cases)\n{listed}",
+        "",
+    )
     assert bth("score", "router.bt", "--cases", "tickets.csv", "--min", 0.75).code == 0
     done = bth("score", "router.bt", "--cases", "tickets.csv", "--min", 0.8)
     assert done.code == 1
@@ -114,7 +119,7 @@ def test_a_recording_scores_a_model_with_no_server(bth, warm):
         if warm:
             bth(*words, "--base-url", server.url)
         recorded = bth(*words, "--base-url", server.url, "--record", "calls.sqlite")
-    assert recorded == (0, "ask.bt: 0.5 (4 cases)\n", "")
+    assert (recorded.code, recorded.out.splitlines()[0]) == (0, "ask.bt: 0.5 (4 cases)")
     assert bth(*words, "--replay", "calls.sqlite") == recorded
     bth.edit("ask.bt", "{text}", "Say: {text}", "ask.bt")
     assert bth(*words, "--replay", "calls.sqlite").code == 1
