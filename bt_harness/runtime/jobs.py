@@ -18,6 +18,13 @@ T = TypeVar("T")
 QUICK_SECONDS = 0.0005
 
 
+class Continuation:
+    """What a leaf returns to go on as a routine of the run, so that it can run other leaves as nodes."""
+
+    def __init__(self, step: Step) -> None:
+        self.step = step
+
+
 class Job:
     """An async leaf's call. A node asks for it, and the run's driver starts it."""
 
