@@ -225,10 +225,9 @@ def _is_record(kind: Any) -> bool:
 
 def _is_enum(kind: Any) -> bool:
     """One whose values a spec can write. A `Flag` has more values than members."""
-    if not isinstance(kind, EnumType) or issubclass(kind, Flag):
-        return False
-    members: Any = kind.__members__
-    return {type(member.value) for member in members.values()} in ({str}, {int}, {float})
+    members = list[Any](kind) if isinstance(kind, EnumType) else []
+    value_types = {type(member.value) for member in members}
+    return value_types in ({str}, {int}, {float}) and not isinstance(members[0], Flag)
 
 
 def _range(notes: list[Any]) -> Range | None:

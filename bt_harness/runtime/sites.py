@@ -17,7 +17,7 @@ from bt_harness.runtime.behaviours import BehaviourCall, run_behaviour_leaf
 from bt_harness.runtime.jobs import awaited, unless_abandoned
 from bt_harness.runtime.sharing import SharedSymbols
 from bt_harness.runtime.state import BLOCKED, RUNNING, SUCCESS, Frame, Routine, is_live, reported
-from bt_harness.runtime.values import Converter, Header, converter, json_schema
+from bt_harness.runtime.values import Converter, Header, converter, json_schema, record_annotation
 from bt_harness.spec import LEAF_KINDS, Checker, Node, Tree, Type, node_line
 from bt_harness.spec.messages import shorten
 from bt_harness.spec.scope import Scope
@@ -160,6 +160,11 @@ class NodeContext:
 
     def result_schema(self) -> dict[str, Any]:
         return json_schema(self.result_type, self.library.models) if self.result_type else {}
+
+    @property
+    def result_records(self) -> Any:
+        """The result's type in Python if it is a record or a list of them, and otherwise None."""
+        return self.result_type and record_annotation(self.result_type, self.library.models)
 
     def convert_result(self, value: Any) -> Any:
         """The value as the symbol after `->` would hold it. Raises `InputError` if it does not fit."""

@@ -35,6 +35,13 @@ class Validator:
             return self._as_json(value, error)
         return value if self._needs_no_copy(value, converted) else converted
 
+    def from_json(self, text: str) -> Any:
+        """The value that JSON text stands for. Raises `InputError`, naming what does not fit."""
+        try:
+            return self._schema.validate_json(f"[{text}]")[0]
+        except ValueError as error:
+            raise self._refusal(error) from None
+
     def accepts_exactly(self, value: Any) -> bool:
         """Whether the value is of that type as it stands."""
         return bool(self._schema.isinstance_python((value,), strict=True))
@@ -81,8 +88,11 @@ class Validator:
                 error = refusal
         except (TypeError, ValueError, RecursionError):
             pass  # The value is no JSON, so the first error stands.
+        raise self._refusal(error) from None
+
+    def _refusal(self, error: Any) -> InputError:
         details = "; ".join(map(_described, _problems(error)[:_PROBLEMS_SHOWN]))
-        raise InputError(f"{self._what} must be {self._name} ({details})")
+        return InputError(f"{self._what} must be {self._name} ({details})")
 
     def _needs_no_copy(self, value: Any, converted: Any) -> bool:
         """A leaf may change a symbol's list or dict in place, so it gets that very one if it can."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from enum import Enum
+from types import GenericAlias
 from typing import Any
 
 from bt_harness.errors import InputError
@@ -103,6 +104,14 @@ def _plain(value: Any) -> Any:
 
 def _misfit(value: Any, declared: Type, what: str) -> InputError:
     return InputError(f"{what} must be {shorten(declared, 200)}, not {shorten(repr(value))}")
+
+
+def record_annotation(declared: Type, records: Records) -> Any:
+    """`Item` or `list[Item]` as Python writes it. None for a type that holds no record."""
+    if declared.item is None:
+        return records.get(declared.name)
+    item = record_annotation(declared.item, records)
+    return item and GenericAlias(list, (item,))
 
 
 def json_schema(declared: Type, records: Records) -> dict[str, Any]:
