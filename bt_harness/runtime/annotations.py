@@ -14,12 +14,13 @@ from typing import Annotated, Any, Generic, Literal, Optional, TypeVar, get_args
 from py_trees.common import Status
 
 from bt_harness.errors import ConfigurationError
+from bt_harness.images import Image
 from bt_harness.runtime.sharing import home
 from bt_harness.runtime.state import Frame
 from bt_harness.runtime.validation import Validator
 from bt_harness.runtime.values import Converter
 from bt_harness.spec import Parameter, Range, Type
-from bt_harness.spec.types import ANY, BASIC, DICT, FLOAT, INT, choice, list_of
+from bt_harness.spec.types import ANY, BASIC, DICT, FLOAT, IMAGE, INT, choice, list_of
 
 T = TypeVar("T")
 _RESOURCE, _TEMPLATE = object(), object()
@@ -113,6 +114,8 @@ def spec_type(hint: Any, records: dict[str, Any]) -> Type:
         return list_of(ANY if _NONE in _members(item)[0] else spec_type(item, records))
     if kind in (dict, abc.Mapping) or typing.is_typeddict(kind):
         return DICT
+    if kind is Image:
+        return IMAGE
     if _is_record(kind):
         if records.setdefault(kind.__name__, kind) is not kind:
             raise ConfigurationError(f"two record types are named {kind.__name__}; rename one")
@@ -202,7 +205,7 @@ def _is_spec_type(hint: Any, may_be_null: bool = False, is_bounded: bool = False
         return _is_spec_type(_first_argument(members[0]))
     if kind in (dict, abc.Mapping):
         return arguments in ((), (str, Any), (str, object), (Any, Any))
-    return kind in (Any, object, str, int, float, bool) or _is_record(kind)
+    return kind in (Any, object, str, int, float, bool, Image) or _is_record(kind)
 
 
 def _first_argument(generic: Any) -> Any:

@@ -154,6 +154,11 @@ class NodeContext:
         self._site, self._frame = site, frame
 
     @property
+    def file(self) -> str:
+        """The file of the spec that the node stands in, or `<spec>` for one that was given as text."""
+        return self._site.place.checker.spec.file
+
+    @property
     def result_type(self) -> Type | None:
         """The type of the symbol after `->`."""
         return self._site.place.scope.types[self.node.targets[0]] if self.node.targets else None

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from enum import Enum
+from functools import partial
 from types import GenericAlias
 from typing import Any
 
 from bt_harness.errors import InputError
+from bt_harness.images import Image
 from bt_harness.runtime.validation import Validator
 from bt_harness.spec import Range, Tree, Type
 from bt_harness.spec.messages import shorten, suggest
-from bt_harness.spec.types import ANY, DICT
+from bt_harness.spec.types import ANY, DICT, IMAGE
 
 Converter = Callable[[Any], Any]
 Records = Mapping[str, Any]
@@ -27,6 +29,8 @@ def converter(declared: Type, records: Records, what: str, bounds: Range | None 
         return _list_converter(declared, declared.item, records, what)
     if declared.name in records:
         return _record_converter(records[declared.name], what)
+    if declared == IMAGE:
+        return partial(_image, what)
     if declared == ANY and not bounds:
         return _unchanged
     exact: Any = _EXACT.get(declared.name)
@@ -50,6 +54,13 @@ _EXACT_AS_FLOAT = 2**53
 
 def _unchanged(value: Any) -> Any:
     return value
+
+
+def _image(what: str, value: Any) -> Image:
+    try:
+        return value if isinstance(value, Image) else Image(value)
+    except InputError as error:
+        raise InputError(f"{what} must be an image: {error.message}") from None
 
 
 def _record_converter(model: type, what: str) -> Converter:
@@ -83,6 +94,8 @@ def _basic(value: Any, declared: Type, what: str) -> Any:
         return plain
     if declared.name in ("dict", "error") and type(plain) is dict:
         return plain
+    if declared.name == "str" and isinstance(plain, str):
+        return plain  # A subclass may carry more, as a prompt does its images.
     if declared.name == "int" and isinstance(plain, float) and plain.is_integer():
         return int(plain)
     validator = _VALIDATORS.get(declared.name)
@@ -122,6 +135,8 @@ def json_schema(declared: Type, records: Records) -> dict[str, Any]:
         items = json_schema(declared.item, records)
         shared = {"$defs": items.pop("$defs")} if "$defs" in items else {}
         return {"type": "array", "items": items, **shared}
+    if declared == IMAGE:
+        return Image.__get_pydantic_json_schema__()
     names = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "dict": "object"}
     basic = {"type": names[declared.base.name]} if declared.base.name in names else {}
     return basic | ({"enum": list(declared.choices)} if declared.choices else {})

@@ -48,10 +48,6 @@ class Parameter:
     default_factory: Callable[[], Any] | None = None
     """Makes the default anew for each call."""
 
-    @property
-    def enum(self) -> Any:
-        return self.convert
-
     @classmethod
     def of(cls, port: Symbol) -> Parameter:
         default = port.default and port.default.to_python()

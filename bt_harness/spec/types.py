@@ -74,5 +74,6 @@ def list_of(item: Type) -> Type:
 
 
 STR, INT, FLOAT, BOOL, DICT, ANY, NULL = map(Type, ["str", "int", "float", "bool", "dict", "any", "null"])
-BASIC = {basic.name: basic for basic in (STR, INT, FLOAT, BOOL, DICT, ANY)}
+IMAGE = Type("image")
+BASIC = {basic.name: basic for basic in (STR, INT, FLOAT, BOOL, DICT, ANY, IMAGE)}
 _SCALARS = {str: STR, int: INT, float: FLOAT, bool: BOOL}

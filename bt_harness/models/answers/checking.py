@@ -129,13 +129,13 @@ def _followed(schema: Any, root: Schema) -> Schema:
 
 @lru_cache(maxsize=256)
 def _schema_validator(schema_text: str) -> Any:
-    from jsonschema import Draft202012Validator, SchemaError, validators
+    from jsonschema import Draft202012Validator, FormatChecker, SchemaError, validators
     from referencing import Registry
 
     schema = json.loads(schema_text)
     try:
         # Checking formats would hold patterns to Python's syntax.
-        Draft202012Validator.check_schema(schema, format_checker=None)
+        Draft202012Validator.check_schema(schema, format_checker=FormatChecker(formats=()))
     except SchemaError as error:
         raise ConfigurationError(f"the JSON schema is not valid: {error.message}") from error
     keywords = {"multipleOf": _multiple_of, "pattern": _pattern, "format": _format}

@@ -24,6 +24,7 @@ _NEUTRAL_WORDS = (
     *("is", "are", "be", "was", "would", "makes", "equals", "of", "as", "say", "think", "choose", "pick"),
     *("so", "thus", "therefore", "hence", "sure", "ok", "okay", "final", "correct", "clear", "clearly"),
     *("text", "message", "review", "ticket", "statement", "classify", "classified", "rate"),
+    *("about", "approximately", "roughly", "exactly"),
 )
 _WORD = "|".join((*ANSWER_NAMES, *_NEUTRAL_WORDS))
 _AFTER_WORD = r"[*_]*+(?:[,.!]?[*_]*+\s|\s*+[:=][*_]*+)\s*+[:=]?"

@@ -18,6 +18,7 @@ from annotated_types import Gt, MaxLen, MultipleOf
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
 
 from bt_harness import ConfigurationError, Harness, InputError, Library, SpecError
+from bt_harness.images import Image
 
 
 class Color(Enum):
@@ -138,6 +139,7 @@ def test_a_symbols_value_is_converted_as_a_literal_is():
     ("hint", "argument", "message"),
     [
         (date, '"2024-13-01"', "'value' must be date .*month value is outside"),
+        (date, "null", "'value' must be date"),
         (Visit, '{"guests": 2}', r"must be Visit \(day: Field required\)"),
         (dict[str, Item], '{"a": {"price": "free"}}', r"dict\[str, Item\] \(a.price: "),
         (list[int | None], '["many"]', "valid integer"),
@@ -202,6 +204,21 @@ def test_a_field_gives_its_default_and_its_limits(hint, default):
 def test_a_field_with_no_default_is_required():
     with pytest.raises(SpecError, match="needs the argument"):
         given(str, None, (Field(description="Who"),))
+
+
+def test_a_default_factory_is_called_each_time():
+    library = library_taking(list[int], (Field(default_factory=list),))
+    harness = Harness("tree t -> got\n  action take -> got", library)
+    harness.run().outputs["got"][0].append(1)
+    assert harness.run().outputs == {"got": [[]]}
+
+
+def test_an_image_is_made_from_its_bytes_or_its_uri_and_never_from_a_name():
+    image = Image(b"GIF89a")
+    assert given(Image, "x", x=b"GIF89a") == given(Image, "x", x=str(image)) == image
+    assert "value: list[image]" in str(library_taking(list[Image]).signatures["take"])
+    with pytest.raises(InputError, match="input 'photo' must be an image"):
+        Harness("tree t(photo: image)\n  check true").run({"photo": "cat.gif"})
 
 
 def test_a_type_that_cannot_be_validated_is_refused_at_registration():
