@@ -23,6 +23,7 @@ from bt_harness.runtime.usage import Metered
 from bt_harness.runtime.values import converter
 from bt_harness.spec import Expr, Node, Parameter, operations
 from bt_harness.spec.signatures import bind
+from bt_harness.spec.templates import fill_template
 from bt_harness.spec.types import ANY, BOOL, STR
 
 TEMPLATES: dict[str, Callable[[Sequence[str]], str]] = {
@@ -142,7 +143,7 @@ class Writer:
                 pairs = map(": ".join, zip(operands[::2], operands[1::2], strict=True))
                 return self._apply(operations.bounded, "{" + ", ".join(pairs) + "}")
             case "template":
-                return self._apply(operations.join_text, *operands)
+                return self._apply(fill_template, *operands)
             case "call":
                 return self._apply(operations.FUNCTIONS[expr.value].run, *operands)
         return self._apply(_GUARDED[op], *operands)
