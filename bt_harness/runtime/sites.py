@@ -14,7 +14,7 @@ from bt_harness.errors import HarnessError, InputError, NodeError, is_outage
 from bt_harness.runtime.affinity import loop_of
 from bt_harness.runtime.annotations import Port
 from bt_harness.runtime.behaviours import BehaviourCall, run_behaviour_leaf
-from bt_harness.runtime.jobs import awaited, unless_abandoned
+from bt_harness.runtime.jobs import Continuation, awaited, unless_abandoned
 from bt_harness.runtime.sharing import SharedSymbols
 from bt_harness.runtime.state import BLOCKED, RUNNING, SUCCESS, Frame, Routine, is_live, reported
 from bt_harness.runtime.values import Converter, Header, converter, json_schema, record_annotation
@@ -106,6 +106,8 @@ class Site:
                 value = self._call(frame)
             elif isinstance(value, BehaviourCall):
                 value = yield from run_behaviour_leaf(frame, self.node, value)
+            elif isinstance(value, Continuation):
+                value = yield from value.step(frame)
             elif inspect.isgenerator(value):
                 value = yield from _polled(frame, value)
             elif inspect.isawaitable(value):
