@@ -18,9 +18,10 @@ from bt_harness.errors import (
     ToolError,
 )
 from bt_harness.harness import Harness
+from bt_harness.images import Image
 from bt_harness.interop.origins import origin_of
 from bt_harness.library import Library
-from bt_harness.models import Model
+from bt_harness.models import Model, ModelScope, report_usage
 from bt_harness.origin import Origin
 from bt_harness.plugins import Plugin, PluginError
 from bt_harness.runtime import (
@@ -41,6 +42,7 @@ from bt_harness.runtime import (
 from bt_harness.spec import Node, Spec, check_spec, parse_bt_spec, print_spec
 
 if TYPE_CHECKING:
+    from bt_harness.interop.wrapping import Prompt, unwrap, wrap
     from bt_harness.protocol import ProcessTool, Tool, create_bt_harness_tool
 
 __all__ = [
@@ -50,11 +52,13 @@ __all__ = [
     "Harness",
     "HarnessError",
     "Hook",
+    "Image",
     "InputError",
     "Library",
     "Middleware",
     "Model",
     "ModelError",
+    "ModelScope",
     "Node",
     "NodeContext",
     "NodeError",
@@ -64,6 +68,7 @@ __all__ = [
     "PluginError",
     "Port",
     "ProcessTool",
+    "Prompt",
     "Res",
     "ResourceError",
     "Result",
@@ -84,10 +89,17 @@ __all__ = [
     "origin_of",
     "parse_bt_spec",
     "print_spec",
+    "report_usage",
+    "unwrap",
+    "wrap",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("Prompt", "unwrap", "wrap"):
+        from bt_harness.interop import wrapping
+
+        return getattr(wrapping, name)
     # Tools need trio, which those who only check or run specs should not wait for.
     if name in __all__:
         from bt_harness import protocol

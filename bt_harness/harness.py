@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from bt_harness.errors import ConfigurationError
+from bt_harness.frameworks import watch_frameworks
 from bt_harness.library import Library, completed_for, plugins_of
 from bt_harness.models import Model
 from bt_harness.origin import Origin
@@ -17,6 +18,7 @@ from bt_harness.runtime import Hook, Middleware, Recording, Registry, Result, Ru
 from bt_harness.runtime.loops import checkpoint
 from bt_harness.runtime.program import Program, Settings
 from bt_harness.runtime.resources import Resources, plainly_supplied
+from bt_harness.runtime.run import RECORDED_RUNS
 from bt_harness.runtime.trace import Follower
 from bt_harness.spec import Spec, load_spec
 
@@ -52,6 +54,7 @@ class Harness:
                 raise ConfigurationError(f"{option} must be a list of {kind.__name__} objects")
         if not tick_period >= 0:
             raise ConfigurationError(f"tick_period is a number of seconds, zero or more, not {tick_period!r}")
+        watch_frameworks()
         self.origin = origin
         spec = load_spec(spec)
         self.library = completed_for(spec, self.library)
@@ -116,10 +119,12 @@ class Harness:
         """A view whose runs share `resources`, and what session-scoped factories make, until it is closed."""
         view = self._view()
         view._resources = Resources("session", resources, self.library.factories, self._resources)
+        self._record(resources)
         return view
 
     def edited(self, spec: str | Path | Spec) -> Self:
         """This harness with another spec. Subtrees that the two share are not checked or compiled again."""
+        watch_frameworks()
         view = self._view()
         view._program = Program(load_spec(spec), self.library, self._program)
         return view
@@ -161,6 +166,11 @@ class Harness:
         view.__dict__.update(self.__dict__)
         return view
 
+    def _record(self, resources: Sequence[object]) -> None:
+        """A search tells a simulator by its being given anew for each case."""
+        if self._recording is not None and self._recording.count < RECORDED_RUNS:
+            self._recording.resources += resources
+
     def _new_run(
         self,
         inputs: Inputs,
@@ -178,6 +188,8 @@ class Harness:
             resources = plainly_supplied(program.needed_types, objects) if objects or program.needs else {}
         if resources is None:
             resources = Resources("run", given, self.library.factories, self._resources, self._extra)
+        if given and self._recording is not None:
+            self._record(given)
         return Run(
             program, self._settings, symbols, resources, self._recording, trace, stepped, offload, follow
         )

@@ -1,0 +1,80 @@
+"""Agents as they are: a function, a DSPy module or a py_trees tree as a harness, and back."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from bt_harness.errors import ConfigurationError, InputError
+from bt_harness.harness import Harness
+from bt_harness.interop.wrapping.functions import WrappedFunction
+from bt_harness.runtime import Template
+from bt_harness.spec import Spec, check_spec, load_spec
+
+__all__ = ["Prompt", "unwrap", "wrap"]
+
+Agent = TypeVar("Agent")
+
+Prompt = Template
+"""Marks a text parameter that a search may rewrite: `system: Prompt = "Answer briefly."`."""
+
+
+class _Wrapped(Protocol):
+    harness: Harness
+
+    def rebuilt(self, spec: Spec) -> Any:
+        """A new agent that does what a spec does. The spec is checked, and meets no objection."""
+
+
+def wrap(agent: object) -> Harness:
+    """A harness that runs an agent as it is, for `optimize`.
+
+    A function's parameters without defaults are the inputs, and what it returns is the output `result`. Of
+    the other parameters, a search tunes those annotated with `Prompt`, a range or a `Literal`. Of a DSPy
+    module it tunes each predictor's instructions.
+
+    Args:
+        agent: A function, sync or async, or a DSPy module. It is never changed.
+
+    Raises:
+        ConfigurationError: The agent is none of these, or a tuned parameter's default does not fit.
+    """
+    return _wrapped(agent).harness
+
+
+def unwrap(spec: str | Path | Spec, agent: Agent) -> Agent:
+    """A new agent of the same kind as `agent`, with the edits that a search made to its spec.
+
+    Args:
+        spec: An edited spec of `wrap(agent)`, such as `result.best_spec`, or the file that it was saved to.
+        agent: What was wrapped. It is never changed.
+
+    Raises:
+        SpecError: The spec is not valid for this agent.
+        InputError: It has an edit that this kind of agent cannot express.
+    """
+    wrapped, spec = _wrapped(agent), load_spec(spec)
+    origin = wrapped.harness.origin
+    assert origin is not None
+    check_spec(spec, wrapped.harness.library)
+    if objection := origin.objection(spec):
+        raise InputError(f"this spec cannot be carried back to {origin.name}: {objection}")
+    rebuilt: Agent = wrapped.rebuilt(spec)
+    return rebuilt
+
+
+def _wrapped(agent: Any) -> _Wrapped:
+    if inspect.isclass(agent):
+        raise ConfigurationError(f"{agent.__name__} is a class; wrap an instance of it")
+    if "dspy" in sys.modules and isinstance(agent, sys.modules["dspy"].Module):
+        from bt_harness.interop.wrapping.dspy_modules import WrappedModule
+
+        return WrappedModule(agent)
+    if not callable(agent):
+        raise ConfigurationError(
+            f"wrap takes a function or a DSPy module, not a {type(agent).__name__}; "
+            "write a function that calls it"
+        )
+    return WrappedFunction(agent)

@@ -1,0 +1,181 @@
+import asyncio
+import functools
+import inspect
+import pickle
+from enum import Enum
+from typing import Annotated, Literal
+
+import cloudpickle
+import openai
+import pytest
+import trio
+from annotated_types import Interval
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bt_harness import ConfigurationError, InputError, Prompt, SpecError, report_usage, unwrap, wrap
+from meta_harness import Budget, optimize
+from tests.model_server import DROP, ModelServer, http_error
+
+
+class Mode(Enum):
+    LIVE = "live"
+    TEST = "test"
+
+
+def agent(
+    question: str,
+    system: Prompt = "Answer briefly.",
+    key: str = "sk-secret",
+    depth: Annotated[int, Interval(ge=1, le=9)] = 3,
+    *,
+    tone: Literal["dry", "warm"] = "dry",
+    dry_run: bool = True,
+    mode: Mode = Mode.TEST,
+) -> tuple:
+    """Answers a question."""
+    report_usage(tokens=depth, usd=0.5)
+    return question, system, key, depth, tone, dry_run, mode
+
+
+def edited(function, old, new):
+    text = str(wrap(function).spec)
+    assert old in text
+    return text.replace(old, new)
+
+
+def test_only_annotated_defaults_are_in_the_spec():
+    harness = wrap(agent)
+    assert str(harness.spec) == (
+        "tree agent(question: str) -> result\n"
+        '  action agent(question=question, system="Answer briefly.", depth=3, tone="dry") -> result\n'
+    )
+    result = harness.run({"question": "why"})
+    assert result.outputs["result"] == agent("why")
+    assert (result.usage.tokens, result.usage.usd) == (3, 0.5)
+    with pytest.raises(SpecError, match="no argument 'dry_run'"):
+        harness.edited(edited(agent, "depth=3", "dry_run=false"))
+
+
+def test_the_unwrapped_function_is_called_like_the_original():
+    better = unwrap(edited(agent, 'briefly.", depth=3', 'at length.", depth=7'), agent)
+    assert better("why") == agent("why", "Answer at length.", depth=7)
+    assert better("why", "Shout.", "k", 2, dry_run=False) == agent("why", "Shout.", "k", 2, dry_run=False)
+    assert (better.__name__, better.__doc__) == ("agent", "Answers a question.")
+    assert inspect.signature(better).parameters["depth"].default == 7
+    assert "depth=7" in str(wrap(better).spec)
+    assert agent("why")[3] == 3
+
+
+@given(st.text('{}a."\\\n ', max_size=12))
+def test_a_prompt_reaches_the_function_as_it_was_written(text):
+    def echo(a: str, prompt: Prompt = text):
+        return prompt
+
+    harness = wrap(echo)
+    assert harness.run({"a": "filled"}).outputs == {"result": text}
+    assert unwrap(str(harness.spec), echo)("filled") == text
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("briefly.", "{question}", "has a {hole}"),
+        ("depth=3", "depth=len(question)", "must be a literal"),
+        ("question=question", 'question="why"', "must stay the input"),
+        ("  action", '  selector\n    check question == ""\n    action', "only the arguments"),
+    ],
+)
+def test_an_edit_that_a_function_cannot_express_is_refused(old, new, reason):
+    with pytest.raises(InputError, match=reason):
+        unwrap(edited(agent, old, new), agent)
+
+
+async def on_asyncio(text, /, suffix: Prompt = "!"):
+    await asyncio.sleep(0)
+    report_usage(tokens=2)
+    return text + suffix
+
+
+async def on_trio(text, /, suffix: Prompt = "!"):
+    await trio.sleep(0)
+    report_usage(tokens=2)
+    return text + suffix
+
+
+@pytest.mark.parametrize(
+    ("function", "run"), [(on_asyncio, lambda f, x: asyncio.run(f(x))), (on_trio, trio.run)]
+)
+def test_an_async_function_stays_async(function, run):
+    result = wrap(function).run({"text": "hi"})
+    assert (result.outputs["result"], result.usage.tokens) == ("hi!", 2)
+    better = unwrap(edited(function, '"!"', '"?"'), function)
+    assert inspect.iscoroutinefunction(better)
+    assert run(better, "hi") == "hi?"
+
+
+class Bot:
+    def reply(self, text: "str | None", suffix: "Prompt" = "!", client: "Unimported" = None):  # noqa: F821
+        return f"{text}{suffix}"
+
+    __call__ = reply
+
+
+@pytest.mark.parametrize(
+    "function", [Bot(), Bot().reply, functools.partial(Bot.reply, None), functools.cache(Bot().reply)]
+)
+def test_any_callable_will_do(function):
+    assert wrap(function).run({"text": None}).outputs == {"result": "None!"}
+    assert unwrap(edited(function, '"!"', '"?"'), function)("hi") == "hi?"
+
+
+def out_of_range(depth: Annotated[int, Interval(ge=1)] = 0): ...
+
+
+def streaming():
+    yield ""
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [(Bot, "is a class"), ("text", "not a str"), (streaming, "generator"), (out_of_range, "at least 1")],
+)
+def test_what_cannot_be_wrapped_is_named(wrong, message):
+    with pytest.raises(ConfigurationError, match=message):
+        wrap(wrong)
+
+
+def test_a_wrapped_function_travels_to_a_worker_with_its_origin():
+    harness = pickle.loads(cloudpickle.dumps(wrap(agent).blueprint()))(None)
+    assert harness.run({"question": "why"}).outputs["result"][0] == "why"
+    assert harness.origin.objection(harness.edited(edited(agent, "briefly.", "{question}")).spec)
+
+
+@pytest.mark.parametrize(
+    ("step", "code", "retryable"),
+    [
+        (http_error(503), "outage", True),
+        (DROP, "outage", True),
+        (http_error(400, "Your credit balance is too low"), "no_credit", False),
+        (http_error(400), "bad_request", False),
+    ],
+)
+def test_a_clients_error_is_told_from_a_wrong_answer(step, code, retryable):
+    def ask(text: str):
+        return client.chat.completions.create(model="m", messages=[{"role": "user", "content": text}])
+
+    with (
+        ModelServer(step) as server,
+        openai.OpenAI(base_url=server.url, api_key="x", max_retries=0) as client,
+    ):
+        error = wrap(ask).run({"text": "hi"}).error
+    assert (error.code, error.retryable) == (code, retryable)
+
+
+def test_a_search_tunes_a_function():
+    def evaluate(harness, question):
+        *_, depth, tone, _, _ = harness.run({"question": question}).outputs["result"]
+        return (tone == "warm") - abs(depth - 7)
+
+    result = optimize(wrap(agent), evaluate, train=["a", "b"], target=1, budget=Budget(evaluations=2000))
+    assert unwrap(result.best_spec, agent)("why")[3:6] == (7, "warm", True)
