@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, NamedTuple, Union
 
 from py_trees.common import Status
 
-from bt_harness.errors import ConfigurationError
 from bt_harness.leaves.btcpp.entries import identifier
 from bt_harness.runtime import NodeContext, Registry, Res
 from bt_harness.spec.operations import to_json
@@ -30,9 +29,7 @@ def add_foreign_action(
     call: Callable[[dict[str, Any], NodeContext], Awaitable[Any]],
 ) -> None:
     """`call` gets JSON under the tool's own names; an optional argument that is null is left out."""
-    own_names = {identifier(key): key for key in inputs}
-    if len(own_names) < len(inputs) or _CONTEXT in own_names:
-        raise ConfigurationError(f"two inputs of {name} would have the same name in a spec")
+    own_names = _own_names(inputs)
 
     async def action(**arguments: Any) -> Any:
         context = arguments.pop(_CONTEXT)
@@ -52,3 +49,16 @@ def add_foreign_action(
     action.__annotations__["return"] = Any if returns is Any else Union[returns, Status]  # noqa: UP007
     action.__doc__ = doc
     library.action(action, name=name, loop="asyncio")
+
+
+def _own_names(keys: Collection[str]) -> dict[str, str]:
+    """Each input's key, by its name in a spec. Beside `max_age`, `max-age` is `max_age_2`."""
+    exact = {key for key in keys if identifier(key) == key and key != _CONTEXT}
+    names: dict[str, str] = {}
+    for key in keys:
+        name, count = identifier(key), 1
+        while key not in exact and (name in exact or name in names or name == _CONTEXT):
+            count += 1
+            name = f"{identifier(key)}_{count}"
+        names[name] = key
+    return names

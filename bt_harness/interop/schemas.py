@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
+from urllib.parse import unquote
 
 from annotated_types import Ge, Gt, Le, Lt
 
@@ -47,12 +48,38 @@ def _object_of(symbols: Sequence[Symbol], records: Records) -> Schema:
     return {"type": "object", "properties": properties} | ({"$defs": shared} if shared else {})
 
 
+def resolved(schema: Any, root: Schema) -> Schema:
+    """The schema behind references into `root`, such as `#/definitions/Size`. Empty if there is none."""
+    for _ in range(_MAX_DEPTH):
+        if not isinstance(schema, dict):
+            break
+        beside = {key: value for key, value in schema.items() if key not in ("$ref", "allOf")}
+        if isinstance(reference := schema.get("$ref"), str):
+            target = _pointed_at(reference, root)
+        elif isinstance(parts := schema.get("allOf"), list) and len(parts) == 1:
+            target = parts[0]  # Older drafts allow nothing beside a reference, so generators wrap it.
+        else:
+            return schema
+        schema = target | beside if isinstance(target, dict) else beside
+    return {}
+
+
+def _pointed_at(reference: str, root: Schema) -> Any:
+    start, *steps = unquote(reference).split("/")
+    target: Any = root if start == "#" else None
+    for step in steps:
+        key = step.replace("~1", "/").replace("~0", "~")
+        if isinstance(target, list):
+            target = {str(index): part for index, part in enumerate(target)}
+        target = target.get(key) if isinstance(target, dict) else None
+    return target
+
+
 def annotation_of(schema: Any, root: Schema, depth: int = 0) -> Any:
     """As much as a spec can check and a search can use. The server checks the rest."""
-    if not isinstance(schema, dict) or depth > _MAX_DEPTH:
+    if depth > _MAX_DEPTH:
         return Any
-    if isinstance(reference := schema.get("$ref"), str):
-        return annotation_of(root.get("$defs", {}).get(reference.removeprefix("#/$defs/")), root, depth + 1)
+    schema = resolved(schema, root)
     kind = schema.get("type")
     options = [schema | {"type": each} for each in kind] if isinstance(kind, list) else schema.get("anyOf")
     if isinstance(options, list):
@@ -61,7 +88,7 @@ def annotation_of(schema: Any, root: Schema, depth: int = 0) -> Any:
         ]
         only = annotation_of(others[0], root, depth + 1) if len(others) == 1 else Any
         return only if only is Any or len(options) == 1 else only | None
-    choices = schema.get("enum")
+    choices = [schema["const"]] if "const" in schema else schema.get("enum")
     if isinstance(choices, list) and choices and all(isinstance(each, str | int | float) for each in choices):
         return Literal[tuple(choices)]
     if kind == "array":

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import asyncio
-import atexit
 import json
-from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import wait
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any
 
-from mcp import Client, ConnectionClosedError, MCPError, StdioServerParameters, types
+from mcp import StdioServerParameters, types
 from py_trees.common import Status
 
 from bt_harness.errors import ConfigurationError, InputError, ToolError
 from bt_harness.interop.foreign import Input, add_foreign_action
-from bt_harness.interop.schemas import STATUS_KEY, annotation_of
+from bt_harness.interop.mcp.connection import McpConnection
+from bt_harness.interop.schemas import STATUS_KEY, annotation_of, resolved
 from bt_harness.runtime import NodeContext, Registry
-from bt_harness.runtime.loops import Task, on_shared_loop, shared_loop
+from bt_harness.runtime.loops import Task, shared_loop
 from bt_harness.spec.messages import shorten, suggest
-
-T = TypeVar("T")
-MAX_PAGES = 1000
-CLOSING_SECONDS = 10
+from bt_harness.spec.operations import as_json
 
 
 def add_mcp_tools(
@@ -65,9 +60,9 @@ def add_mcp_tools(
 
 
 def _add(library: Registry, name: str, tool: types.Tool, connection: McpConnection) -> None:
-    schema, output = tool.input_schema, tool.output_schema or {}
+    schema, output = resolved(tool.input_schema, tool.input_schema), tool.output_schema or {}
     inputs = {
-        key: Input(annotation_of(part, schema), key in schema.get("required", ()))
+        key: Input(annotation_of(part, tool.input_schema), key in schema.get("required", ()))
         for key, part in schema.get("properties", {}).items()
     }
     # The SDKs put a value that is no object under this key.
@@ -91,12 +86,27 @@ async def _call(
         if isinstance(ours, dict) and ours.get("status") == "failure":
             return Status.FAILURE
         retryable = isinstance(ours, dict) and ours.get("retryable") is True
-        raise ToolError(shorten("\n".join(texts), 2000) or f"{tool} reported an error", retryable=retryable)
+        raise _error_of(tool, texts, result.structured_content, retryable)
     if result.structured_content is not None:
         return result.structured_content["result"] if is_wrapped else result.structured_content
     if len(texts) < len(result.content):
         return [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content]
     return _fitting("\n".join(texts), context)
+
+
+def _error_of(tool: str, texts: list[str], content: Any, retryable: bool) -> ToolError:
+    """The message shows structured content too, since it is all that a `try` or an agent reads."""
+    lines = [shorten(text, 2000) for text in texts]
+    if content is not None and not any(_is_json_of(text, content) for text in texts):
+        lines.append(as_json(content))
+    message = shorten("\n".join(lines), 4000) or f"{tool} reported an error"
+    return ToolError(message, retryable=retryable, context={} if content is None else {"content": content})
+
+
+def _is_json_of(text: str, content: Any) -> bool:
+    with suppress(ValueError, RecursionError):
+        return bool(json.loads(text) == content)
+    return False
 
 
 def _fitting(text: str, context: NodeContext) -> Any:
@@ -107,95 +117,3 @@ def _fitting(text: str, context: NodeContext) -> Any:
         with suppress(ValueError, RecursionError):
             return json.loads(text)
         raise
-
-
-class McpConnection:
-    """One connection serves every run. After a loss or a `close`, the next call makes a new one."""
-
-    def __init__(self, server: Any, connect_seconds: float) -> None:
-        self._server, self._connect_seconds = server, connect_seconds
-        self._link: _Link | None = None
-
-    async def use(self, request: Callable[[Client], Awaitable[T]]) -> T:
-        return await on_shared_loop(partial(self._use, request), "asyncio")
-
-    async def _use(self, request: Callable[[Client], Awaitable[T]]) -> T:
-        link = self._link
-        if link is None or link.over.is_set() or link.loop is not asyncio.get_running_loop():
-            self._link = link = _Link(self._server, self._connect_seconds)
-        client = await link.client()
-        try:
-            return await request(client)
-        except (MCPError, RuntimeError, ValueError) as error:
-            if isinstance(error, ConnectionClosedError) or link.over.is_set():
-                link.over.set()
-                raise ToolError("the MCP server went away", code="closed", retryable=True) from error
-            raise ToolError(f"the MCP request failed: {shorten(error, 2000)}") from error
-
-    async def list_tools(self) -> list[types.Tool]:
-        async def every_page(client: Client) -> list[types.Tool]:
-            tools, cursor = [], None
-            for _ in range(MAX_PAGES):
-                page = await client.list_tools(cursor=cursor)
-                tools += page.tools
-                if not (cursor := page.next_cursor):
-                    return tools
-            raise ToolError(f"the MCP server's list of tools has over {MAX_PAGES:,} pages")
-
-        try:
-            async with asyncio.timeout(2 * self._connect_seconds):
-                return await self.use(every_page)
-        except TimeoutError:
-            raise ToolError("the MCP server did not list its tools in time", code="timeout") from None
-
-    def close(self) -> None:
-        if self._link:
-            self._link.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-class _Link:
-    """The SDK's client must be entered and left in one task, so a task holds it open."""
-
-    def __init__(self, server: Any, seconds: float) -> None:
-        self.loop = asyncio.get_running_loop()
-        self.over, self._settled = asyncio.Event(), asyncio.Event()
-        self._client: Client | None = None
-        self._problem = "it was closed"
-        self._holder = Task(shared_loop("asyncio"), partial(self._hold, server, seconds))
-        atexit.register(self.close)
-
-    async def _hold(self, server: Any, seconds: float) -> None:
-        try:
-            async with asyncio.timeout(seconds) as deadline, Client(server) as self._client:
-                deadline.reschedule(None)
-                self._settled.set()
-                await self.over.wait()
-        except Exception as error:
-            cause = error
-            while isinstance(cause, ExceptionGroup):
-                cause = cause.exceptions[0]
-            self._problem = f"no answer in {seconds:g} s" if type(cause) is TimeoutError else str(cause)
-        finally:
-            self._client = None
-            self.over.set()
-            self._settled.set()
-            atexit.unregister(self.close)
-
-    async def client(self) -> Client:
-        await self._settled.wait()
-        if self._client is None:
-            message = f"cannot connect to the MCP server: {self._problem}"
-            raise ToolError(message, code="closed", retryable=True)
-        return self._client
-
-    def close(self) -> None:
-        self.loop.call_soon_threadsafe(self.over.set)
-        if not self._settled.is_set():
-            self._holder.cancel()
-        wait([self._holder.outcome], CLOSING_SECONDS)
