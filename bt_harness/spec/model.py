@@ -228,6 +228,7 @@ class Spec:
     externs: tuple[Extern, ...] = ()
     file: str = field(default="<spec>", compare=False)
     closing_comments: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    _digest: str = field(default="", init=False, compare=False, repr=False)
 
     @property
     def entry(self) -> Tree:
@@ -237,6 +238,15 @@ class Spec:
     def size(self) -> int:
         """The number of nodes, plus one for each `and` or `or`."""
         return sum(tree.root.size for tree in self.trees)
+
+    @property
+    def digest(self) -> str:
+        """Names this version of the spec in run logs and spans: the start of the SHA-256 of its text."""
+        if not self._digest:
+            from hashlib import sha256
+
+            object.__setattr__(self, "_digest", sha256(str(self).encode(errors="replace")).hexdigest()[:12])
+        return self._digest
 
     def with_root(self, root: Node, tree: int = 0) -> Spec:
         trees = (*self.trees[:tree], replace(self.trees[tree], root=root), *self.trees[tree + 1 :])
