@@ -15,6 +15,7 @@ from bt_harness.library import Library, completed_for, plugins_of
 from bt_harness.models import Model
 from bt_harness.origin import Origin
 from bt_harness.runtime import Hook, Middleware, Recording, Registry, Result, Run
+from bt_harness.runtime.log import LoggedRun, open_log
 from bt_harness.runtime.loops import checkpoint
 from bt_harness.runtime.program import Program, Settings
 from bt_harness.runtime.resources import Resources, plainly_supplied
@@ -43,6 +44,7 @@ class Harness:
         hooks: Sequence[Hook] = (),
         middleware: Sequence[Middleware] = (),
         origin: Origin | None = None,
+        log: str | Path | None = None,
     ) -> None:
         self.library = Library() if library is None else library
         if not isinstance(self.library, Registry):
@@ -66,6 +68,7 @@ class Harness:
         middleware = [*(each for each in self._from_plugins if isinstance(each, Middleware)), *middleware]
         self._settings = Settings(fuse, tick_period, tuple(hooks), tuple(middleware))
         self._recording: Recording | None = None
+        self._log = None if log is None else open_log(log)
         self._resources = Resources("harness", resources, self.library.factories, None)
         self._extra: tuple[object, ...] = () if self.model is None else (self.model,)
 
@@ -77,6 +80,11 @@ class Harness:
     def needs(self) -> tuple[type, ...]:
         """The types of the resources that the spec's leaves take."""
         return self._program.needed_types
+
+    @property
+    def leaves(self) -> frozenset[str]:
+        """The names of the leaves that the spec calls, in called trees too."""
+        return frozenset(self._program.facts.leaves)
 
     def check_inputs(self, inputs: Inputs) -> dict[str, Any]:
         """Some or all of the inputs in their declared form, or an `InputError`."""
@@ -190,6 +198,12 @@ class Harness:
             resources = Resources("run", given, self.library.factories, self._resources, self._extra)
         if given and self._recording is not None:
             self._record(given)
+        if self._log is not None and self._recording is None:  # The runs of a search are not traffic.
+            run = LoggedRun(
+                program, self._settings, symbols, resources, None, trace, stepped, offload, follow
+            )
+            run.log = self._log
+            return run
         return Run(
             program, self._settings, symbols, resources, self._recording, trace, stepped, offload, follow
         )

@@ -78,6 +78,10 @@ def _reactive(goes_on: bool, children: Sequence[Step]) -> Step:
     return run
 
 
+def under_reactive(site: Site, step: Step) -> Step:
+    return step if site.is_condition and site.leaf.is_async else preempting(step)
+
+
 def preempting(step: Step) -> Step:
     """A leaf that may run for long first halts whatever its reactive ancestors have running."""
 
