@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+from pydantic import BaseModel, ValidationError
+
 from bt_harness.errors import HarnessError, InputError, SessionError
 from bt_harness.harness import Harness
 from bt_harness.runtime import Result, Run
@@ -46,8 +48,9 @@ class Stretch:
         harness, state = self._harness, self._record.checkpoints[-1]
         follow = self._journal.follow if Journal in harness.needs else None
         inputs = as_json(self._turn.inputs, "the input")
+        self._stored = [_restored(kind, self._memory) for kind in harness.needs if _is_stored(kind)]
         self._run = harness.prepare(
-            inputs, [self._memory, self._journal, *resources], follow=follow, **options
+            inputs, [self._memory, self._journal, *resources, *self._stored], follow=follow, **options
         )
         types, stored = harness.spec.entry.types(), as_json(state.symbols, "the symbol")
         for name in _lasting(harness.spec.entry) & stored.keys():
@@ -79,7 +82,8 @@ class Stretch:
 
     def _keep(self, result: Result) -> None:
         turn, journal, spec = self._turn, self._journal, self._harness.spec
-        turn.outputs, memory = as_json(result.outputs, "the output"), as_json(self._memory, "the memory")
+        turn.outputs = as_json(result.outputs, "the output")
+        memory = as_json(self._memory | {each.session_key: each for each in self._stored}, "the memory")
         if journal.questions:
             turn.questions = journal.questions
             self._record.suspended = Suspended(
@@ -95,6 +99,20 @@ class Stretch:
 
 def checked_inputs(harness: Harness, inputs: Mapping[str, Any] | None) -> Json:
     return as_json(harness.check_inputs(inputs), "the input")
+
+
+def _is_stored(kind: type) -> bool:
+    """A resource that is a pydantic model with a `session_key` lives in the session's memory."""
+    return hasattr(kind, "session_key") and issubclass(kind, BaseModel)
+
+
+def _restored(kind: Any, memory: Memory) -> Any:
+    try:
+        return kind.model_validate(memory.get(kind.session_key, {}))
+    except ValidationError as error:
+        problem = error.errors()[0]["msg"]
+        message = f"the memory {kind.session_key!r} is not a {kind.__name__}: {problem}"
+        raise SessionError(message, code="unreadable") from None
 
 
 def _lasting(tree: Tree) -> set[str]:
