@@ -1,0 +1,232 @@
+"""Do several agents answer better than one? Four methods meet the same GSM8K test problems.
+
+python benchmarks/polaris_accuracy.py --model gpt-5.4-mini --cases 50 --results polaris.sqlite
+
+one call   A worked answer at temperature 0.
+vote       The commonest of as many worked answers, at temperature 0.8, as the pipeline's mean tokens buy.
+flat       Three of those answers, and a panel that picks among them if they differ. It pays for both.
+pipeline   specs/polaris/pipeline.bt. `--spec` adds variants of it, such as one that a search returned.
+
+Each result is saved as it arrives. Run the command again to go on, also with more cases. Tune nothing on
+these problems: GSM8K's training file is there for that.
+"""
+
+import argparse
+import json
+import os
+import random
+import re
+import sqlite3
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import binomtest
+
+from bt_harness import Harness, HarnessError, Model, ModelError, Result, polaris
+from bt_harness.errors import SPOILED_REPLY_CODES
+
+DATA = Path(os.environ.get("BTH_DATA") or Path(__file__).parents[2] / "shared" / "data")
+INSTRUCTION = 'Work it out step by step, briefly. End with the line "Answer: NUMBER".'
+SOLVER = """tree solve(question: str, temperature: float, max_tokens: int) -> answer
+  symbol answer: str
+  action llm("{question}", temperature=temperature, max_tokens=max_tokens) -> answer
+"""
+VOTE_TEMPERATURE, FLAT_CANDIDATES = 0.8, 3
+_NUMBER = r"-?\d[\d,]*(?:\.\d+)?"
+
+
+class Problem(NamedTuple):
+    question: str
+    answer: float
+
+
+class Attempt(NamedTuple):
+    """`answer` is None where the method gave no number."""
+
+    answer: float | None
+    tokens: int
+
+
+def problems(count: int, seed: int) -> list[Problem]:
+    """A smaller count gives the start of a larger one, so that a run can be extended."""
+    rows = [json.loads(line) for line in (DATA / "gsm8k" / "test.jsonl").read_text("utf-8").splitlines()]
+    if not 2 <= count <= len(rows):
+        raise SystemExit(f"--cases must be from 2 to {len(rows)}")
+    random.Random(seed).shuffle(rows)
+    return [Problem(row["question"], _number(row["answer"].rpartition("####")[2])) for row in rows[:count]]
+
+
+def final_number(text: str) -> float | None:
+    """The number after the last "Answer:", or else the last one. Every method is read this way."""
+    found = re.findall(rf"answer\W*:[^\d\n-]*({_NUMBER})", text, re.IGNORECASE) or re.findall(_NUMBER, text)
+    return _number(found[-1]) if found else None
+
+
+def _number(text: str) -> float:
+    return float(text.replace(",", ""))
+
+
+class Methods:
+    """Runs each method on a problem once, and from then on answers from the results file."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.model = Model(options.model, base_url=options.base_url, timeout=options.timeout)
+        self.settings = polaris.Settings(
+            max_iterations=options.rounds, max_tokens=options.max_tokens, agent_timeout=options.timeout
+        )
+        self.solver = Harness(SOLVER, model=self.model)
+        self.panel = self.harness(polaris.polaris_spec("flat", self.settings))
+        self._query("CREATE TABLE IF NOT EXISTS attempts (key TEXT PRIMARY KEY, answer REAL, tokens INTEGER)")
+
+    def harness(self, spec) -> Harness:
+        return Harness(spec, polaris.library, self.model)
+
+    def one_call(self, problem: Problem, temperature: float = 0, sample: int = 0) -> Attempt:
+        inputs = {
+            "question": f"{problem.question}\n\n{INSTRUCTION}",
+            "temperature": temperature,
+            "max_tokens": self.options.max_tokens,
+        }
+        return self._attempt(self.solver, inputs, sample)
+
+    def samples(self, problem: Problem, count: int) -> list[Attempt]:
+        return [self.one_call(problem, VOTE_TEMPERATURE, sample) for sample in range(count)]
+
+    def vote(self, problem: Problem, count: int) -> Attempt:
+        """Among equals, the answer that was drawn first wins."""
+        samples = self.samples(problem, count)
+        tally = Counter(sample.answer for sample in samples if sample.answer is not None)
+        return Attempt(max(tally, key=tally.get, default=None), sum(sample.tokens for sample in samples))
+
+    def flat(self, problem: Problem) -> Attempt:
+        candidates = sorted({sample.answer for sample in self.samples(problem, FLAT_CANDIDATES)} - {None})
+        drawn = self.vote(problem, FLAT_CANDIDATES)
+        if len(candidates) < 2:
+            return drawn
+        inputs = {"question": problem.question, "actions": [f"{each:.15g}" for each in candidates]}
+        picked = self._attempt(self.panel, inputs)
+        return Attempt(picked.answer, drawn.tokens + picked.tokens)
+
+    def pipeline(self, problem: Problem, harness: Harness) -> Attempt:
+        return self._attempt(harness, {"question": f"{problem.question}\n\n{INSTRUCTION}"})
+
+    def _attempt(self, harness: Harness, inputs: dict, sample: int = 0) -> Attempt:
+        key = json.dumps([self.options.model, self.options.base_url, str(harness.spec), inputs, sample])
+        if saved := self._query("SELECT answer, tokens FROM attempts WHERE key = ?", key):
+            return Attempt(*saved[0])
+        attempt = _read(harness.run(inputs))
+        self._query("INSERT OR REPLACE INTO attempts VALUES (?, ?, ?)", key, *attempt)
+        return attempt
+
+    def _query(self, statement: str, *values: object) -> list[tuple]:
+        with closing(sqlite3.connect(self.options.results, timeout=60, isolation_level=None)) as database:
+            return database.execute(statement, values).fetchall()
+
+
+def _read(result: Result) -> Attempt:
+    """A spoiled reply is a wrong answer that was paid for. Trouble with the server is no result at all."""
+    debate = result.outputs.get("debate")
+    for message in debate.messages if debate else []:
+        for failure in message.metadata.failures:
+            if failure.code not in (*SPOILED_REPLY_CODES, "budget"):
+                raise ModelError(f"{failure.agent_id}: {failure.message}")
+    if result.error and result.error.code not in (*SPOILED_REPLY_CODES, *polaris.HALT_REASONS):
+        raise result.error
+    if result.usage.tokens is None:
+        raise ModelError("the server does not report how many tokens it used")
+    text = result.outputs.get("answer", debate.answer if debate else "")
+    return Attempt(final_number(text), result.usage.tokens)
+
+
+def compare(options: argparse.Namespace) -> tuple[list[Problem], dict[str, list[Attempt]]]:
+    cases, methods = problems(options.cases, options.seed), Methods(options)
+    variants = {str(path): methods.harness(path) for path in options.spec}
+
+    def run(name: str, method: Callable[[Problem], object]) -> list:
+        done = []
+        with ThreadPoolExecutor(options.jobs) as pool:
+            for attempt in pool.map(method, cases):
+                done.append(attempt)
+                print(f"{name}: {len(done)} of {len(cases)}", file=sys.stderr)
+        return done
+
+    one_call, flat = run("one call", methods.one_call), run("flat", methods.flat)
+    shipped = methods.harness(polaris.polaris_spec("pipeline", methods.settings))
+    pipeline = run("pipeline", partial(methods.pipeline, harness=shipped))
+    # One count for all problems: the pipeline's tokens on a single one would tell the vote how hard it is.
+    per_sample = fmean(sample.tokens for case in cases for sample in methods.samples(case, FLAT_CANDIDATES))
+    count = max(1, round(fmean(attempt.tokens for attempt in pipeline) / per_sample))
+    attempts = {
+        "one call": one_call,
+        f"vote of {count}": run("vote", partial(methods.vote, count=count)),
+        "flat": flat,
+        "pipeline": pipeline,
+    }
+    for name, harness in variants.items():
+        attempts[name] = run(name, partial(methods.pipeline, harness=harness))
+    return cases, attempts
+
+
+def paired_difference(right: Sequence[bool], baseline: Sequence[bool]) -> tuple[float, float, float]:
+    """The gain in accuracy, and its 95% interval by the Bonett-Price method, which holds for few cases."""
+    gaps = np.array(right, int) - np.array(baseline, int)
+    wins, losses = ((np.sum(gaps == side) + 1) / (len(gaps) + 2) for side in (1, -1))
+    margin = 1.96 * np.sqrt((wins + losses - (wins - losses) ** 2) / (len(gaps) + 2))
+    return gaps.mean(), max(wins - losses - margin, -1), min(wins - losses + margin, 1)
+
+
+def table(cases: Sequence[Problem], attempts: dict[str, list[Attempt]]) -> str:
+    right = {
+        name: [attempt.answer == case.answer for attempt, case in zip(made, cases, strict=True)]
+        for name, made in attempts.items()
+    }
+    lines = [
+        "| Method | Accuracy (95%) | Against the pipeline (95%) | No answer | Tokens a problem |",
+        "|---|---|---|--:|--:|",
+    ]
+    for name, made in attempts.items():
+        low, high = binomtest(sum(right[name]), len(cases)).proportion_ci(method="wilson")
+        gain = "{:+.2f} ({:+.2f} to {:+.2f})".format(*paired_difference(right[name], right["pipeline"]))
+        cells = [
+            name,
+            f"{fmean(right[name]):.2f} ({low:.2f} to {high:.2f})",
+            "" if name == "pipeline" else gain,
+            str(sum(attempt.answer is None for attempt in made)),
+            f"{fmean(attempt.tokens for attempt in made):,.0f}",
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--model", required=True)
+    parser.add_argument("--base-url")
+    parser.add_argument("--results", type=Path, required=True, help="the file that a run goes on from")
+    parser.add_argument("--cases", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=0, help="picks the problems")
+    parser.add_argument("--rounds", type=int, default=3, help="the pipeline's most")
+    parser.add_argument("--max-tokens", type=int, default=600, help="of each reply")
+    parser.add_argument("--timeout", type=float, default=1800, help="seconds for each reply")
+    parser.add_argument("--jobs", type=int, default=1, help="problems at once")
+    parser.add_argument("--spec", type=Path, action="append", default=[], help="takes question, gives answer")
+    options = parser.parse_args(arguments)
+    try:
+        cases, attempts = compare(options)
+    except (HarnessError, OSError, sqlite3.Error) as error:
+        raise SystemExit(f"{error}\nWhat was finished is kept; run the command again to go on.") from None
+    print(f"{options.model}, {len(cases)} GSM8K test problems, seed {options.seed}\n")
+    print(table(cases, attempts))
+
+
+if __name__ == "__main__":
+    main()
