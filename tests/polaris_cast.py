@@ -33,7 +33,8 @@ def gate(rating, *deficiencies, resolved=()):
 
 def opinion(score=7, confidence=8, reasoning=None, **more):
     def judge(call):
-        offered = call.schema["properties"].get("ratings", {}).get("properties")
+        fields = call.schema["properties"]
+        offered = fields.get("ratings", {}).get("properties")
         return {
             "reasoning": reasoning or f"{speaker(call)} has reasons",
             "keyFactors": [],
@@ -41,6 +42,7 @@ def opinion(score=7, confidence=8, reasoning=None, **more):
             "score": score,
             "confidence": confidence,
             **({"ratings": dict.fromkeys(offered, 5)} if offered else {}),
+            **({"stance": "agrees" if score > 5 else "disagrees"} if "stance" in fields else {}),
             **more,
         }
 
@@ -62,13 +64,19 @@ class Cast(ModelServer):
         votes = "keyFactors" in (call.schema or {}).get("properties", {})
         usual = {
             "Inquisitor": lambda call: {"fragments": [fragment(source) for source in sources(call)]},
-            "Synthesizer": f"draft {len(self.calls_of(name))}",
+            "Synthesizer": self._draft,
             "Orchestrator": gate(9),
         }.get(name, opinion() if votes else f"raw {name.replace(' ', '_') * 2}")
         part = self.parts.get(f"{name} votes" if votes else name, usual)
         if isinstance(part, list):
             part = part.pop(0) if len(part) > 1 else part[0]
         return part(call) if callable(part) else part
+
+    def _draft(self, call):
+        text = f"draft {len(self.calls_of('Synthesizer'))}"
+        if option := (call.schema or {}).get("properties", {}).get("option"):
+            return {"reasoning": text, "option": option["enum"][-1]}
+        return text
 
     def calls_of(self, name):
         return [call for call in self.calls if speaker(call) == name]

@@ -1,5 +1,6 @@
 """POLARIS as leaves: a pipeline of four layers, a flat panel, and a Sentinel that watches both."""
 
+from bt_harness.polaris.account import Vote
 from bt_harness.polaris.agents import ROLES, Agent, Role, Task, ensemble
 from bt_harness.polaris.bias import Observation, find_biases
 from bt_harness.polaris.debate import Debate
@@ -8,6 +9,7 @@ from bt_harness.polaris.messages import (
     HALT_REASONS,
     Consensus,
     Delivery,
+    Draft,
     Fragment,
     LayerMessage,
     Opinion,
@@ -29,6 +31,7 @@ __all__ = [
     "Consensus",
     "Debate",
     "Delivery",
+    "Draft",
     "Fragment",
     "LayerMessage",
     "Memory",
@@ -42,6 +45,7 @@ __all__ = [
     "Strategy",
     "Task",
     "Verdict",
+    "Vote",
     "add_polaris",
     "compare",
     "concluded",

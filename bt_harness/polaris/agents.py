@@ -4,14 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import cycle, islice
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
 from bt_harness.errors import InputError
-from bt_harness.models import Model
 from bt_harness.polaris.messages import Record
-from bt_harness.polaris.strategies import Brief, Strategy
 from bt_harness.spec.messages import suggest
 
 MAX_AGENTS = 32
@@ -33,16 +31,9 @@ class Agent(Record):
     def name(self) -> str:
         return self.role.name
 
-    async def act(self, client: Model, strategy: Strategy, brief: Brief) -> Any:
-        reply = await client.ask(
-            strategy.prompt(brief),
-            system=f"You are the {self.name}. {self.role.instructions}".strip(),
-            schema=strategy.schema(brief),
-            model=self.model,
-            temperature=brief.temperature,
-            max_tokens=brief.max_tokens,
-        )
-        return strategy.read(reply.value, brief)
+    @property
+    def system_prompt(self) -> str:
+        return f"You are the {self.name}. {self.role.instructions}".strip()
 
 
 class Task(Record):

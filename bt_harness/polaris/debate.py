@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from bt_harness.models import Ceiling
+from bt_harness.polaris import account
 from bt_harness.polaris.agents import Agent, Task
+from bt_harness.polaris.candidates import best_candidate
 from bt_harness.polaris.messages import (
     Consensus,
     Delivery,
@@ -14,7 +16,6 @@ from bt_harness.polaris.messages import (
     Explorations,
     Fragments,
     Given,
-    Halt,
     LayerMessage,
     Payload,
     Record,
@@ -24,7 +25,6 @@ from bt_harness.polaris.messages import (
 )
 
 OWN_CEILING = "debate"
-PIPELINE = ("diverge", "inquire", "synthesize", "orchestrate")
 
 _CHAIN = (Given, Explorations, Fragments, Draft, Verdict)
 
@@ -47,7 +47,7 @@ class Debate(Record):
     text: str = ""
     """What the last layer wrote."""
     iteration: int = 0
-    """How many verdicts there have been."""
+    """How many rounds have ended, in a verdict or with every claim rejected."""
     rerun: bool = False
     verdict: Verdict | None = None
     report: SentinelReport | None = None
@@ -73,10 +73,43 @@ class Debate(Record):
 
     @property
     def answer(self) -> str:
-        """The delivered draft; in flat mode the chosen action, or else the panel's reasoning."""
+        """The best draft or, in flat mode, the reasoning of the surest backer. Empty if there is none.
+
+        In a debate with actions it is one of them, or empty.
+        """
         if self.delivery:
-            return self.delivery.final_output
-        return (self.consensus.action or self.consensus.reasoning) if self.consensus else self.text
+            action, text = self.delivery.action, self.delivery.final_output
+            # A delivery that was saved before drafts named an action has only its text.
+            if action is None and not self.delivery.forced_delivery:
+                return text
+        elif self.consensus:
+            action, text = self.consensus.action, self.consensus.reasoning
+        else:
+            best = best_candidate(self.messages)
+            action, text = best.action, best.text
+        if self.actions:
+            return action or ""
+        return text
+
+    @property
+    def outcome(self) -> str:
+        """One sentence on how the debate ended."""
+        return account.outcome(self.delivery, self.consensus)
+
+    @property
+    def caveats(self) -> list[str]:
+        """A sentence for each thing that failed, was cut off or rejected, tied, or lacked support."""
+        return account.caveats(self.messages)
+
+    @property
+    def votes(self) -> list[account.Vote]:
+        """The side and the reasons of each agent that answered the last poll."""
+        return account.votes(self.messages)
+
+    @property
+    def findings(self) -> list[str]:
+        """A line for each layer in which the Sentinel found bias or groupthink, when it last looked."""
+        return account.findings(self.messages)
 
     @property
     def previous(self) -> Payload | None:
@@ -85,27 +118,17 @@ class Debate(Record):
         return message.payload if message else None
 
     @property
-    def halted(self) -> LayerMessage | None:
-        """The pipeline's last message, if it says that a layer could not go on."""
-        steps = [message for message in self.messages if message.source_layer in PIPELINE]
-        return steps[-1] if steps and isinstance(steps[-1].payload, Halt) else None
+    def all_rejected(self) -> bool:
+        """Whether the Inquisitor spoke last and kept nothing, which ends the round."""
+        previous = self.previous
+        return isinstance(previous, Fragments) and not previous.validated_fragments
 
     def last(self, *kinds: type) -> LayerMessage | None:
+        """The latest message whose payload is of one of these types."""
         return next((m for m in reversed(self.messages) if isinstance(m.payload, kinds)), None)
 
-    def best_draft(self) -> tuple[str, Verdict | None]:
-        """The draft with the lowest error delta, and its verdict. Raw material is no draft after a halt."""
-        verdicts = [m.payload for m in reversed(self.messages) if isinstance(m.payload, Verdict)]
-        # A layer may follow the gate on purpose, to polish what it passed.
-        ends_unjudged = not self.halted and not isinstance(self.previous, Verdict)
-        if ends_unjudged and self.text:
-            return self.text, None
-        if best := min(verdicts, key=lambda verdict: verdict.error_delta, default=None):
-            return best.draft, best
-        message = self.last(Draft)
-        return (passages(message.payload)[0].text if message else ""), None
-
     def after(self, message: LayerMessage) -> Self:
+        """A copy with one more message."""
         payload, spent, messages = message.payload, message.metadata, list(self.messages)
         changes: dict[str, Any] = {}
         if isinstance(payload, _CHAIN):
@@ -115,6 +138,11 @@ class Debate(Record):
                 messages = [addressed if earlier is read else earlier for earlier in messages]
         if isinstance(payload, Verdict):
             changes |= {"iteration": self.iteration + 1, "rerun": payload.decision == "rerun"}
+        elif isinstance(payload, Fragments) and not payload.validated_fragments:
+            changes |= {"iteration": self.iteration + 1, "rerun": True}
+        elif isinstance(payload, _CHAIN) and self.all_rejected:
+            # The rerun has begun, and a spec without a gate has nothing else that would end its loop.
+            changes["rerun"] = False
         if isinstance(payload, Verdict | SentinelReport | Consensus | Delivery):
             changes[payload.kind] = payload
         return self.model_copy(

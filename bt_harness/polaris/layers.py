@@ -1,86 +1,42 @@
 """The pipeline's leaves. Each reads whichever layer spoke last, and fails if it cannot do its work."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle
 from statistics import fmean
-from typing import Annotated, Any
+from typing import Annotated
 
 from annotated_types import Interval
 from py_trees.common import Status
 
-from bt_harness.errors import InputError
 from bt_harness.leaves.asking import Temperature, TokenLimit
 from bt_harness.models import Model
-from bt_harness.polaris.agents import MAX_AGENTS, Agent, Role, Task, ensemble, seated
+from bt_harness.polaris.agents import MAX_AGENTS, Agent, Role, ensemble, seated
 from bt_harness.polaris.debate import Debate
-from bt_harness.polaris.memory import MAX_EXCHANGES, Memory
 from bt_harness.polaris.messages import (
-    Delivery,
     Draft,
     Exploration,
     Explorations,
     Fragment,
     Fragments,
-    Given,
     Halt,
-    LayerMessage,
-    Metadata,
+    Layer,
     Verdict,
     passages,
 )
-from bt_harness.polaris.strategies import Assessment, Strategies
-from bt_harness.polaris.turns import Turn, nothing_to_show
+from bt_harness.polaris.strategies import Assessment, Brief, Strategies
+from bt_harness.polaris.turns import Turn
 from bt_harness.runtime import NodeContext, Port, Res, Template
 
 Share = Annotated[float, Interval(ge=0, le=1)]
 Count = Annotated[int, Interval(ge=1, le=MAX_AGENTS)]
 
-MAX_ACTIONS, MAX_CHARACTERS = 256, 1_000_000
 _DEFAULT_CRITERIA = ("correct", "complete", "clear")
 _MUTATIONS = (
     "Keep your approach, and mend these deficiencies.",
     "Rethink the parts of your approach that led to these deficiencies.",
     "Start again from a wholly different angle, and avoid these deficiencies.",
 )
-
-
-def convene(
-    memory: Res[Memory],
-    question: str,
-    context: str = "",
-    actions: Sequence[str] = (),
-    task: Task | None = None,
-    given: Sequence[str] = (),
-    token_budget: TokenLimit = 100_000,
-    agent_timeout: Annotated[float, Interval(gt=0)] = 120,
-    min_survivors: Count = 1,
-    remember: Annotated[int, Interval(ge=0, le=MAX_EXCHANGES)] = 0,
-) -> Debate:
-    """Open a debate, which the other POLARIS leaves carry on. The first of them reads the `given` texts.
-
-    `remember` is how many of the session's earlier questions the agents are told of.
-    """
-    if not question.strip():
-        raise InputError("the question is empty")
-    if len(actions) > MAX_ACTIONS or not all(action.strip() for action in actions):
-        raise InputError(f"a debate takes at most {MAX_ACTIONS} actions, and none may be empty")
-    if sum(map(len, [question, context, *actions, *given])) > MAX_CHARACTERS:
-        raise InputError(f"the question and what goes with it are over {MAX_CHARACTERS:,} characters")
-    debate = Debate(
-        question=question,
-        context="\n\n".join(filter(None, [memory.recall(remember), context])),
-        actions=list(dict.fromkeys(actions)),
-        task=task or Task(),
-        token_budget=token_budget,
-        agent_timeout=agent_timeout,
-        min_survivors=min_survivors,
-    )
-    metadata = Metadata(pipeline_iteration=0, timestamp=time.time())
-    return debate.after(
-        LayerMessage(source_layer="convene", payload=Given(texts=list(given)), metadata=metadata)
-    )
 
 
 async def diverge(
@@ -96,23 +52,17 @@ async def diverge(
     ceiling: Temperature = 1.2,
     mutation: Share = 0.1,
     model: str | None = None,
-    max_tokens: TokenLimit = 2000,
+    max_tokens: TokenLimit | None = None,
 ) -> Status:
     """Several `agents` explore the question side by side. `personas` has a line `Name: stance` for each.
 
     With each rerun they get `increment` hotter, up to `ceiling`; `mutation` is how far they are told to move.
     """
-    turn = Turn(node, debate, "diverge")
+    turn = Turn(node, debate, "diverge", max_tokens)
     now = turn.debate
-    brief = turn.brief(prompt, temperature, max_tokens, material=passages(now.previous))
-    if isinstance(now.previous, Verdict) and now.rerun:
-        advice = now.report.recommendations if now.report and now.report.groupthink else []
-        opening = _MUTATIONS[min(int(3 * mutation), 2)]
-        note = " ".join(
-            [f"This is round {now.iteration + 1}.", opening, now.previous.correction_prompt, *advice]
-        )
-        # The old draft is withheld, or every agent would settle on it.
-        brief = replace(brief, material=(), deficiencies=now.previous.deficiencies, note=note)
+    brief = turn.brief(prompt, temperature, material=passages(now.previous))
+    if now.rerun and (now.all_rejected or isinstance(now.previous, Verdict)):
+        brief = _for_rerun(brief, now, mutation)
     panel = panel_of(now, personas, agents, model)
     heat = {
         agent.name: round(min(own_temperature(agent, temperature) + now.iteration * increment, ceiling), 6)
@@ -136,14 +86,18 @@ async def inquire(
     min_coherence: Share = 0.5,
     temperature: Temperature = 0.2,
     model: str | None = None,
-    max_tokens: TokenLimit = 2500,
+    max_tokens: TokenLimit | None = None,
 ) -> Status:
-    """Cut what the last layer wrote into fragments, and pass on those rated `min_coherence` or more."""
-    turn = Turn(node, debate, "inquire")
+    """Cut what the last layer wrote into fragments, and pass on those rated `min_coherence` or more.
+
+    If there are none, the round ends there, and `debate.rerun` is set.
+    """
+    turn = Turn(node, debate, "inquire", max_tokens)
     if not (material := turn.shuffled(passages(turn.debate.previous))):
         return Status.SUCCESS
-    brief = turn.brief(prompt, temperature, max_tokens, material=material)
-    if not (heard := await turn.hear(client, strategies.inquire, [(_officer("Inquisitor", model), brief)])):
+    brief = turn.brief(prompt, temperature, material=material)
+    heard = await turn.hear(client, strategies.inquire, [(_officer("Inquisitor", model), brief)])
+    if not heard:
         return turn.give_up("layer_failed")
     found: list[Fragment] = list(dict.fromkeys(heard["Inquisitor"]))
     order = list(dict.fromkeys(passage.source for passage in material))
@@ -155,7 +109,10 @@ async def inquire(
         if source not in cited
     ]
     rejected = [fragment for fragment in found if fragment not in kept] + ignored
-    return turn.say(Fragments(validated_fragments=kept, rejected_fragments=rejected, order=order))
+    turn.say(Fragments(validated_fragments=kept, rejected_fragments=rejected, order=order))
+    if not kept:
+        return _end_round(node, debate, "inquire")
+    return Status.SUCCESS
 
 
 async def synthesize(
@@ -166,19 +123,30 @@ async def synthesize(
     prompt: Template = "Write one answer to the question from the material above.",
     temperature: Temperature = 0.4,
     model: str | None = None,
-    max_tokens: TokenLimit = 3000,
+    max_tokens: TokenLimit | None = None,
 ) -> Status:
-    """Weave what the last layer wrote into one draft. With nothing to weave, it answers alone."""
-    turn = Turn(node, debate, "synthesize")
+    """Weave what the last layer wrote into one draft, which chooses among the debate's actions if it has any.
+
+    As the first layer it answers alone. It writes nothing if the Inquisitor rejected every claim.
+    """
+    turn = Turn(node, debate, "synthesize", max_tokens)
+    if turn.debate.all_rejected:
+        node.note("skipped: every claim was rejected")
+        return Status.SUCCESS
     previous = turn.debate.previous
-    brief = turn.brief(prompt, temperature, max_tokens, material=passages(previous))
+    brief = turn.brief(prompt, temperature, material=passages(previous))
     if isinstance(previous, Verdict):
         brief = replace(brief, deficiencies=previous.deficiencies, note=previous.correction_prompt)
-    if not (
-        heard := await turn.hear(client, strategies.synthesize, [(_officer("Synthesizer", model), brief)])
-    ):
+    heard = await turn.hear(client, strategies.synthesize, [(_officer("Synthesizer", model), brief)])
+    if not heard:
         return turn.give_up("layer_failed")
-    return turn.say(Draft(draft=heard["Synthesizer"]))
+    draft = heard["Synthesizer"]
+    if isinstance(draft, str):
+        draft = Draft(draft=draft, action=draft.strip())
+    # A user's strategy may give any text, and only one of the debate's actions counts as a choice.
+    if draft.action not in turn.debate.actions:
+        draft = Draft(draft=draft.draft)
+    return turn.say(draft)
 
 
 async def orchestrate(
@@ -191,72 +159,37 @@ async def orchestrate(
     threshold: Share = 0.3,
     temperature: Temperature = 0.1,
     model: str | None = None,
-    max_tokens: TokenLimit = 1500,
+    max_tokens: TokenLimit | None = None,
 ) -> Status:
     """The gate: it sets `debate.rerun` if the draft's error delta, from 0 to 1, is above `threshold`.
 
     It fails if the budget has no room for that round. A task's own criteria replace `criteria`.
     """
-    turn = Turn(node, debate, "orchestrate")
+    turn = Turn(node, debate, "orchestrate", max_tokens)
     now = turn.debate
+    if now.all_rejected:
+        node.note("skipped: every claim was rejected")
+        return Status.SUCCESS
     if not now.text:
         return turn.say(Halt(reason="layer_failed", detail="orchestrate: no layer wrote anything to judge"))
     still_open = now.verdict.deficiencies if now.verdict else []
     brief = turn.brief(
         prompt,
         temperature,
-        max_tokens,
         material=passages(Draft(draft=now.text)),
         criteria=list(dict.fromkeys(now.task.criteria or criteria or _DEFAULT_CRITERIA)),
         deficiencies=still_open,
         note=f"This is round {now.iteration + 1}; {now.charged:,} of {now.token_budget:,} tokens are spent.",
     )
-    if not (
-        heard := await turn.hear(client, strategies.orchestrate, [(_officer("Orchestrator", model), brief)])
-    ):
+    heard = await turn.hear(client, strategies.orchestrate, [(_officer("Orchestrator", model), brief)])
+    if not heard:
         return turn.give_up("layer_failed")
     verdict = _verdict(heard["Orchestrator"], now.text, still_open, threshold)
     node.note(
         f"{verdict.decision} at error delta {verdict.error_delta:.2f}: {'; '.join(verdict.deficiencies)}"
     )
     turn.say(verdict)
-    closing = Turn(node, debate, "orchestrate")
-    left, usual = (
-        now.token_budget - closing.debate.charged,
-        closing.debate.charged // closing.debate.iteration,
-    )
-    if verdict.decision == "rerun" and left < usual:
-        detail = f"{left:,} tokens are left, and a round takes about {usual:,}"
-        return closing.say(Halt(reason="budget_exhausted", detail=detail))
-    return Status.SUCCESS
-
-
-def deliver(node: Res[NodeContext], memory: Res[Memory], debate: Port[Debate]) -> str:
-    """The best draft. `debate.delivery` has its verdict, and says whether and why it was forced."""
-    turn = Turn(node, debate, "deliver")
-    now = turn.debate
-    text, verdict = now.best_draft()
-    if not text:
-        raise nothing_to_show(now.halted, "no layer wrote anything to deliver")
-    halt = now.halted.payload if now.halted and isinstance(now.halted.payload, Halt) else None
-    reason: Any = (
-        halt.reason if halt else "max_iterations" if verdict and verdict.decision == "rerun" else None
-    )
-    detail = (
-        halt.detail if halt else f"no draft passed the gate in {now.iteration} round(s)" if reason else ""
-    )
-    turn.say(
-        Delivery(
-            final_output=text,
-            total_iterations=max(now.iteration, 1),
-            forced_delivery=reason is not None,
-            forced_delivery_reason=reason,
-            detail=detail,
-            verdict=verdict,
-        )
-    )
-    memory.keep(now.question, text)
-    return text
+    return _end_round(node, debate, "orchestrate")
 
 
 def panel_of(debate: Debate, personas: str | None, count: int | None, model: str | None) -> list[Agent]:
@@ -270,6 +203,32 @@ def panel_of(debate: Debate, personas: str | None, count: int | None, model: str
 
 def own_temperature(agent: Agent, otherwise: float) -> float:
     return otherwise if agent.role.temperature is None else agent.role.temperature
+
+
+def _for_rerun(brief: Brief, debate: Debate, mutation: float) -> Brief:
+    """Tells the agents what was wrong. The old draft is withheld, or every agent would settle on it."""
+    deficiencies = list(debate.verdict.deficiencies) if debate.verdict else []
+    notes = [f"This is round {debate.iteration + 1}.", _MUTATIONS[min(int(3 * mutation), 2)]]
+    match debate.previous:
+        case Verdict(correction_prompt=correction):
+            notes.append(correction)
+        case Fragments(rejected_fragments=rejected):
+            notes.append("Every claim of the last round was rejected.")
+            deficiencies += [each.justification for each in rejected if each.coherence_score is not None]
+    if debate.report and debate.report.groupthink:
+        notes += debate.report.recommendations
+    return replace(brief, material=(), deficiencies=list(dict.fromkeys(deficiencies)), note=" ".join(notes))
+
+
+def _end_round(node: NodeContext, debate: Port[Debate], layer: Layer) -> Status:
+    """Fails if another round is wanted and the budget has no room for it."""
+    turn = Turn(node, debate, layer)
+    now = turn.debate
+    left, usual = now.token_budget - now.charged, now.charged // now.iteration
+    if now.rerun and left < usual:
+        detail = f"{left:,} tokens are left, and a round takes about {usual:,}"
+        return turn.say(Halt(reason="budget_exhausted", detail=detail))
+    return Status.SUCCESS
 
 
 def _officer(name: str, model: str | None) -> Agent:

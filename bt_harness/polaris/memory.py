@@ -1,6 +1,6 @@
 """What a session remembers between questions."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from bt_harness.polaris.bias import Observation
 from bt_harness.polaris.messages import Record
@@ -16,6 +16,11 @@ class Exchange(Record):
 
 class Memory(Record):
     """Each session of a harness gets one. `scores` has what the Sentinel saw, by layer and item."""
+
+    session_key: ClassVar[str] = "bt_harness.polaris"
+    """A stored session keeps it under this name, so it is saved and rolled back with the rest."""
+    side_effects: ClassVar[bool] = False
+    """Only other POLARIS leaves read it, so a search may drop a leaf that writes to it."""
 
     format: Literal[1] = 1
     exchanges: list[Exchange] = []

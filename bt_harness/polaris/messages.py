@@ -9,10 +9,15 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Layer = Literal[
     "convene", "diverge", "inquire", "synthesize", "orchestrate", "poll", "sentinel", "tally", "deliver"
 ]
+PIPELINE = ("diverge", "inquire", "synthesize", "orchestrate")
 BiasType = Literal["systematic", "temporal", "positional", "confirmation", "anchoring"]
 HaltReason = Literal["budget_exhausted", "insufficient_agents", "layer_failed"]
 HALT_REASONS = get_args(HaltReason)
 """Also the codes of the `ModelError` for a debate that halts with nothing to show."""
+ForcedReason = HaltReason | Literal["max_iterations", "all_rejected", "no_action"]
+Source = Literal["draft", "fragments", "arguments", "rejected", "given"]
+Stance = Literal["agrees", "partly", "disagrees"]
+CUT_MARK = "[…]"
 
 
 class Record(BaseModel):
@@ -63,8 +68,11 @@ class Fragments(Record):
 
 
 class Draft(Record):
+    """In a debate with actions, `action` is the one chosen, and `draft` begins with its name."""
+
     kind: Literal["draft"] = "draft"
     draft: str
+    action: str | None = None
 
 
 class Verdict(Record):
@@ -81,7 +89,10 @@ class Verdict(Record):
 
 
 class Opinion(Record):
-    """`ratings` are by action. If they cover every action, they are in the order that this agent saw."""
+    """`ratings` are by action. If they cover every action, they are in the order that this agent saw.
+
+    `stance` says whether a draft recommends what the agent itself holds. It is None where that was not asked.
+    """
 
     agent_id: str
     score: Share
@@ -91,6 +102,7 @@ class Opinion(Record):
     risk_assessment: Literal["low", "medium", "high"] = "medium"
     ratings: dict[str, Share] = {}
     anchor: Share | None = None
+    stance: Stance | None = None
 
 
 class Opinions(Record):
@@ -154,7 +166,11 @@ class Dissent(Record):
 
 
 class Consensus(Record):
-    """`support` is the share of those who answered that do not dissent. `tied` rival `action` in full."""
+    """The count of a poll. Each agent is in one of `contributors`, `dissent`, `abstained` and `missing`.
+
+    `support` is the contributors' share of them all. `tied` has the actions that share first place head to
+    head. `action` is None if their mean ratings are equal too, or if there is no quorum.
+    """
 
     kind: Literal["consensus"] = "consensus"
     action: str | None
@@ -167,6 +183,25 @@ class Consensus(Record):
     contributors: list[str]
     dissent: list[Dissent]
     missing: list[Failure]
+    abstained: list[str] = []
+
+    @property
+    def panel_size(self) -> int:
+        """How many agents were asked."""
+        return len(self.contributors) + len(self.dissent) + len(self.abstained) + len(self.missing)
+
+    @property
+    def has_quorum(self) -> bool:
+        """Whether more than half of them voted."""
+        return 2 * len(self.missing) < self.panel_size
+
+
+class Remnant(Record):
+    """What an agent wrote in a layer that then failed."""
+
+    agent_id: str
+    text: str
+    cut_off: bool = False
 
 
 class Halt(Record):
@@ -175,18 +210,25 @@ class Halt(Record):
     kind: Literal["halt"] = "halt"
     reason: HaltReason
     detail: str
+    remains: list[Remnant] = []
 
 
 class Delivery(Record):
-    """`verdict` is the gate's own on `final_output`, or None if the gate never judged it."""
+    """`verdict` is the gate's own on `final_output`, or None if the gate never judged it.
+
+    `source` says what `final_output` is: a draft or, where none was written, what came before one.
+    """
 
     kind: Literal["delivery"] = "delivery"
     final_output: str
     total_iterations: int
     forced_delivery: bool
-    forced_delivery_reason: HaltReason | Literal["max_iterations"] | None
+    forced_delivery_reason: ForcedReason | None
     detail: str
     verdict: Verdict | None
+    source: Source = "draft"
+    cut_off: bool = False
+    action: str | None = None
 
 
 Payload = (
@@ -204,12 +246,16 @@ Payload = (
 
 
 class Metadata(Record):
-    """`token_count` and `usd` are what the layer spent; None is unknown, as after a timeout."""
+    """`token_count` and `usd` are what the layer spent; None is unknown, as after a timeout.
+
+    `shortened` names the agents that answered, but with a text that reached its length limit.
+    """
 
     pipeline_iteration: int
     timestamp: float
     source_agent_ids: list[str] = []
     failures: list[Failure] = []
+    shortened: list[str] = []
     token_count: int | None = 0
     usd: float | None = 0.0
     seconds: float = 0.0

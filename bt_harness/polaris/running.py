@@ -13,9 +13,10 @@ from bt_harness.plugins import Plugin
 from bt_harness.polaris.agents import Task
 from bt_harness.polaris.debate import Debate
 from bt_harness.polaris.flat import poll, tally
-from bt_harness.polaris.layers import convene, deliver, diverge, inquire, orchestrate, synthesize
+from bt_harness.polaris.layers import diverge, inquire, orchestrate, synthesize
 from bt_harness.polaris.memory import Memory
 from bt_harness.polaris.presets import PRESETS, Preset
+from bt_harness.polaris.proceedings import convene, deliver
 from bt_harness.polaris.sentinel import sentinel
 from bt_harness.polaris.strategies import Strategies
 from bt_harness.runtime import Registry, Result
@@ -32,7 +33,8 @@ def add_polaris(library: R) -> R:
         library.action(layer, loop="trio")
     for leaf in (convene, sentinel, tally, deliver):
         library.action(leaf)
-    library.resource(_strategies, scope="harness")
+    if not any(factory.provides is Strategies for factory in library.factories):
+        library.resource(_strategies, scope="harness")
     library.resource(_memory, scope="session")
     return library
 

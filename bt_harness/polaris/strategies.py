@@ -1,11 +1,12 @@
 """What makes an agent a layer: how its prompt is written, and how its reply is shaped and read."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, get_args
 
+from bt_harness.errors import ConfigurationError
 from bt_harness.models.answers import object_schema
-from bt_harness.polaris.messages import Fragment, Passage
+from bt_harness.polaris.messages import Draft, Fragment, Passage, Stance
 
 Schema = dict[str, Any]
 
@@ -13,6 +14,11 @@ RATED_IN_FULL = 8
 """With more actions than this, each agent rates only its favorites."""
 _FAVORITES = 3
 _RATING: Schema = {"type": "integer", "minimum": 0, "maximum": 10}
+_STANCE_QUESTION = (
+    "In your reasoning, compare what the draft recommends with your own position. Then give your stance: "
+    '"agrees" if it recommends what you hold, small reservations aside; "partly" if you call for more than '
+    'it does; "disagrees" if you call for something else. A well-written draft need not be one that you back.'
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +29,7 @@ class Brief:
     question: str
     temperature: float
     max_tokens: int
+    """The length that the reply should keep within, thinking aside."""
     goal: str = ""
     context: str = ""
     criteria: Sequence[str] = ()
@@ -31,6 +38,8 @@ class Brief:
     deficiencies: Sequence[str] = ()
     note: str = ""
     """What this round adds: the gate's correction, the state of the budget, an anchor."""
+    position: str = ""
+    """In a vote on the debate's draft, what this agent argued."""
 
 
 def write_prompt(brief: Brief) -> str:
@@ -40,20 +49,34 @@ def write_prompt(brief: Brief) -> str:
         ("Question", brief.question),
         ("Options", _bullets(brief.actions)),
         ("Criteria", _bullets(brief.criteria)),
+        ("Your own position", brief.position),
         *((f"[{passage.source}]", passage.text) for passage in brief.material),
         ("Open deficiencies", _bullets(brief.deficiencies)),
         ("", brief.note),
         ("", brief.instructions),
+        ("", _STANCE_QUESTION if brief.position else ""),
     )
+
+
+def _plain_text(brief: Brief) -> None:
+    return None
+
+
+def _as_it_is(reply: Any, brief: Brief) -> Any:
+    return reply
 
 
 @dataclass(frozen=True, slots=True)
 class Strategy:
-    """`schema` gives what `Model.ask` takes, or None for text. `read` makes the reply the layer's value."""
+    """How a layer talks to its model. Give only the parts that you want to change.
+
+    `prompt` writes the request. `schema` gives what `Model.ask` takes, or None for text. `read` makes the
+    reply the layer's value; given without a `schema`, it gets text.
+    """
 
     prompt: Callable[[Brief], str] = write_prompt
-    schema: Callable[[Brief], Any] = lambda brief: None
-    read: Callable[[Any, Brief], Any] = lambda reply, brief: reply
+    schema: Callable[[Brief], Any] = _plain_text
+    read: Callable[[Any, Brief], Any] = _as_it_is
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +113,18 @@ def _read_fragments(reply: Any, brief: Brief) -> list[Fragment]:
     ]
 
 
+def _draft_schema(brief: Brief) -> Schema | None:
+    if not brief.actions:
+        return None
+    return object_schema(reasoning={"type": "string"}, option={"type": "string", "enum": list(brief.actions)})
+
+
+def _read_draft(reply: Any, brief: Brief) -> Draft | str:
+    if not brief.actions:
+        return str(reply)
+    return Draft(draft=f"{reply['option']}\n\n{reply['reasoning']}".strip(), action=reply["option"])
+
+
 def _assessment_schema(brief: Brief) -> Schema:
     known: Schema = {"type": "string", "enum": list(brief.deficiencies)}
     resolved = {"resolved": _list(known, len(brief.deficiencies))} if brief.deficiencies else {}
@@ -116,8 +151,11 @@ def _opinion_schema(brief: Brief) -> Schema:
     elif brief.actions:
         ratings["ratings"] = object_schema(**dict.fromkeys(brief.actions, _RATING))
     overhead = 60 + sum(6 + len(action) // 3 for action in brief.actions[:RATED_IN_FULL])
+    # It comes straight after the reasoning, so that a model that writes in order sums that up.
+    stance = {"stance": {"type": "string", "enum": list(get_args(Stance))}} if brief.position else {}
     return object_schema(
         reasoning=_text(brief, 2, overhead),
+        **stance,
         keyFactors=_list(_text(brief, 6, overhead), 3),
         riskAssessment={"type": "string", "enum": ["low", "medium", "high"]},
         **ratings,
@@ -138,6 +176,7 @@ def _read_opinion(reply: Any, brief: Brief) -> dict[str, Any]:
         "key_factors": reply["keyFactors"],
         "risk_assessment": reply["riskAssessment"],
         "ratings": {action: rating / 10 for action, rating in ratings.items()},
+        "stance": reply["stance"] if brief.position else None,
     }
 
 
@@ -145,11 +184,39 @@ def _read_opinion(reply: Any, brief: Brief) -> dict[str, Any]:
 class Strategies:
     """Give a harness its own as a resource. `read` must give, for each layer, what its comment says."""
 
+    side_effects: ClassVar[bool] = False
+    """So a search may drop a layer, like any leaf that only calls a model."""
+
     diverge: Strategy = Strategy()  # text
     inquire: Strategy = Strategy(schema=_fragments_schema, read=_read_fragments)  # a list of Fragments
-    synthesize: Strategy = Strategy()  # text
+    synthesize: Strategy = Strategy(schema=_draft_schema, read=_read_draft)  # text, or a Draft
     orchestrate: Strategy = Strategy(schema=_assessment_schema, read=_read_assessment)  # an Assessment
     poll: Strategy = Strategy(schema=_opinion_schema, read=_read_opinion)  # the fields of an Opinion
+
+    def __post_init__(self) -> None:
+        for layer in fields(self):
+            given = getattr(self, layer.name)
+            if not isinstance(given, Strategy):
+                raise ConfigurationError(f"{layer.name} takes a Strategy, as in Strategy(prompt=my_prompt)")
+            assert isinstance(layer.default, Strategy)
+            object.__setattr__(self, layer.name, _completed(given, layer.default))
+
+
+def _completed(given: Strategy, usual: Strategy) -> Strategy:
+    """`given`, with the layer's usual parts for those that it leaves out."""
+    if given.read is not _as_it_is:
+        return given
+    if given.schema is _plain_text:
+        return replace(usual, prompt=given.prompt)
+
+    def read(reply: Any, brief: Brief) -> Any:
+        # A schema of the user's own either varies the usual one, or gives the layer's value outright.
+        schema = usual.schema(brief)
+        if schema and isinstance(reply, dict) and reply.keys() >= set(schema["required"]):
+            return usual.read(reply, brief)
+        return reply
+
+    return replace(given, read=read)
 
 
 def _text(brief: Brief, parts: int, overhead: int) -> Schema:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from bt_harness.errors import InputError
 from bt_harness.files import read_text, write_file
-from bt_harness.models.route import encodable
+from bt_harness.models.messages import encodable
 from bt_harness.polaris.debate import Debate
 from bt_harness.polaris.memory import Memory
 from bt_harness.polaris.turns import finished_event
@@ -57,7 +57,7 @@ def replay(saved: Debate | str | Path, on_event: Callable[[dict[str, Any]], obje
         debate = debate.after(message)
         if on_event and message.source_layer != "convene":
             on_event(finished_event(debate))
-    return debate.model_copy(update={"charged": whole.charged})
+    return debate.model_copy(update={"charged": whole.charged, "iteration": whole.iteration})
 
 
 def compare(old: Debate | str | Path, new: Debate | str | Path) -> str:

@@ -7,40 +7,67 @@ from typing import Any, TypeVar
 
 from py_trees.common import Status
 
-from bt_harness.errors import BudgetError, HarnessError, InputError, ModelError
+from bt_harness.errors import BudgetError, ConfigurationError, HarnessError, InputError, ModelError
 from bt_harness.leaves.asking import report
 from bt_harness.models import Model
 from bt_harness.polaris.agents import Agent
-from bt_harness.polaris.debate import OWN_CEILING, PIPELINE, Debate
-from bt_harness.polaris.messages import Failure, Halt, HaltReason, Layer, LayerMessage, Metadata, Payload
-from bt_harness.polaris.strategies import Brief, Strategy
+from bt_harness.polaris.cutting import marked_as_cut, with_cuts_marked
+from bt_harness.polaris.debate import OWN_CEILING, Debate
+from bt_harness.polaris.messages import (
+    PIPELINE,
+    Draft,
+    Failure,
+    Halt,
+    HaltReason,
+    Layer,
+    LayerMessage,
+    Metadata,
+    Payload,
+    Remnant,
+)
+from bt_harness.polaris.strategies import Assessment, Brief, Strategy
 from bt_harness.runtime import NodeContext, Port, Usage
 
 T = TypeVar("T")
 
 # Any other error is the user's to fix, and would only come back in the next round.
-_SURVIVABLE = ("outage", "queue_full", "bad_request", "cut_off", "bad_answer", "refused")
+_SURVIVABLE = ("outage", "timeout", "queue_full", "bad_request", "cut_off", "bad_answer", "refused")
+# What replies are sized for where a spec sets no `max_tokens`. It is not sent, since a model may think first.
+_USUAL_TOKENS = {"diverge": 2000, "inquire": 2500, "synthesize": 3000, "orchestrate": 1500, "poll": 1500}
+_VALUES: dict[str, tuple[Any, str]] = {
+    "diverge": (str, "text"),
+    "inquire": (list | tuple, "a list of Fragments"),
+    "synthesize": (str | Draft, "text or a Draft"),
+    "orchestrate": (Assessment, "an Assessment"),
+    "poll": (dict, "a dict with the fields of an Opinion"),
+}
 
 
 class Turn:
-    def __init__(self, node: NodeContext, port: Port[Debate], layer: Layer) -> None:
+    def __init__(
+        self, node: NodeContext, port: Port[Debate], layer: Layer, max_tokens: int | None = None
+    ) -> None:
         debate = port.get()
         if debate is None:
             raise InputError(f"'{port.name}' holds no debate; write `action convene(…) -> {port.name}` first")
         self.debate, self.layer = debate, layer
         self._node, self._port, self._started = node, port, node.now
+        self._max_tokens = max_tokens
         self._usage = Usage()
         self._answered: list[str] = []
         self._failures: list[Failure] = []
+        self._shortened: set[str] = set()
+        self._remains: dict[str, Remnant] = {}
 
-    def brief(self, instructions: str, temperature: float, max_tokens: int, **more: Any) -> Brief:
+    def brief(self, instructions: str, temperature: float, **more: Any) -> Brief:
         debate = self.debate
         known: dict[str, Any] = {
             "goal": debate.task.goal,
             "context": debate.context,
             "actions": debate.actions,
         }
-        return Brief(instructions, debate.question, temperature, max_tokens, **known | more)
+        length = self._max_tokens or _USUAL_TOKENS[self.layer]
+        return Brief(instructions, debate.question, temperature, length, **known | more)
 
     def shuffled(self, items: Sequence[T]) -> list[T]:
         """The same order whenever this round of this question is run, so that calls can be cached."""
@@ -66,6 +93,7 @@ class Turn:
                 self._emit("agent", agent=agent.name, error=said.code if isinstance(said, Failure) else None)
 
         names = [agent.name for agent, _ in speakers]
+        self._expect_the_worst()
         self._emit("started", agents=names)
         async with trio.open_nursery() as nursery:
             for agent, brief in speakers:
@@ -74,6 +102,7 @@ class Turn:
             raise fatal[0]
         self._failures = [heard[name] for name in names if isinstance(heard[name], Failure)]
         self._answered = [name for name in names if not isinstance(heard[name], Failure)]
+        self._remains = {name: self._remains[name] for name in names if name in self._remains}
         enough = len(self._answered) >= min(self.debate.min_survivors, len(names))
         return {name: heard[name] for name in self._answered} if enough else {}
 
@@ -83,7 +112,7 @@ class Turn:
         error: HarnessError
         try:
             with trio.move_on_after(self.debate.agent_timeout):
-                return await agent.act(client, strategy, brief)
+                return await self._ask(client, agent, strategy, brief)
             error = ModelError(f"no reply in {self.debate.agent_timeout:g} s", code="timeout", retryable=True)
         except BudgetError as refusal:
             # A search's own budget must stop the search, not pass for a poor answer.
@@ -94,7 +123,46 @@ class Turn:
             if failure.code not in _SURVIVABLE:
                 raise
             error = failure
+        # Half a JSON object is nothing to show.
+        if (written := error.context.get("text", "").strip()) and strategy.schema(brief) is None:
+            self._remains[agent.name] = Remnant(
+                agent_id=agent.name, text=marked_as_cut(written), cut_off=True
+            )
         return Failure(agent_id=agent.name, code=error.code, message=str(error), retryable=error.retryable)
+
+    async def _ask(self, client: Model, agent: Agent, strategy: Strategy, brief: Brief) -> Any:
+        schema = strategy.schema(brief)
+        reply = await client.ask(
+            strategy.prompt(brief),
+            system=agent.system_prompt,
+            schema=schema,
+            model=agent.model,
+            temperature=brief.temperature,
+            max_tokens=self._max_tokens,
+        )
+        marked = with_cuts_marked(reply.value, schema)
+        if marked != reply.value:
+            self._shortened.add(agent.name)
+        value = strategy.read(marked, brief)
+        kind, wanted = _VALUES[self.layer]
+        if not isinstance(value, kind):
+            raise ConfigurationError(
+                f"the strategy for {self.layer} gave a {type(value).__name__}; its `read` must give {wanted}"
+            )
+        if isinstance(value, str) and not value.strip():
+            raise ModelError("the reply is empty", code="bad_answer")
+        words = value.get("reasoning") if isinstance(value, dict) else value
+        if isinstance(words, str):
+            self._remains[agent.name] = Remnant(agent_id=agent.name, text=words)
+        return value
+
+    def _expect_the_worst(self) -> None:
+        """A leaf that is halted or raises says nothing, so a halt stands here until `say` replaces it."""
+        halt = Halt(reason="layer_failed", detail=f"{self.layer} was stopped before it had finished")
+        unknown = Metadata(pipeline_iteration=self._round, timestamp=time.time(), token_count=None, usd=None)
+        self._port.set(
+            self.debate.after(LayerMessage(source_layer=self.layer, payload=halt, metadata=unknown))
+        )
 
     def say(self, payload: Payload, **changes: Any) -> Status:
         """Add this turn's message to the debate."""
@@ -103,6 +171,7 @@ class Turn:
             timestamp=time.time(),
             source_agent_ids=self._answered,
             failures=self._failures,
+            shortened=[name for name in self._answered if name in self._shortened],
             token_count=self._usage.tokens,
             usd=self._usage.usd,
             seconds=self._node.now - self._started,
@@ -123,7 +192,9 @@ class Turn:
         detail = f"{self.layer}: {first.agent_id}: {first.message}"
         if (asked := len(self._answered) + len(self._failures)) > 1:
             detail += f" ({len(self._answered)} of {asked} agents answered)"
-        return self.say(Halt(reason="budget_exhausted" if refused else reason, detail=detail))
+        if refused:
+            reason = "budget_exhausted"
+        return self.say(Halt(reason=reason, detail=detail, remains=list(self._remains.values())))
 
     @property
     def _round(self) -> int:

@@ -3,17 +3,18 @@
 import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from bt_harness import Harness, InputError, Model, polaris
+from bt_harness import Harness, InputError, polaris
 from bt_harness.models import DEFAULT_MODEL
-from bt_harness.polaris import Debate, Memory, SentinelReport
-from bt_harness.polaris.messages import Halt
-from meta_harness.cli.options import BaseUrlOption, JsonOption, finite
+from bt_harness.polaris import Debate, Memory, Vote
+from bt_harness.polaris.agents import MAX_AGENTS
+from meta_harness.cli.destinations import check_destinations
+from meta_harness.cli.options import BaseUrlOption, JsonOption, LibraryOptions, finite
 
 Event = dict[str, Any]
 
@@ -24,6 +25,14 @@ def _file(name: str, meaning: str) -> Any:
 
 def council(
     question: Annotated[str | None, Argument(metavar="QUESTION", show_default=False)] = None,
+    personas: Annotated[
+        list[str] | None,
+        Option(
+            "--persona",
+            metavar="TEXT",
+            help="'Name: what it stands for', or a stock role. Repeat it for each member of the council.",
+        ),
+    ] = None,
     models: Annotated[
         list[str] | None,
         Option("--model", metavar="NAME", help="Repeat it to share the personas out among several models."),
@@ -38,8 +47,10 @@ def council(
     replay: Annotated[Path | None, _file("--replay", "Show a saved debate again, with no model.")] = None,
     against: Annotated[Path | None, _file("--against", "Print the diff from a saved debate.")] = None,
     as_json: JsonOption = False,
+    *,
+    extensions: LibraryOptions,
 ) -> None:
-    """Five personas debate a question. A gate delivers their recommendation, or sends them back to work."""
+    """Personas debate a question. A gate delivers their recommendation, or sends them back to work."""
     if (question is None) == (replay is None) or (against and as_json):
         raise InputError("give either a question or --replay FILE, and at most one of --json and --against")
     earlier = polaris.load(Debate, against) if against else None
@@ -48,22 +59,32 @@ def council(
             debate = polaris.replay(replay, show)
         _print(debate, earlier, as_json)
         return
+    agents = polaris.ensemble(personas or [])
+    if len(agents) > MAX_AGENTS:
+        raise InputError(f"a council has at most {MAX_AGENTS} personas, not {len(agents)}")
     memory = polaris.load(Memory, session) if session and session.exists() else Memory()
+    library = extensions.library
+    if "convene" not in library.leaves:
+        library.use("polaris")
+    check_destinations({"--save": save, "--session": session}, [])
     first, *others = models or [DEFAULT_MODEL]
-    model = Model(first, base_url=base_url, alternatives=others)
+    with redirect_stdout(sys.stderr):
+        model = library.plugins.model(first, base_url=base_url, alternatives=others)
     settings = polaris.Settings(
         max_iterations=rounds, token_budget=tokens, max_tokens=max_tokens, agent_timeout=timeout
     )
-    harness = Harness(polaris.polaris_spec("council", settings), polaris.library, model)
-    inputs = {"question": question, "task": polaris.Task(models=list(model.names))}
+    harness = Harness(polaris.polaris_spec("council", settings), library, model)
+    inputs = {"question": question, "task": polaris.Task(agents=agents, models=list(model.names))}
     run = harness.prepare(inputs, [memory])
     try:
         with _stage_meter() as show:
             run.send_events_to(show)
             result = run.finish()
-        _print(polaris.concluded(result), earlier, as_json)
-    finally:
         # A debate that failed or was interrupted has been paid for too.
+        if "debate" in run.outputs and run.outputs["debate"].answer:
+            _print(run.outputs["debate"], earlier, as_json)
+        polaris.concluded(result)
+    finally:
         if save and "debate" in run.outputs:
             polaris.save(run.outputs["debate"], save)
     if session:
@@ -72,54 +93,72 @@ def council(
 
 def _print(debate: Debate, earlier: Debate | None, as_json: bool) -> None:
     if as_json:
-        print(json.dumps({"answer": debate.answer, **debate.model_dump(by_alias=True)}))
+        account = {
+            "answer": debate.answer,
+            "outcome": debate.outcome,
+            "caveats": debate.caveats,
+            "votes": [vote.model_dump(by_alias=True) for vote in debate.votes],
+            "findings": debate.findings,
+        }
+        print(json.dumps(account | debate.model_dump(by_alias=True)))
     elif earlier:
         print(_plain(polaris.compare(earlier, debate)), end="")
     else:
-        parts = [debate.answer, *("\n".join(part(debate)) for part in (_gate, _dissent, _oversight))]
-        print(_plain("\n\n".join(filter(None, parts))))
+        sections = ["\n".join(lines(debate)) for lines in (_gate, _caveats, _votes, _oversight)]
+        print(_plain("\n\n".join(filter(None, [debate.answer, *sections]))))
 
 
 def _gate(debate: Debate) -> Iterator[str]:
+    yield debate.outcome
     if not (delivery := debate.delivery):
-        yield "Nothing was delivered."
         return
-    if delivery.forced_delivery:
-        yield f"Forced delivery ({delivery.forced_delivery_reason}): {delivery.detail}"
-    else:
-        yield f"Delivered in round {delivery.total_iterations}."
     if not (verdict := delivery.verdict):
-        yield "Error delta: unknown, since the gate did not judge this draft"
+        yield "Error delta: unknown"
         return
     rubric = ", ".join(f"{criterion} {score:.1f}" for criterion, score in verdict.rubric.items())
     yield f"Error delta: {verdict.error_delta:.2f} ({rubric})"
     yield "Deficiencies:" if verdict.deficiencies else "Deficiencies: none"
-    yield from (f"  - {deficiency}" for deficiency in verdict.deficiencies)
+    yield from map(_bullet, verdict.deficiencies)
 
 
-def _dissent(debate: Debate) -> Iterator[str]:
-    if not (consensus := debate.consensus):
-        halt = debate.last(Halt)
-        if halt and isinstance(halt.payload, Halt):
-            yield f"Dissent: unknown, since there was no vote ({halt.payload.detail})"
+def _caveats(debate: Debate) -> Iterator[str]:
+    if debate.caveats:
+        yield "Caveats:"
+        yield from map(_bullet, debate.caveats)
+
+
+def _votes(debate: Debate) -> Iterator[str]:
+    if not debate.consensus:
+        yield "Dissent: unknown, since no vote was counted"
+        yield from map(_ballot, debate.votes)
         return
-    yield f"Backed by: {', '.join(consensus.contributors) or 'nobody'}"
-    yield "Dissent:" if consensus.dissent else "Dissent: none"
-    yield from (f"  - {voice.agent_id} ({voice.score:.1f}): {voice.reasoning}" for voice in consensus.dissent)
-    yield from (f"No vote from {absent.agent_id}: {absent.message}" for absent in consensus.missing)
+    backers = [vote for vote in debate.votes if vote.side == "for"]
+    others = [vote for vote in debate.votes if vote.side != "for"]
+    yield "Backed by:" if backers else "Backed by: nobody"
+    yield from map(_ballot, backers)
+    if others:
+        yield "Dissent:"
+        yield from map(_ballot, others)
+    elif debate.consensus.missing:
+        yield f"Dissent: unknown, since {len(debate.consensus.missing)} did not vote"
+    else:
+        yield "Dissent: none"
+
+
+def _ballot(vote: Vote) -> str:
+    notes = [] if vote.score is None else [f"{vote.score:.1f}"]
+    if vote.side not in ("for", "against"):
+        notes.append(vote.side)
+    return _bullet(f"{vote.agent_id} ({', '.join(notes)}): {vote.reasoning}")
+
+
+def _bullet(text: str) -> str:
+    """On one line, so that a model's words cannot pass for a heading."""
+    return "  - " + " ".join(text.split())
 
 
 def _oversight(debate: Debate) -> Iterator[str]:
-    reports = {m.payload.layer: m.payload for m in debate.messages if isinstance(m.payload, SentinelReport)}
-    for layer, report in reports.items():
-        diversity = report.diversity.overall
-        notes = ["one voice" if diversity is None else f"diversity {diversity:.2f}"]
-        notes += ["groupthink"] * report.groupthink + [bias.description for bias in report.biases]
-        if "systematic" in report.untested:
-            notes.append("too little data to test for bias")
-        elif not report.biases:
-            notes.append("no bias found")
-        yield f"Sentinel, after {layer}: {'; '.join(notes)}"
+    yield from debate.findings
     tokens = f"at most {debate.charged:,}" if debate.tokens is None else f"{debate.tokens:,}"
     yield f"Cost: {tokens} tokens, " + ("price unknown" if debate.usd is None else f"${debate.usd:.4f}")
 

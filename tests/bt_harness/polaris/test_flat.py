@@ -37,16 +37,53 @@ def test_the_threshold_decides_whether_consensus_is_reached(cast):
     assert decide(cast, *votes, settings=Settings(consensus=0.6)).reached
 
 
-def test_a_tie_is_no_consensus(cast):
-    consensus = decide(cast)
-    assert sorted([consensus.action, *consensus.tied]) == sorted(ACTIONS)
-    assert not consensus.reached
+def test_a_tie_has_no_answer(cast):
+    cast.parts = dict(zip(VOTERS, [rates(9, 1, 1), rates(1, 9, 1), rates(1, 1, 9)], strict=True))
+    debate = deliberate("What now?", actions=ACTIONS, model=cast.model())
+    assert (debate.answer, debate.consensus.action, debate.consensus.support) == ("", None, 0)
+    assert (
+        debate.caveats == [debate.outcome] == ["No consensus: there is a tie between 'buy', 'sell', 'wait'."]
+    )
+
+
+def test_a_tie_that_only_the_ratings_break_is_no_consensus(cast):
+    votes = rates(9, 1, 1), rates(1, 8, 1), rates(1, 1, 7)
+    consensus = decide(cast, *votes, settings=Settings(consensus=0.3))
+    assert (consensus.action, consensus.tied, consensus.reached) == ("wait", sorted(ACTIONS), False)
+
+
+def test_an_agent_that_rates_all_alike_backs_nothing(cast):
+    consensus = decide(cast, rates(1, 9, 1), rates(5, 5, 5), rates(0, 0, 0))
+    assert (consensus.action, consensus.support, consensus.reached) == ("buy", 1 / 3, False)
+    assert consensus.abstained == ["Risk Taker", "Conservative"]
+
+
+@pytest.mark.parametrize(("ratings", "answer"), [((9, 9, 0), "ship"), ((9, 0, 0), "")])
+def test_a_lone_action_can_be_voted_down(cast, ratings, answer):
+    cast.parts = {voter: opinion(ratings={"ship": n}) for voter, n in zip(VOTERS, ratings, strict=True)}
+    assert deliberate("What now?", actions=["ship"], model=cast.model()).answer == answer
+
+
+@pytest.mark.parametrize("actions", [ACTIONS, []])
+def test_one_voice_of_five_is_no_answer(cast, actions):
+    cast.parts = {f"{agent.name} votes": http_error(500) for agent in PRESETS["decision"].task.agents}
+    cast.parts["Analyst votes"] = rates(1, 9, 1) if actions else opinion()
+    debate = deliberate(
+        "What now?",
+        "decision",
+        actions=actions,
+        model=cast.model(retries=0),
+        settings=Settings(consensus=0.1),
+    )
+    assert (debate.answer, debate.consensus.support, debate.consensus.reached) == ("", 0.2, False)
+    assert debate.outcome == "No consensus: only 1 of 5 agents voted."
+    assert debate.caveats[0].startswith("No vote from Conservative, Questioner, Explorer, Risk Assessor: ")
 
 
 @pytest.mark.parametrize("failure", [http_error(500), "not JSON", rates(1, 1, 1, score=70)])
 def test_a_failed_agent_is_missing_and_casts_no_vote(cast, failure):
     consensus = decide(cast, rates(1, 9, 1, score=9), failure, rates(1, 9, 1, score=9))
-    assert (consensus.score, consensus.support, consensus.reached) == (0.9, 1, True)
+    assert (consensus.score, consensus.support, consensus.reached) == (0.9, 2 / 3, False)
     assert [absent.agent_id for absent in consensus.missing] == ["Risk Taker"]
 
 

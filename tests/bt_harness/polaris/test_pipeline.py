@@ -145,6 +145,9 @@ def test_the_budget_is_never_passed(cast, budget):
     if budget > 1000:
         assert result.outputs["debate"].delivery.forced_delivery_reason == "budget_exhausted"
         assert result.outputs["answer"].startswith("draft")
+    elif cast.calls:
+        delivery = result.outputs["debate"].delivery
+        assert (delivery.forced_delivery_reason, delivery.source) == ("budget_exhausted", "arguments")
     else:
         assert (result.error.code, result.error.retryable) == ("budget_exhausted", False)
 
@@ -159,7 +162,7 @@ def test_a_round_that_cannot_be_paid_for_is_not_begun(cast):
 
 def test_replies_of_unknown_cost_count_against_the_budget(cast):
     cast.parts = {"Orchestrator": gate(1), **dict.fromkeys(PERSONAS, Says("text", usage=None))}
-    debate = cast.debate(token_budget=20_000, max_iterations=50)
+    debate = cast.debate(token_budget=20_000, max_iterations=50, max_tokens=2000)
     assert (debate.tokens, debate.delivery.total_iterations) == (None, 2)
     assert 12_000 < debate.charged <= 20_000
 

@@ -1,9 +1,11 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from bt_harness import InputError, create_bt_harness_tool, polaris
 from bt_harness.polaris import Debate, compare, load, replay, save
+from bt_harness.sessions import MemoryStore, Sessions
 from tests.polaris_cast import fragment, gate
 
 
@@ -45,6 +47,18 @@ def test_a_file_that_is_no_debate_is_named(tmp_path, text, cause):
     (tmp_path / "run.json").write_text(text)
     with pytest.raises(InputError, match=rf"run\.json.*{cause}"):
         load(Debate, tmp_path / "run.json")
+
+
+def test_a_council_session_of_version_2_goes_on_and_its_debate_replays(cast):
+    store = MemoryStore()
+    store.write("talk", Path(__file__).with_name("session_version2.json").read_bytes())
+    session = Sessions(cast.harness("council"), store).get("talk")
+    old = Debate.model_validate(session.turns[0].outputs["debate"])
+    assert replay(old).model_dump() == old.model_dump()
+    assert (old.answer, old.votes[0].reasoning) == ("draft 1", "Too dear.")
+    assert old.caveats[0] == "Round 1: the Inquisitor rejected every claim."
+    turn = session.turn({"question": "And now?"})
+    assert (turn.number, turn.status) == (2, "success")
 
 
 def test_a_debate_travels_in_frames(cast):
