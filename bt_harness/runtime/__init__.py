@@ -9,6 +9,7 @@ from bt_harness.runtime.sites import NodeContext
 from bt_harness.runtime.ticker import Ticker
 from bt_harness.runtime.trace import Hook, Middleware, Span, Trace
 from bt_harness.runtime.usage import Metered, ModelCall, Usage
+from bt_harness.runtime.written import call_function
 
 __all__ = [
     "Child",
@@ -28,4 +29,5 @@ __all__ = [
     "Ticker",
     "Trace",
     "Usage",
+    "call_function",
 ]

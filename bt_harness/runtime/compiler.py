@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from itertools import count
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from bt_harness.runtime.behaviours import Outline, behind_behaviour
 from bt_harness.runtime.controls import CONTROLS, preempting
@@ -14,6 +14,7 @@ from bt_harness.runtime.registry import Registry
 from bt_harness.runtime.sites import Place, Site
 from bt_harness.runtime.state import Step
 from bt_harness.runtime.trace import observed
+from bt_harness.runtime.written import with_functions
 from bt_harness.spec import Checker, Node, node_line
 from bt_harness.spec.kinds import is_reactive
 from bt_harness.spec.messages import shorten
@@ -41,7 +42,7 @@ class Compiler:
     def __init__(self, checker: Checker, library: Registry) -> None:
         entry = checker.spec.entry.name
         self.checker = checker
-        self.place = Place(library, checker, entry, checker.scopes[entry])
+        self.place = Place(with_functions(library, checker.spec), checker, entry, checker.scopes[entry])
         # Each value holds its node, so that the node's id is not reused while it is remembered.
         self._steps: dict[tuple[int, Scope, Mode], tuple[Step, Node]] = {}
         self._plain: dict[tuple[int, bool], tuple[bool, Node]] = {}
@@ -139,7 +140,8 @@ class Compiler:
 
     def _can_block(self, site: Site) -> bool:
         place = site.place
-        leaves = [place.library.leaves[name] for name in place.checker.facts(site.node, place.scope).leaves]
+        library = cast(Registry, place.checker.catalog)
+        leaves = [library.leaves[name] for name in place.checker.facts(site.node, place.scope).leaves]
         return any(not leaf.is_async and not leaf.signature.pure for leaf in leaves)
 
 
@@ -156,9 +158,11 @@ def _children(site: Site) -> list[Site]:
     node, place = site.node, site.place
     if node.kind == "call":
         checker, tree = place.checker.callee(node)
-        return [
-            Site(tree.root, replace(place, checker=checker, tree=tree.name, scope=checker.scopes[tree.name]))
-        ]
+        if checker is not place.checker:
+            # Each file sees its own functions, and no other's.
+            place = replace(place, library=with_functions(cast(Registry, checker.catalog), checker.spec))
+        place = replace(place, checker=checker, tree=tree.name, scope=checker.scopes[tree.name])
+        return [Site(tree.root, place)]
     if node.kind not in WITH_OWN_SYMBOLS:
         return [Site(child, place) for child in node.children]
     return [

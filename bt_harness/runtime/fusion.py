@@ -21,6 +21,7 @@ from bt_harness.runtime.sites import NodeContext, Site
 from bt_harness.runtime.state import FAILURE, SUCCESS, Frame, Routine, Step
 from bt_harness.runtime.usage import Metered
 from bt_harness.runtime.values import converter
+from bt_harness.runtime.written import Written
 from bt_harness.spec import Expr, Node, Parameter, operations
 from bt_harness.spec.signatures import bind
 from bt_harness.spec.templates import fill_template
@@ -153,6 +154,8 @@ class Writer:
 
     def _outcome(self, site: Site) -> str:
         """The usual answers are told apart in line; `Site.settle` takes all others."""
+        if isinstance(site.leaf.function, Written):
+            return self._written(site, site.leaf.function)
         call, leaf = self.call(site), site.leaf
         if leaf.returns_bool and site.is_condition:
             return f"(True if {call} else False)"
@@ -165,6 +168,12 @@ class Writer:
         if leaf.signature.can_fail:
             return f"((r := {call}) is S or r is None or r is not F and {settle})"
         return f"((r := {call}) is None or {settle})"
+
+    def _written(self, site: Site, function: Written) -> str:
+        given = bind(site.node, function.signature.parameters, function.signature.name)
+        pairs = [f"{self.constant(p.name)}: {self.converted(site, value, p)}" for p, value in given.items()]
+        arguments = "{" + ", ".join(pairs) + "}"
+        return f"(yield from {self._apply(function.step, self.constant(site), 'f', arguments)})"
 
     def _resource(self, site: Site, kind: type) -> str:
         if kind is NodeContext:

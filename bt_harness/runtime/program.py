@@ -97,4 +97,7 @@ def _same_but_for_the_root(spec: Spec, other: Spec) -> bool:
     helpers_are_shared = len(spec.trees) == len(other.trees) and all(
         left is right for left, right in zip(spec.trees[1:], other.trees[1:], strict=True)
     )
-    return headers[0] == headers[1] and helpers_are_shared and spec.externs == other.externs
+    # A function's errors name its lines, so it must stand where it stood.
+    functions = [[(each.text, each.source.line) for each in file.functions] for file in (spec, other)]
+    declares_the_same = spec.externs == other.externs and functions[0] == functions[1]
+    return headers[0] == headers[1] and helpers_are_shared and declares_the_same

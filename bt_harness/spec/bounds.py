@@ -67,7 +67,8 @@ def most_model_calls(spec: Spec, catalog: Catalog, computed_passes: int = 100) -
         below = [calls_in(child, file) for child in node.children]
         if any(below[: len(restarted_children(node))]):
             return math.inf
-        signature = _signature(node, catalog.signatures)
+        is_written = any(function.name == node.name for function in file.functions)
+        signature = None if is_written else _signature(node, catalog.signatures)
         calls = sum(below) + bool(signature and signature.calls_model)
         if not calls:
             return 0

@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bt_harness.spec.dataflow import Facts, check_reads
+from bt_harness.spec.functions import define
 from bt_harness.spec.kinds import KINDS, LEAF_KINDS, check_places, check_shape, options
 from bt_harness.spec.messages import fail, in_file, suggest
-from bt_harness.spec.model import MAX_DEPTH, MAX_NODES, Expr, Extern, Node, Spec, Symbol, Tree
+from bt_harness.spec.model import (
+    MAX_DEPTH,
+    MAX_NODES,
+    Expr,
+    Extern,
+    Function,
+    Node,
+    Spec,
+    Symbol,
+    Tree,
+    literal,
+)
 from bt_harness.spec.scope import Scope, scope_arguments
 from bt_harness.spec.signatures import Catalog, Parameter, Signature, bind
 from bt_harness.spec.types import ANY, Type, list_of
+from bt_harness.spec.written import check_names
 
 _REMEMBERED_NODES = 4_000
 _FEW_PARAMETERS = 16
@@ -34,6 +47,7 @@ class Checker:
         self.trees = {tree.name: tree for tree in self.spec.trees}
         self.scopes = {tree.name: Scope(tree.types(), self.catalog.records) for tree in self.spec.trees}
         self._externs = {extern.name: _signature_of(extern) for extern in self.spec.externs}
+        self._functions = {each.name: define(each.text).signature for each in self.spec.functions}
         self._tree_facts: dict[str, Facts] = {}
         self._node_facts: dict[tuple[int, Scope], Facts] = {}
         self._parameters: dict[str, _Parameters] = {}
@@ -47,9 +61,26 @@ class Checker:
             _refuse_repeats(self.spec.externs, "extern")
             for extern in self.spec.externs:
                 self._check_symbols(extern.ports, self.scopes[self.spec.entry.name])
+            self.check_functions()
             for tree in self.spec.trees:
                 self._tree(tree)
         return self._tree_facts[self.spec.entry.name]
+
+    def check_functions(self) -> None:
+        if not self._functions:
+            return
+        scope = self.scopes[self.spec.entry.name]
+        with in_file(self.spec.file):
+            _refuse_repeats(self.spec.functions, "function")
+            check_names(self.spec, self.catalog)
+            for function in self.spec.functions:
+                signature = self._functions[function.name]
+                scope.check_type(signature.returns or ANY, function.source)
+                for parameter in signature.parameters:
+                    scope.check_type(parameter.type, function.source)
+                    if parameter.default is not None:
+                        default = replace(literal(parameter.default), source=function.source)
+                        scope.expect(default, parameter.type, f"the default of '{parameter.name}'")
 
     def check_root(self, root: Node) -> Facts:
         if len(self._node_facts) > _REMEMBERED_NODES + 2 * root.size:
@@ -58,12 +89,15 @@ class Checker:
             return self._root(self.spec.entry, root)
 
     def signature(self, node: Node) -> Signature:
+        """That of the leaf or function which a node calls."""
         name = str(node.name)
-        signature = self.catalog.signatures.get(name) or self._externs.get(name)
+        signature = self._functions.get(name) or self.catalog.signatures.get(name) or self._externs.get(name)
         if signature is None:
-            known = [*self.catalog.signatures, *self._externs]
+            known = [*self._functions, *self.catalog.signatures, *self._externs]
             otherwise = "add it to the library, or declare it with `extern`"
             fail(node.source, f"unknown {node.kind} '{name}'; {suggest(name, known, otherwise)}")
+        if name in self._functions and signature.kind != node.kind == "action":
+            return replace(signature, kind="action", can_fail=False)  # It stores its bool.
         if signature.kind != node.kind and not self._was_guessed(node, signature):
             fail(node.source, f"'{name}' is not that kind of node; write `{signature.kind} {name}`")
         return signature
@@ -87,7 +121,9 @@ class Checker:
             )
         spec = self.catalog.specs[name]
         if id(spec) not in self._files:
-            self._files[id(spec)] = Checker(spec, self.catalog, _files=self._files)
+            checker = Checker(spec, self.catalog, _files=self._files)
+            checker.check_functions()
+            self._files[id(spec)] = checker
         return self._files[id(spec)], self._files[id(spec)].trees[name]
 
     def facts(self, node: Node, scope: Scope) -> Facts:
@@ -161,7 +197,8 @@ class Checker:
 
     def _leaf(self, node: Node, scope: Scope, facts: Facts) -> None:
         signature = self.signature(node)
-        facts.leaves = frozenset([signature.name])
+        if signature.name not in self._functions:
+            facts.leaves = frozenset([signature.name])
         parameters = self._parameters.get(signature.name)
         if parameters is None or parameters.all is not signature.parameters:
             parameters = self._parameters[signature.name] = _Parameters(signature.parameters)
@@ -285,7 +322,7 @@ def _signature_of(extern: Extern) -> Signature:
     return Signature(extern.kind, extern.name, tuple(map(Parameter.of, extern.ports)), extern.returns)
 
 
-def _refuse_repeats(declarations: Iterable[Tree | Extern | Symbol], what: str) -> None:
+def _refuse_repeats(declarations: Iterable[Tree | Extern | Function | Symbol], what: str) -> None:
     seen: set[str] = set()
     for declaration in declarations:
         if declaration.name in seen:

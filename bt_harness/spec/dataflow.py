@@ -15,7 +15,10 @@ _MAX_REVISITS = 10 * MAX_NODES
 
 @dataclass(slots=True, eq=False)
 class Facts:
-    """What the checker learned of a node. `size`, `depth` and `leaves` count called trees too."""
+    """What the checker learned of a node. `size`, `depth` and `leaves` count called trees too.
+
+    `leaves` names the library's, and not the spec's own functions.
+    """
 
     node: Node
     size: int

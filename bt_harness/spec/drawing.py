@@ -11,11 +11,12 @@ from pathlib import Path
 
 from bt_harness.spec.kinds import KINDS
 from bt_harness.spec.messages import SIGNS, shorten
-from bt_harness.spec.model import Address, Node, Spec
+from bt_harness.spec.model import Address, Function, Node, Spec
 from bt_harness.spec.printer import node_line, tree_line
 
 MAX_DRAWN_NODES = 2000
 MAX_DRAWN_LINE = 4000
+MAX_DRAWN_FUNCTION = 20_000
 
 _GLYPHS = {"sequence": "→", "selector": "?", "parallel": "⇉", "each": "⇉", "loop": "↻", "retry": "↻"}
 _GLYPHS |= {"condition": "○", "check": "○", "action": "▸", "call": "▸", "set": "="}
@@ -48,7 +49,15 @@ def styled(html: str) -> str:
 
 
 def draw(spec: Spec, marks: Marks | None = None) -> str:
-    return draw_roots([(tree.name, tree_line(tree), tree.root) for tree in spec.trees], marks)
+    """The spec's trees, and below them its functions."""
+    trees = draw_roots([(tree.name, tree_line(tree), tree.root) for tree in spec.trees], marks)
+    return trees + "".join(map(_draw_function, spec.functions))
+
+
+def _draw_function(function: Function) -> str:
+    text = escape(shorten(function.text.removeprefix("def"), MAX_DRAWN_FUNCTION))
+    row = f'<div class="bt-row bt-act"><code><b>def</b>{text}</code></div>'
+    return f'<div class="bt-tree bt-function">{row}</div>'
 
 
 def draw_roots(roots: Iterable[tuple[str, str, Node]], marks: Marks | None = None) -> str:
@@ -66,7 +75,7 @@ def draw_roots(roots: Iterable[tuple[str, str, Node]], marks: Marks | None = Non
 def highlight(line: str) -> str:
     """A line of a spec, with its first word and its literals set off."""
     first = re.match(r"\s*(?:[a-z]+\b)?", line)
-    word = first[0] if first and first[0].strip() in (*KINDS, "tree", "symbol", "extern") else ""
+    word = first[0] if first and first[0].strip() in (*KINDS, "tree", "symbol", "def", "extern") else ""
     parts = _LITERAL.split(shorten(line[len(word) :], MAX_DRAWN_LINE))
     rest = [f"<i>{escape(part)}</i>" if index % 2 else escape(part) for index, part in enumerate(parts)]
     return (f"<b>{word}</b>" if word else "") + "".join(rest)

@@ -93,10 +93,12 @@ def syntax_error(token: Token, expected: set[str], text: str) -> SpecError:
         message = f"'{found}' cannot stand here; indent it directly under a `tree` line" + (
             "" if found == "symbol" else " or under another node"
         )
-    elif found in ("tree", "extern"):
+    elif found in ("tree", "def", "extern"):
         message = f"'{found}' starts at the left margin; remove its indent"
+    elif found in ("import", "from", "class", "async", "@"):
+        message = "the only Python in a spec is a plain `def`; put imports, and all else, inside one"
     else:
-        otherwise = "a line starts with `tree`, `symbol`, `extern` or a node kind such as `action`"
+        otherwise = "a line starts with `tree`, `symbol`, `def`, `extern` or a node kind such as `action`"
         advice = _HABITS[found] if found == "\xa0" else suggest(found, [*KINDS, "tree", "symbol"], otherwise)
         message = f"a line cannot start with {shorten(repr(found))}; {advice}"
     return SpecError(message, line, column)

@@ -12,6 +12,7 @@ MAX_BYTES = 2_000_000
 MAX_NODES = 20_000
 MAX_DEPTH = 120
 MAX_EXPRESSION_DEPTH = 40
+MAX_FUNCTION_LENGTH = 100_000
 
 Address = tuple[int, ...]
 """The child indexes that lead from a root to a node."""
@@ -223,11 +224,29 @@ class Extern:
 
 
 @dataclass(frozen=True, slots=True)
+class Function:
+    """A `def`. `text` is its Python as it was written, from the left margin; `parse_function` makes one."""
+
+    name: str
+    text: str
+    source: Source = field(default=UNWRITTEN, compare=False, repr=False)
+
+    @property
+    def size(self) -> int:
+        """The number of its lines, leaving out blank ones and comments."""
+        lines = (line.strip() for line in self.text.split("\n"))
+        return sum(1 for line in lines if line and not line.startswith("#"))
+
+
+@dataclass(frozen=True, slots=True)
 class Spec:
+    """Trees, of which the first is the entry, with the functions and externs that they call."""
+
     trees: tuple[Tree, ...]
     externs: tuple[Extern, ...] = ()
     file: str = field(default="<spec>", compare=False)
     closing_comments: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    functions: tuple[Function, ...] = ()
     _digest: str = field(default="", init=False, compare=False, repr=False)
 
     @property
@@ -236,8 +255,16 @@ class Spec:
 
     @property
     def size(self) -> int:
-        """The number of nodes, plus one for each `and` or `or`."""
-        return sum(tree.root.size for tree in self.trees)
+        """The number of nodes, plus one for each `and` or `or`, and for each line of a function."""
+        size = sum(tree.root.size for tree in self.trees)
+        for function in self.functions:
+            size += function.size
+        return size
+
+    @property
+    def has_code(self) -> bool:
+        """Whether it defines any function, so that running it may run Python in the sandbox."""
+        return bool(self.functions)
 
     @property
     def digest(self) -> str:
@@ -250,7 +277,16 @@ class Spec:
 
     def with_root(self, root: Node, tree: int = 0) -> Spec:
         trees = (*self.trees[:tree], replace(self.trees[tree], root=root), *self.trees[tree + 1 :])
-        return Spec(trees, self.externs, self.file, self.closing_comments)
+        return Spec(trees, self.externs, self.file, self.closing_comments, self.functions)
+
+    def with_function(self, function: Function) -> Spec:
+        """A copy with this function: in place of the one of the same name, or else after the others."""
+        functions = {each.name: each for each in (*self.functions, function)}
+        return replace(self, functions=tuple(functions.values()))
+
+    def without_functions(self, *names: str) -> Spec:
+        """A copy without the functions of these names. Nodes that call them are left as they are."""
+        return replace(self, functions=tuple(each for each in self.functions if each.name not in names))
 
     def __str__(self) -> str:
         from bt_harness.spec.printer import print_spec

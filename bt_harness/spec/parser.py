@@ -15,6 +15,7 @@ from lark import Lark, UnexpectedToken
 
 from bt_harness.errors import SpecError
 from bt_harness.files import cache_directory, read_text, shipped
+from bt_harness.spec.functions import make_function
 from bt_harness.spec.kinds import check_places, check_shape
 from bt_harness.spec.layout import Comments, lay_out
 from bt_harness.spec.messages import fail, in_file, syntax_error
@@ -24,6 +25,7 @@ from bt_harness.spec.model import (
     Argument,
     Expr,
     Extern,
+    Function,
     Node,
     Source,
     Spec,
@@ -68,6 +70,16 @@ def parse_node(text: str) -> Node:
     """One node with its children, as it would stand in a tree."""
     indented = re.sub(r'("""[\s\S]*?""")|\n', lambda found: found[1] or "\n ", text)
     return parse_bt_spec(f"tree fragment\n {indented}").entry.root
+
+
+def parse_function(text: str) -> Function:
+    """One `def`, as it would stand in a spec. Raises `SpecError` if the text is anything else."""
+    text = text.strip("\r\n")
+    margin = text[: len(text) - len(text.lstrip(" \t"))]
+    spec = parse_bt_spec(f"{text}\n{margin}tree fragment\n{margin} check true")
+    if len(spec.functions) != 1 or len(spec.trees) != 1 or spec.externs:
+        raise SpecError("expected one `def`, and nothing else")
+    return spec.functions[0]
 
 
 def _parse(text: str) -> Spec:
@@ -201,7 +213,11 @@ class _Builder:
         if not trees:
             raise SpecError("there is no tree; start with a line such as `tree main(text: str) -> label`")
         externs = tuple(item for item in items if isinstance(item, Extern))
-        return Spec(trees, externs, closing_comments=items[-1].value.above)
+        functions = tuple(item for item in items if isinstance(item, Function))
+        return Spec(trees, externs, closing_comments=items[-1].value.above, functions=functions)
+
+    def function(self, written: Token, line_end: Token) -> Function:
+        return make_function(written.value, _source(written, line_end))
 
     def extern(
         self, word: Token, kind: Token, name: _Label, ports: tuple[Symbol, ...] | None, *rest: Any

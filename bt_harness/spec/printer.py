@@ -28,6 +28,7 @@ def print_spec(spec: Spec, line_of: Callable[[Node], str] | None = None) -> str:
     externs = [line for extern in spec.externs for line in _commented(_extern(extern), extern.source, 0)]
     blocks = [
         externs,
+        *([*function.source.above, function.text] for function in spec.functions),
         *(list(_tree(tree, line_of or node_line)) for tree in spec.trees),
         list(spec.closing_comments),
     ]

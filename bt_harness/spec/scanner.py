@@ -10,6 +10,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from bt_harness.spec.functions import end_of_function
+
 if TYPE_CHECKING:
     from lark.lexer import TerminalDef
     from lark.parsers.lalr_interactive_parser import InteractiveParser
@@ -47,6 +49,8 @@ class Scanner:
             found: Any = pattern.match(text, position)
             kind = found.lastgroup
             start, position = found.span(kind)
+            if kind == "FUNCTION":
+                position = end_of_function(text, start, margin=start - line_start - 1)
             value = text[start:position]
             yield tuple.__new__(Token, (kind, value, line, start - line_start))
             if "\n" in value:

@@ -61,7 +61,7 @@ def show(spec: SpecArgument, leaves: LibraryOptions) -> None:
     if leaves.names_a_library:
         check_spec(loaded, leaves.library)
     drawings = ["\n".join([tree_line(tree), *_branches((tree.root,), "")]) for tree in loaded.trees]
-    print(*drawings, sep="\n\n")
+    print(*drawings, *(function.text for function in loaded.functions), sep="\n\n")
 
 
 def _branches(nodes: tuple[Node, ...], margin: str) -> Iterator[str]:
