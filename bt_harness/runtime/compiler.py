@@ -7,7 +7,7 @@ from itertools import count
 from typing import Literal, NamedTuple, cast
 
 from bt_harness.runtime.behaviours import Outline, behind_behaviour
-from bt_harness.runtime.controls import CONTROLS, preempting
+from bt_harness.runtime.controls import CONTROLS, under_reactive
 from bt_harness.runtime.fusion import PLAIN_KINDS, TEMPLATES, Writer, marking_start
 from bt_harness.runtime.jobs import offloaded
 from bt_harness.runtime.registry import Registry
@@ -92,7 +92,7 @@ class Compiler:
             )
         step = offloaded(step) if threaded else step
         if _is_guarded_leaf(site, mode):
-            return step if site.is_condition and site.leaf.is_async else preempting(step)
+            return under_reactive(site, step)
         return step
 
     def _fuses(self, site: Site, mode: Mode) -> bool:
