@@ -3,56 +3,113 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from bt_harness import InputError, Node, Spec, parse_bt_spec
 from bt_harness.leaves.btcpp.entries import identifier
 from bt_harness.spec import Symbol, Tree, Type, literal
 from bt_harness.spec.messages import suggest
-from bt_harness.spec.types import STR, choice
+from bt_harness.spec.types import FLOAT, IMAGE, INT, STR, choice
 from meta_harness.datasets.cases import Case, read_cases, wanted_columns
-from meta_harness.datasets.cells import guess_type
-from meta_harness.datasets.tables import folded, loosely, read_table
+from meta_harness.datasets.guessing import guess_type, names_row_numbers, numbers_the_rows
+from meta_harness.datasets.measurements import measured_columns
+from meta_harness.datasets.spelling import folded, loosely
+from meta_harness.datasets.tables import Table, read_table
 
 MOST_LABELS = 200
 _FEWEST_CASES_A_LABEL = 2
 
 
 def draft_spec(files: Sequence[Path], answers: Sequence[str]) -> Spec:
-    """The first file has the columns, and by default its last is the answer. The others only widen types."""
-    first, *others = (read_table(file, answers) for file in files)
-    headings = dict.fromkeys(heading for row in first.rows for heading in row.cells)
-    names = {folded(heading): _name(heading) for heading in headings if folded(heading)}
-    if len(names) < 2:
-        raise InputError(f"{files[0]}: to start from a table, it needs cases with an input and an answer")
-    for answer in answers:
-        if folded(answer) not in names:
-            raise InputError(f"{files[0]}: there is no column '{answer}'; {suggest(answer, names.values())}")
-    outputs = tuple(dict.fromkeys(names[folded(answer)] for answer in answers or list(names)[-1:]))
-    tables = [table for table in (first, *others) if table.is_text == first.is_text]
-    rows = [{folded(h): cell for h, cell in row.cells.items()} for table in tables for row in table.rows]
-    inputs, results = [], []
-    for key, name in names.items():
-        cells = [row.get(key) for row in rows]
-        kind, has_gaps = guess_type(cells, first.is_text)
-        if name in outputs:
-            results.append(Symbol(name, (kind == STR and _as_labels(filter(None, cells))) or kind))
-        else:
-            inputs.append(Symbol(name, kind, literal(None) if has_gaps else None))
-    inputs.sort(key=lambda symbol: symbol.default is not None)
+    """A spec with a table's columns, that always gives the most common answer, or a measurement's mean.
 
-    def spec_with(root: Node) -> Spec:
-        return Spec(
-            (Tree(_name(files[0].name.partition(".")[0]), tuple(inputs), outputs, tuple(results), root),)
-        )
-
-    cases = read_cases(files[0], spec_with(Node("sequence")))
-    steps = [Node("set", expr=literal(_usual(cases, name, files[0])), targets=(name,)) for name in outputs]
+    The first file has the columns, and by default its last is the answer. The others only widen types.
+    """
+    tree = _tree_of_columns(files, answers)
+    cases = read_cases(files[0], Spec((tree,)))
+    # Whole numbers may be measurements too, and then the best estimate lies between them.
+    widened = [replace(symbol, type=FLOAT) if symbol.type == INT else symbol for symbol in tree.symbols]
+    measured = measured_columns(replace(tree, symbols=tuple(widened)), cases)
+    symbols, steps = [], []
+    for symbol in tree.symbols:
+        values = [case[symbol.name] for case in cases if symbol.name in case]
+        if not values:
+            raise InputError(
+                f"{files[0]}: the column '{symbol.name}' is empty; name the answer with --answer"
+            )
+        is_measured = symbol.name in measured
+        symbols.append(replace(symbol, type=FLOAT) if is_measured else symbol)
+        usual = float(format(fmean(values), ".6g")) if is_measured else _most_common(values)
+        steps.append(Node("set", expr=literal(usual), targets=(symbol.name,)))
     root = steps[0] if len(steps) == 1 else Node("sequence", children=tuple(steps))
-    return parse_bt_spec(str(spec_with(root)), f"the spec for {files[0]}")
+    drafted = Spec((replace(tree, symbols=tuple(symbols), root=root),))
+    return parse_bt_spec(str(drafted), f"the spec for {files[0]}")
+
+
+def _tree_of_columns(files: Sequence[Path], answers: Sequence[str]) -> Tree:
+    """A tree that declares the inputs and the answers, and does nothing."""
+    first, *others = (read_table(file, answers) for file in files)
+    headings = {folded(heading): heading for heading in first.headings if folded(heading)}
+    if len(headings) < 2:
+        raise InputError(f"{files[0]}: to start from a table, it needs cases with an input and an answer")
+    outputs = _answer_headings(files[0], headings, answers)
+    inputs = _without_row_numbers(first, [heading for heading in headings.values() if heading not in outputs])
+
+    tables = [table for table in (first, *others) if table.is_text == first.is_text]
+    marks = first.decimal_marks(headings.values())
+    parameters, results = [], []
+    for heading in (*inputs, *outputs):
+        cells = [cell for table in tables for cell in _cells_under(table, heading)]
+        kind, has_gaps = guess_type(heading, cells, first.is_text, marks[heading])
+        if heading in inputs:
+            parameters.append(Symbol(_name(heading), kind, literal(None) if has_gaps else None))
+        elif kind == IMAGE:
+            raise InputError(
+                f"{files[0]}: the column '{heading}' holds images; name the answer with --answer"
+            )
+        else:
+            labels = _as_labels(filter(None, cells)) if kind == STR else None
+            results.append(Symbol(_name(heading), labels or kind))
+    parameters.sort(key=lambda symbol: symbol.default is not None)
+    name = _name(files[0].name.partition(".")[0])
+    return Tree(name, tuple(parameters), tuple(map(_name, outputs)), tuple(results), Node("sequence"))
+
+
+def _answer_headings(file: Path, headings: dict[str, str], answers: Sequence[str]) -> list[str]:
+    for answer in answers:
+        if folded(answer) not in headings:
+            advice = suggest(answer, map(_name, headings.values()))
+            raise InputError(f"{file}: there is no column '{answer}'; {advice}")
+    if answers:
+        return list(dict.fromkeys(headings[folded(answer)] for answer in answers))
+    # pandas puts its index last in a Parquet file.
+    others = [heading for heading in headings.values() if not names_row_numbers(heading)]
+    return (others if len(others) > 1 else list(headings.values()))[-1:]
+
+
+def _without_row_numbers(table: Table, headings: list[str]) -> list[str]:
+    """A rule on a row's number fits any table that is sorted by its answer, and no case in use."""
+    distinct_rows = len({hash(repr(row)) for row in table.rows})
+    kept = [h for h in headings if not numbers_the_rows(h, table.column(h), distinct_rows)]
+    if not kept:
+        # The numbers are then all that the answer can depend on, as in a table of squares.
+        kept = headings[-1:]
+    for heading in headings:
+        if heading not in kept:
+            print(f"leaving out the column '{heading}', which only numbers the rows", file=sys.stderr)
+    return kept
+
+
+def _cells_under(table: Table, heading: str) -> list[Any]:
+    """Another file may spell the heading otherwise, and so may another line of JSON."""
+    spellings = [other for other in table.headings if folded(other) == folded(heading)]
+    return [next((row[each] for each in spellings if each in row), None) for row in table.rows]
 
 
 def refuse_respelled_labels(file: Path, tree: Tree, cases: Sequence[Case]) -> None:
@@ -78,10 +135,7 @@ def _as_labels(texts: Iterable[str]) -> Type | None:
     return None
 
 
-def _usual(cases: Sequence[Case], name: str, file: Path) -> Any:
-    values = [case[name] for case in cases if name in case]
-    if not values:
-        raise InputError(f"{file}: the column '{name}' is empty; name the answer with --answer")
+def _most_common(values: Sequence[Any]) -> Any:
     shown = list(map(repr, values))  # A list or a dict cannot be counted.
     return values[shown.index(Counter(shown).most_common(1)[0][0])]
 

@@ -1,168 +1,168 @@
-"""Rows of named cells, from CSV, TSV or JSON as people and spreadsheets save them."""
+"""Rows of named cells, from a file in any of the formats."""
 
 from __future__ import annotations
 
-import csv
 import io
 import json
-import math
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Collection, Iterator
-from contextlib import suppress
-from functools import lru_cache
-from itertools import islice
+from array import array
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TextIO
 
 from bt_harness.errors import InputError
+from bt_harness.spec import Tree
+from meta_harness.datasets.formats import NumberedRow, Row
+from meta_harness.datasets.formats.delimited import DelimitedFile
+from meta_harness.datasets.formats.json_objects import json_rows
+from meta_harness.datasets.formats.run_log import FORMAT_KEY, logged_cases
+from meta_harness.datasets.numerals import borrowed_mark, decimal_mark
+from meta_harness.datasets.spelling import folded
 
 MAX_BYTES = 200_000_000
 MAX_ROWS = 1_000_000
-_HEADER_WITHIN_ROWS = 50
-_SEPARATORS = ",\t;|"
-_IS_JSON = {".csv": False, ".tsv": False, ".jsonl": True, ".json": True}
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_BETWEEN_OBJECTS = re.compile(r"[\s,\ufeff]*")
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")
+"""Of files of cases, in the order in which they are looked for beside a spec."""
+WORKBOOK = "workbook"
+
+_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_SHARED_TEXTS = 20_000
+_LONGEST_SHARED_TEXT = 40
 
 
-class Row(NamedTuple):
-    line: int
-    cells: dict[str, Any]
+@dataclass
+class Table:
+    """`lines` has the line that each of `rows` starts on."""
+
+    rows: list[Row] = field(default_factory=list)
+    lines: array[int] = field(default_factory=lambda: array("q"))
+    separator: str | None = None
+    """Between the cells of CSV, or `WORKBOOK`. None in a format whose cells have types of their own."""
+    is_log: bool = False
+
+    @property
+    def is_text(self) -> bool:
+        """Whether every cell is a string, whatever it stands for."""
+        return self.separator is not None
+
+    @cached_property
+    def headings(self) -> list[str]:
+        return list(dict.fromkeys(chain.from_iterable(self.rows)))
+
+    def column(self, heading: str) -> list[Any]:
+        """The cells under a heading, with None where a row has none."""
+        return [row.get(heading) for row in self.rows]
+
+    def texts(self, heading: str) -> set[str]:
+        """The distinct strings under a heading."""
+        return {cell.strip() for row in self.rows if isinstance(cell := row.get(heading), str)}
+
+    def decimal_marks(self, headings: Collection[str]) -> dict[str, str | None]:
+        """For each of these columns of numbers, the mark to read it by, where the file shows one."""
+        if self.separator == WORKBOOK:
+            return dict.fromkeys(headings, ".")
+        shown = {heading: decimal_mark(self.texts(heading)) for heading in headings}
+        distinct = set(shown.values()) - {None}
+        file_mark = distinct.pop() if len(distinct) == 1 else None
+        # What a column shows itself counts for more than the other columns do.
+        return {
+            heading: mark or borrowed_mark(self.texts(heading), file_mark, self.separator)
+            for heading, mark in shown.items()
+        }
 
 
-class Table(NamedTuple):
-    rows: list[Row]
-    is_text: bool
-    """Whether every cell is a string, whatever it stands for."""
+def read_table(path: Path, names: Collection[str], tree: Tree | None = None) -> Table:
+    """Read CSV, TSV, JSON, a run log, a workbook or Parquet. Raises `InputError`, naming the line.
 
+    The header of a CSV file or a sheet is the row that holds the most of `names`. Of a run log, only the runs
+    of `tree` are read, if it has any.
+    """
+    data = _bytes_of(path)
+    wanted = {folded(name) for name in names}
+    if data.startswith(_WORKBOOK_STARTS):
+        from meta_harness.datasets.formats.workbook import workbook_rows
 
-def loosely(text: str) -> str:
-    """Without what a reader overlooks: letter case, outer spaces, full width, how accents are stored."""
-    return unicodedata.normalize("NFKC", text).strip().casefold()
+        return _gathered(path, workbook_rows(path, data, wanted), Table(separator=WORKBOOK))
+    if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or path.suffix.lower() == ".parquet"):
+        from meta_harness.datasets.formats.parquet import parquet_rows
 
+        return _gathered(path, parquet_rows(path, data), Table())
 
-@lru_cache(maxsize=1024)
-def folded(name: str) -> str:
-    """`Order ID`, `order-id` and `orderId` are one column."""
-    return re.sub(r"[\W_]+", "", loosely(name))
+    def open_text() -> TextIO:
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data))
 
-
-def read_table(path: Path, names: Collection[str]) -> Table:
-    """The header of a CSV file is the row that holds the most of `names`."""
-    text = _decode(path)
-    is_json = _IS_JSON.get(path.suffix.lower(), text.lstrip()[:1] in ("{", "["))
-    found = _json_rows(path, text) if is_json else _csv_rows(path, text, {folded(name) for name in names})
-    rows = list(islice(found, MAX_ROWS + 1))
-    if len(rows) > MAX_ROWS:
-        raise InputError(f"{path}: the file is over the limit of {MAX_ROWS:,} cases")
-    return Table(rows, not is_json)
-
-
-def parse_json(text: str) -> Any:
     try:
-        return _DECODER.decode(text)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-
-
-def _finite(written: str) -> float:
-    if not math.isfinite(number := float(written)):
-        raise ValueError(f"{written[:30]} is not a finite number")
-    return number
-
-
-def _whole(written: str) -> int:
-    _finite(written)
-    return int(written)
-
-
-_DECODER = json.JSONDecoder(parse_constant=_finite, parse_float=_finite, parse_int=_whole)
-
-
-def _decode(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise InputError(f"{path}: the file is over the limit of {MAX_BYTES:,} bytes")
-        if data.startswith(_WORKBOOKS):
-            raise InputError(f"{path}: this is a workbook or an archive; save the sheet as CSV UTF-8")
-        return data.decode(json.detect_encoding(data))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        if _is_json(path, open_text()):
+            return _json_table(path, json_rows(path, open_text()), tree)
+        file = DelimitedFile(path, open_text, wanted)
+        return _gathered(path, file.rows(), Table(separator=file.separator))
+    except UnicodeError:
+        line = _first_undecodable_line(data)
         raise InputError(f"{path}:{line}: this is not UTF-8 text; save the file as CSV UTF-8") from None
 
 
-def _json_rows(path: Path, text: str) -> Iterator[Row]:
-    """Objects one after another, or in one list, on any number of lines each."""
-    start, line = 0, 1
-    text = text.rstrip()
-    if text.lstrip().startswith("[") and text.endswith("]"):
-        text = text[:-1].replace("[", " ", 1)
-    position = 0
-    while (gap := _BETWEEN_OBJECTS.match(text, position)) and gap.end() < len(text):
-        line, start = line + text.count("\n", start, gap.end()), gap.end()
-        try:
-            cells, position = _DECODER.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path}:{line}: this is not JSON: {getattr(error, 'msg', error)}") from None
-        if not isinstance(cells, dict):
-            raise InputError(f'{path}:{line}: a case is an object, such as {{"text": "hi", "label": "a"}}')
-        yield Row(line, cells)
-
-
-def _csv_rows(path: Path, text: str, names: set[str]) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
-    separator, header_line, written = _find_header(text, names)
-    header = [name.strip() for name in written]
-    named = [name for name in header if name]
-    if len(set(named)) < len(named):
-        repeated = Counter(named).most_common(1)[0][0]
-        raise InputError(f"{path}:{header_line}: two columns are named '{repeated}'; rename one")
-    # Spaces around the header's names are layout, and so are those around the cells below them.
-    is_padded = header != written
-    width = max((index + 1 for index, name in enumerate(header) if name), default=0)
-    source = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # A StringIO takes four times the memory.
-    for _ in range(header_line - 1):
-        source.readline()
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=is_padded, strict=not is_padded)
-    line = header_line
+def _bytes_of(path: Path) -> bytes:
     try:
-        for cells in reader:
-            bare = [cell.strip() for cell in cells]
-            if any(bare) and bare != header:
-                if len(cells) < width or any(bare[len(header) :]):
-                    advice = f"; put quotes around a cell that holds {separator!r}" * (len(cells) > width)
-                    problem = f"this row has {len(cells)} cell(s), and the header has {width}{advice}"
-                    raise InputError(f"{path}:{line}: {problem}")
-                row = dict(zip(header, bare if is_padded else cells, strict=False))
-                row.pop("", None)
-                yield Row(line, row)
-            line = header_line + reader.line_num
-    except csv.Error as error:
-        advice = 'close the quote, and write one inside a cell as ""'
-        raise InputError(f"{path}:{line}: this row's quotes do not pair up ({error}); {advice}") from None
+        with path.open("rb") as file:
+            # In pieces, since a pipe has no size to ask for, and one large read reserves all that it may get.
+            buffer = io.BytesIO()
+            while buffer.tell() <= MAX_BYTES and (piece := file.read(1 << 16)):
+                buffer.write(piece)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    if buffer.tell() > MAX_BYTES:
+        raise InputError(f"{path}: the file is over the limit of {MAX_BYTES:,} bytes")
+    return buffer.getvalue()
 
 
-def _find_header(text: str, names: set[str]) -> tuple[str, int, list[str]]:
-    best: tuple[tuple[int, int], str, int, list[str]] = ((0, 0), ",", 1, [])
-    for line, content in enumerate(
-        islice(io.StringIO(text[:1_000_000], newline=None), _HEADER_WITHIN_ROWS), 1
-    ):
-        for separator in _SEPARATORS:
-            with suppress(csv.Error):
-                cells = next(csv.reader([content], delimiter=separator))
-                known = len(names.intersection(map(folded, cells)))
-                # With no name to go by, a title has one cell and the header is the first row with more,
-                # unless that is mostly gaps, as a row of names for groups of columns is.
-                filled = sum(1 for cell in cells if cell.strip())
-                is_under_gaps = separator == best[1] and 2 * best[0][1] <= len(best[3]) == len(cells)
-                rank = known, filled if line == best[2] or is_under_gaps else min(filled, 2)
-                if rank > best[0]:
-                    best = (known, filled), separator, line, cells
-    _, separator, line, cells = best
-    return separator, line, [re.sub(r'^(\s+)"(.*)"\s*$', r"\1\2", cell) for cell in cells]
+def _is_json(path: Path, text: TextIO) -> bool:
+    if path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".json"):
+        return path.suffix.lower().startswith(".json")
+    return text.read(10_000).lstrip()[:1] in ("{", "[")
+
+
+def _first_undecodable_line(data: bytes) -> int:
+    try:
+        data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        return data.count(b"\n", 0, error.start) + 1
+    return 1
+
+
+def _json_table(path: Path, rows: Iterable[NumberedRow], tree: Tree | None) -> Table:
+    table = Table()
+    of_other_trees: list[NumberedRow] = []
+
+    def noting_logs() -> Iterator[NumberedRow]:
+        for line, row in rows:
+            table.is_log = table.is_log or FORMAT_KEY in row
+            yield line, row
+
+    def of_this_tree() -> Iterator[NumberedRow]:
+        for line, row, is_of_another in logged_cases(path, noting_logs(), tree):
+            if not is_of_another:
+                yield line, row
+            elif not table.rows:
+                of_other_trees.append((line, row))
+
+    _gathered(path, of_this_tree(), table)
+    # With no run of this tree, it may have been renamed since.
+    return table if table.rows else _gathered(path, of_other_trees, table)
+
+
+def _gathered(path: Path, rows: Iterable[NumberedRow], table: Table) -> Table:
+    # Labels and small numbers repeat, and a string takes fifty bytes more than its text.
+    shared: dict[str, str] = {}
+    for line, row in rows:
+        if len(table.rows) == MAX_ROWS:
+            raise InputError(f"{path}: the file is over the limit of {MAX_ROWS:,} cases")
+        if len(shared) > _SHARED_TEXTS:
+            shared.clear()
+        for heading, cell in row.items():
+            if type(cell) is str and len(cell) <= _LONGEST_SHARED_TEXT:
+                row[heading] = shared.setdefault(cell, cell)
+        table.rows.append(row)
+        table.lines.append(line)
+    return table

@@ -1,13 +1,18 @@
 import json
 import pickle
+import tracemalloc
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
 
 import pytest
 from pydantic import BaseModel
 
 from bt_harness import Harness, InputError, Library, NodeError
+from bt_harness.images import Image
 from meta_harness.datasets import tables
-from meta_harness.datasets.cases import answered_right, read_cases
+from meta_harness.datasets.cases import answered_right, read_cases, same_value
 from tests.mutating import mutations
 
 SPEC = """tree t(text: str, unit_price: float, rush: bool = false) -> label
@@ -43,6 +48,8 @@ SAVED = {
     "grouped": CLEAN.replace("1200", '"1,200"').replace("true", "yes").replace("false", "No"),
     "padded": 'text, unit_price, rush, expected label\n"café, to go", 1.5, true, "a"\n007 , 1200, false, b\n',
     "full width": CLEAN.replace("1.5", "\uff11\uff0e\uff15").replace(",a", ",\uff21"),
+    "dollars": CLEAN.replace("1.5", "$1.50").replace("1200", '"$1,200"'),
+    "euros": "text;unit_price;rush;label\ncafé, to go;1,50 €;true;a\n007;1.200 €;false;b\n",
     "jsonl": LINES,
     "jsonl with gaps": "\ufeff\n" + LINES.replace("\n", "\r\n\r\n").replace("unit_price", "unitPrice"),
     "json list": json.dumps(CASES, indent=2),
@@ -71,11 +78,21 @@ def test_every_way_of_saving_gives_the_same_cases(read, form):
         (CLEAN + "hi,,true,a\n", ":4: 'unit_price' is empty"),
         (CLEAN + "hi,NaN,true,a\n", "declare the input as `unit_price: float = null`"),
         (CLEAN + "hi,inf,true,a\n", "must be a number"),
-        (b"PK\x03\x04\x14\x00", "this is a workbook"),
+        (b"PK\x03\x04\x14\x00", "no workbook that can be read"),
         (LINES.replace("1.5", "1e999"), "not a finite number"),
         (CLEAN + "hi,1e999,true,a\n", "must be a number"),
         (CLEAN + "hi,1,maybe,a\n", "true or false"),
         ('text,unit_price,label\nhi,"1,200",a\n', "may mean 1.2 or 1200"),
+        ("text;unit_price;label\nhi;950;a\nho;1.200;a\n", ":3: .*may mean 1.2 or 1200; write 1.2000 or 1200"),
+        ("text;unit_price;label\nhi;1.234;a\n", "may mean 1.234 or 1234"),
+        ("text\tunit_price\tlabel\nhi\t950\ta\nho\t1.200\ta\n", "may mean 1.2 or 1200"),
+        (CLEAN + "hi,5%,true,a\n", ":4: 'unit_price' is 5%, and the cells above are plain numbers"),
+        (CLEAN + "hi,$5,true,a\nho,€5,true,a\n", r":5: .*the cells above are in \$"),
+        *[(CLEAN + f"hi,{cell},true,a\n", "must be a number") for cell in ("2²", "4½", "$5k", "5 kg", "(5)")],
+        (CLEAN + '"Great,1,true,a\nScreen 27",2,true,b\n', ":4: a quote here is closed only on a later line"),
+        (json.dumps(CASES)[:-1], "the list is not closed"),
+        (json.dumps(CASES) + "\n" + json.dumps(CASES), ":2: .*more after the list"),
+        (b"PAR1 oops PAR1", "no Parquet file"),
         (CLEAN.encode("cp1252"), ":2: this is not UTF-8"),
         (LINES + "{oops}\n", ":3: this is not JSON"),
         (LINES + "3\n", ":3: a case is an object"),
@@ -185,3 +202,159 @@ def test_records_and_lists_are_plain_data(read):
     cases = read('ps\tp\n[{"x": 1}]\t{"x": 1, "y": 0}\n[{"x": 1}]\t{"x": 2}\n', harness)
     assert cases[0] == {"ps": [{"x": 1, "y": 0}], "p": {"x": 1, "y": 0}}
     assert [answered_right(harness, case).objectives for case in cases] == [1, 0]
+
+
+TEXTS = "tree t(text: str) -> label\n  set label = text\n"
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ['"Best buy of the year', "fine", 'The screen is 27"', "bad"],
+        ['"Best buy of the year', 'The screen is 27"', "fine", "bad"],
+        ['"Wow" she said', "fine"],
+        ["fine", '"never closed', "bad"],
+    ],
+)
+@pytest.mark.parametrize("headings", [("text", "label"), ("label", "text")])
+def test_a_quote_in_unquoted_tsv_is_text(read, texts, headings):
+    cases = [{"text": text, "label": "ab"[index % 2]} for index, text in enumerate(texts)]
+    lines = ["\t".join(headings), *("\t".join(map(case.get, headings)) for case in cases)]
+    assert read("\n".join(lines), TEXTS) == cases
+
+
+def test_quoted_cells_still_hold_lines_and_separators(read):
+    wanted = [{"text": "Hi, there\nthanks", "label": "a"}, {"text": 'say "no"', "label": "b"}]
+    assert read('text,label\n"Hi, there\nthanks",a\n"say ""no""",b\n', TEXTS) == wanted
+    assert read('text\tlabel\n"Hi, there\nthanks"\ta\n"say ""no"""\tb\n', TEXTS) == wanted
+
+
+def test_tsv_that_can_be_read_both_ways_is_refused(read):
+    with pytest.raises(InputError, match=":2: a quote here"):
+        read('text\tlabel\n"one\ta\ntwo"\tb\n', TEXTS)
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["$5.00", "-$40", "$-3", "($1,200.50)", "7"], [5, -40, -3, -1200.5, 7]),
+        (["5%", "12.5 %", "0", "-7%"], [0.05, 0.125, 0, -0.07]),
+        (["1.200", "950", "3,5"], [1200, 950, 3.5]),
+        (["1.200", "950", "3.5"], [1.2, 950, 3.5]),
+        (["1,20,000", "1'200.5"], [120_000, 1200.5]),
+        (["USD 5", "6 USD"], [5, 6]),
+    ],
+)
+def test_numbers_as_people_write_them(read, cells, numbers):
+    cases = read("x;y\n" + "".join(f"{cell};1\n" for cell in cells), "tree t(x: float) -> y\n  set y = x\n")
+    assert [case["x"] for case in cases] == numbers
+
+
+def test_an_untyped_column_is_read_as_carefully(read):
+    assert [case["label"] for case in read("text,label\na,1.10\nb,1.1\n", TEXTS)] == ["1.10", "1.1"]
+    assert [case["label"] for case in read("text,label\na,2.50\nb,2.5\n", TEXTS)] == [2.5, 2.5]
+    with pytest.raises(InputError, match=r"may mean 1\.2 or 1200"):
+        read("text;label\na;950\nb;1.200\n", TEXTS)
+
+
+class Line(BaseModel):
+    price: Decimal
+
+
+class Invoice(BaseModel):
+    lines: list[Line]
+    tags: set[str]
+    paid: datetime
+
+
+def test_equal_records_are_right_however_they_are_written(read):
+    library = Library()
+
+    @library.action
+    def invoice() -> Invoice:
+        return Invoice(lines=[Line(price="12.5")], tags=set("abcdef"), paid=datetime(2024, 3, 1, tzinfo=UTC))
+
+    harness = Harness("tree t -> bill\n  symbol bill: Invoice\n  action invoice -> bill\n", library)
+    right = {"lines": [{"price": "12.50"}], "tags": list("fedcba"), "paid": "2024-03-01T01:00:00+01:00"}
+    bills = [right, right | {"tags": list("abcde")}, right | {"lines": [{"price": "12.51"}]}]
+    typed = [{"bill": bill} for bill in bills]
+    for cases in (typed, read("\n".join(map(json.dumps, typed)), harness)):
+        assert [answered_right(harness, case).objectives for case in cases] == [1, 0, 0]
+
+
+@dataclass
+class Span:
+    ends: frozenset[float]
+
+
+@pytest.mark.parametrize(
+    ("given", "same", "other"),
+    [
+        (Decimal("12.50"), 12.5, "12.51"),
+        ({"a": {1, 2}}, {"a": [2, 1]}, {"a": [1, 2, 3]}),
+        ({1: (0.1 + 0.2,)}, {"1": [0.3]}, {"1": [0.3, 0.3]}),
+        (Span(frozenset([0.1 + 0.2, 1.0])), {"ends": [1, 0.3]}, {"ends": [1, 0.3], "unit": "m"}),
+        ([1, 2], [1.0, 2.0], [2, 1]),
+        (Line(price="1.0"), Line(price="1"), "1"),
+    ],
+)
+def test_values_are_compared_as_values(given, same, other):
+    assert (same_value(given, same), same_value(given, other)) == (True, False)
+
+
+def test_a_cell_names_an_image_under_the_folder_of_the_cases(read, tmp_path):
+    spec = "tree t(photo: image, more: list[image] = []) -> y\n  set y = 1\n"
+    image = Image(b"GIF89a")
+    (tmp_path / "pets").mkdir()
+    (tmp_path / "pets" / "cat.gif").write_bytes(image.data)
+    cases = read(f'photo\tmore\ty\npets\\cat.gif\t["pets/cat.gif"]\t1\n{image}\t\t1\n', spec)
+    assert cases == [{"photo": image, "more": [image], "y": 1}, {"photo": image, "y": 1}]
+    for outside in (tmp_path / "pets" / "cat.gif", "pets/../../cat.gif"):
+        with pytest.raises(InputError, match="outside the folder"):
+            read(f"photo,y\n{outside},1\n", spec)
+    with pytest.raises(InputError, match=r":2: 'photo' must be an image: .*dog\.gif"):
+        read("photo,y\ndog.gif,1\n", spec)
+
+
+def logged(text, status="success", tree="t", **more):
+    run = {"bth_log": 1, "tree": tree, "inputs": {"text": text}, "outputs": {"label": "a"}, "status": status}
+    return json.dumps(run | more) + "\n"
+
+
+def test_a_run_log_gives_the_runs_that_have_an_answer(read):
+    log = logged("kept") + logged("failed", "failure") + logged("fixed", "error", expected={"label": "b"})
+    log += logged("torn")[:50] + logged("joined") + logged("other", tree="u") + logged("last")[:60]
+    assert read(log, TEXTS) == [
+        {"text": "kept", "label": "a"},
+        {"text": "fixed", "label": "b"},
+        {"text": "joined", "label": "a"},
+    ]
+    assert len(read(log, TEXTS, complete=False)) == 4
+    assert read(logged("renamed", tree="u"), TEXTS) == [{"text": "renamed", "label": "a"}]
+    assert read(logged("x", "failure"), "tree t(text: str)\n  check true") == [
+        {"text": "x", "status": "failure"}
+    ]
+    with pytest.raises(InputError, match="no run in this log has an answer"):
+        read(logged("unset", outputs={"label": None}), TEXTS)
+    with pytest.raises(InputError, match="a newer release"):
+        read(logged("new", bth_log=2), TEXTS)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+@pytest.mark.parametrize(("count", "words", "multiple"), [(20_000, 10, 7), (20, 10_000, 3)])
+def test_memory_is_a_small_multiple_of_the_file(tmp_path, suffix, count, words, multiple):
+    cases = [{"text": f"{n} " + "word " * words, "label": "ab"[n % 2]} for n in range(count)]
+    cases[0]["text"] = "🙂"
+    lines = ["text,label", *(",".join(case.values()) for case in cases)]
+    if suffix == "jsonl":
+        lines = [json.dumps(case, ensure_ascii=False) for case in cases]
+    file, harness = tmp_path / f"cases.{suffix}", Harness(TEXTS)
+    file.write_text("\n".join(lines), encoding="utf-8")
+    tracemalloc.start()
+    try:
+        read = read_cases(file, harness)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert read == cases
+    assert peak < multiple * file.stat().st_size

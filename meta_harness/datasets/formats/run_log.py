@@ -1,0 +1,56 @@
+"""The lines that `Harness(log=…)` writes, as rows of inputs and answers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from bt_harness.errors import InputError
+from bt_harness.spec import Tree
+from meta_harness.datasets.columns import EXPECTED, STATUS
+from meta_harness.datasets.formats import NumberedRow, Row
+
+FORMAT_KEY = "bth_log"
+_NEWEST_FORMAT = 1
+_LINE_START = f'{{"{FORMAT_KEY}"'
+
+
+def end_of_torn_line(text: str, start: int, is_complete: bool) -> int | None:
+    """Where a log's line ends, if what is not JSON at `start` is one. `is_complete`: no more text follows."""
+    end = text.find("\n", start)
+    if end < 0 and not is_complete:
+        return None
+    line = text[start:end] if end >= 0 else text[start:]
+    # The next run may have been appended to the same line.
+    written, joined, _ = line[1:].partition(_LINE_START)
+    torn = line[0] + written
+    is_cut_early = _LINE_START.startswith(torn) and (len(torn) > 2 or bool(joined))
+    return start + len(torn) if torn.startswith(_LINE_START) or is_cut_early else None
+
+
+def logged_cases(
+    path: Path, rows: Iterable[NumberedRow], tree: Tree | None
+) -> Iterator[tuple[int, Row, bool]]:
+    """Each row as a case, and whether its run was not of `tree`. Rows of no log pass as they are."""
+    for line, row in rows:
+        if FORMAT_KEY not in row:
+            yield line, row, False
+            continue
+        if row[FORMAT_KEY] != _NEWEST_FORMAT:
+            raise InputError(f"{path}:{line}: a newer release wrote this log; upgrade to read it")
+        parts = {key: row.get(key) or {} for key in ("inputs", "outputs", "expected")}
+        for key, part in parts.items():
+            if not isinstance(part, dict):
+                raise InputError(f"{path}:{line}: '{key}' must be an object, of values by name")
+        yield line, _case(parts, row.get("status"), tree), tree is not None and row.get("tree") != tree.name
+
+
+def _case(parts: dict[str, Row], status: object, tree: Tree | None) -> Row:
+    answers = parts["outputs"] if status == "success" else {}
+    if tree is not None and not tree.outputs and status != "error":
+        answers = {STATUS: status}
+    case = dict(parts["inputs"])
+    inputs = {symbol.name for symbol in tree.inputs} if tree else set(case)
+    for name, answer in (answers | parts["expected"]).items():
+        case[EXPECTED + name if name in inputs else name] = answer
+    return case

@@ -1,0 +1,130 @@
+"""Numbers as people write them: with either decimal mark, grouped, as money or in percent."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from decimal import Decimal
+
+from bt_harness.errors import InputError
+from bt_harness.spec.messages import shorten
+from meta_harness.datasets.spelling import loosely
+
+UNSURE = "?"
+"""As a decimal mark: the file gives reason to doubt that `1.200` is what it seems."""
+PERCENT = "%"
+
+_LONGEST = 300
+_PLAIN = re.compile(r"-?[0-9]{1,18}(\.([0-9]{1,2}|[0-9]{4,18}))?")
+"""Three digits after the point may be thousands."""
+_WITH_MARK = {
+    mark: re.compile(
+        rf"[+-]?(\d*|[1-9]\d{{0,2}}([{group}'\u2019\s]\d{{3}})+|[1-9]\d?([{group}]\d\d)+[{group}]\d{{3}})"
+        rf"([{mark}]\d*)?(e[+-]?\d+)?"
+    )
+    for mark, group in (".,", ",.")
+}
+_CURRENCY = r"[a-z]{0,2}\$|[€£¥₹₩₽₺₪₫฿]|usd|eur|gbp|jpy|chf|cad|aud|cny|inr"
+_UNIT_BEFORE = re.compile(rf"(?P<sign>[+-]?)(?P<unit>{_CURRENCY}) ?(?P<amount>.+)")
+_UNIT_AFTER = re.compile(rf"(?P<sign>)(?P<amount>.+?) ?(?P<unit>{_CURRENCY}|%)")
+_GROUPED_BY_A_POINT = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{2}0")
+
+
+def parse_number(text: str, is_whole: bool, what: str, mark: str | None = None) -> float:
+    """The number that `text` states. Raises `InputError` if there is none, or if there may be two.
+
+    `mark` is the decimal mark that the rest of the file shows, or `UNSURE`, or None if it shows none.
+    """
+    found = readings(text)
+    values = {found[mark]} if mark in found else set(found.values())
+    if len(values) > 1:
+        values = _likelier(found, text, is_whole, mark)
+    if len(values) > 1:
+        low, high = sorted(values)
+        raise InputError(
+            f"{what} is {text}, which may mean {low:g} or {high:g}; "
+            f"write {_unmistakable(low)} or {_unmistakable(high)}"
+        )
+    if not values or (is_whole and (min(values) != int(min(values)) or text.endswith(PERCENT))):
+        kind = "a whole number" if is_whole else "a number"
+        raise InputError(f"{what} must be {kind}, not {shorten(repr(text))}")
+    return int(values.pop()) if is_whole else float(values.pop())
+
+
+def _likelier(found: dict[str, float], text: str, is_whole: bool, mark: str | None) -> set[float]:
+    """1.234 is what it seems. 1,234 may be either, unless it must be whole; and then so may 1.000."""
+    unit = unit_of(text)
+    if is_whole:
+        return {value for value in found.values() if value == int(value)}
+    if unit in ("$", "£") or ("." in text and mark != UNSURE and unit in ("", PERCENT)):
+        return {found["."]}
+    return set(found.values())
+
+
+def _unmistakable(value: float) -> str:
+    return str(int(value)) if value == int(value) else format(value, ".4f")
+
+
+def readings(text: str) -> dict[str, float]:
+    """What the text means under each decimal mark that it fits."""
+    if plain := _PLAIN.fullmatch(text):
+        return {".": float(text)} if plain[1] else dict.fromkeys(".,", int(text))
+    if len(text) > _LONGEST:
+        return {}
+    amount, unit = _split(text)
+    found = {}
+    for mark, pattern in _WITH_MARK.items():
+        if pattern.fullmatch(amount):
+            with suppress(ValueError, ArithmeticError):
+                found[mark] = _value(re.sub(rf"[^\d{mark}e+-]", "", amount).replace(",", "."), unit)
+    return found
+
+
+def _value(digits: str, unit: str) -> float:
+    if not math.isfinite(float(digits)):
+        raise ValueError(digits)
+    if unit == PERCENT:
+        return float(Decimal(digits) / 100)
+    return int(digits) if digits.lstrip("+-").isdigit() else float(digits)
+
+
+def unit_of(text: str) -> str:
+    """The currency or the percent sign of a number. Empty if it has none."""
+    return "" if _PLAIN.fullmatch(text) or len(text) > _LONGEST else _split(text)[1]
+
+
+def _split(text: str) -> tuple[str, str]:
+    # Normalizing would make 22 of 2², and 41 of 4½.
+    if any(character.isnumeric() and not character.isdecimal() for character in text):
+        return "", ""
+    text = loosely(text).replace("\N{MINUS SIGN}", "-")
+    is_bracketed = text.startswith("(") and text.endswith(")")
+    inner = text[1:-1] if is_bracketed else text
+    found = _UNIT_BEFORE.fullmatch(inner) or _UNIT_AFTER.fullmatch(inner)
+    if found is None:
+        return text, ""
+    # Accountants put a loss in brackets.
+    return ("-" if is_bracketed else "") + found["sign"] + found["amount"], found["unit"]
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The one that these numbers show to be in use, if they do."""
+    marks: set[str] = set()
+    for cell in cells:
+        if not cell.isdigit() and len(found := readings(cell)) == 1:
+            marks.update(found)
+    return marks.pop() if len(marks) == 1 else None
+
+
+def borrowed_mark(cells: Collection[str], file_mark: str | None, separator: str | None) -> str | None:
+    """The decimal mark for a column that shows none itself, given the one that the other columns show."""
+    if file_mark == ",":
+        return file_mark
+    # A program that writes 950 with no decimals would not write 1.2 as 1.200.
+    has_hundreds = any(len(cell) == 3 and cell.isdigit() for cell in cells)
+    if has_hundreds and any(map(_GROUPED_BY_A_POINT.fullmatch, cells)):
+        return UNSURE
+    # Semicolons separate cells where the comma is the decimal mark.
+    return file_mark or (UNSURE if separator == ";" else None)
