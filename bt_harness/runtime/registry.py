@@ -157,19 +157,20 @@ def _describe(
     is_behaviour = inspect.isclass(function) and issubclass(function, Behaviour)
     if inspect.isasyncgenfunction(function):
         raise ConfigurationError(f"{name} is an async generator; make it async or a generator, not both")
-    if kind in ("composite", "decorator") and not inspect.isgeneratorfunction(function):
+    takes_children = kind in ("composite", "decorator") and not is_behaviour
+    if takes_children and not inspect.isgeneratorfunction(function):
         raise ConfigurationError(
             f"{kind} {name} must be a generator that runs a child with `yield from child()`"
         )
     hints = hints_of(function.__init__ if is_behaviour else function)
     slots: list[tuple[inspect.Parameter, Parameter | type]] = []
-    for written in list(inspect.signature(function).parameters.values())[
-        kind in ("composite", "decorator") :
-    ]:
+    supplied = ("name", "child", "children") if kind in ("composite", "decorator") else ("name",)
+    parameters = list(inspect.signature(function).parameters.values())
+    for written in parameters[1:] if takes_children else parameters:
         if written.name == "frozen":
             raise ConfigurationError(f"{name} has a parameter named 'frozen', which specs reserve; rename it")
         variadic = written.kind in (written.VAR_POSITIONAL, written.VAR_KEYWORD)
-        if not variadic and not (is_behaviour and written.name == "name"):
+        if not variadic and not (is_behaviour and written.name in supplied):
             hint = hints.get(written.name, Any)
             resource = resource_type(hint)
             try:

@@ -7,7 +7,7 @@ import sys
 import types
 import typing
 from contextlib import suppress
-from enum import Enum
+from enum import Enum, EnumType
 from functools import cached_property
 from typing import Any, get_args, get_origin
 
@@ -140,6 +140,8 @@ def _digestible(hint: Any, enclosing: tuple[Any, ...] = ()) -> Any:
         return Any
     if typing.is_typeddict(hint) and sys.version_info < (3, 12):
         return dict if hint in enclosing else _backported(hint, (*enclosing, hint))
+    if isinstance(hint, EnumType):
+        return _taking_names(hint)
     if origin is typing.Literal:
         return _taking_values(hint)
     parts = [_digestible(argument, enclosing) for argument in arguments]
@@ -159,6 +161,23 @@ def _taking_values(literal: Any) -> Any:
         return next((member for member in members if member.value == value), value)
 
     return typing.Annotated[literal, BeforeValidator(member_with)] if members else literal
+
+
+def _taking_names(enum: Any) -> Any:
+    """Where an enum's values are objects that a spec cannot write, it writes the members' names."""
+    from pydantic import PlainValidator
+
+    if all(isinstance(member.value, str | int | float) for member in enum):
+        return enum
+
+    def member_named(value: Any) -> Any:
+        if isinstance(value, enum):
+            return value
+        if isinstance(value, str) and value in enum.__members__:
+            return enum[value]
+        raise ValueError(f"the names are {', '.join(enum.__members__)}")
+
+    return typing.Annotated[enum, PlainValidator(member_named)]
 
 
 def _backported(hint: Any, enclosing: tuple[Any, ...]) -> Any:

@@ -15,6 +15,7 @@ import cloudpickle
 import numpy as np
 import pytest
 from annotated_types import Gt, MaxLen, MultipleOf
+from py_trees.common import OneShotPolicy
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
 
 from bt_harness import ConfigurationError, Harness, InputError, Library, SpecError
@@ -113,6 +114,7 @@ def given(hint, argument, default=(), **inputs):
         (Color, '"red"', Color.RED),
         (Color | None, '"red"', Color.RED),
         (Literal[Color.RED], '"red"', Color.RED),
+        (OneShotPolicy, '"ON_COMPLETION"', OneShotPolicy.ON_COMPLETION),
         (Access, "3", Access.READ | Access.WRITE),
         (list[Color], '["red", "blue"]', [Color.RED, Color.BLUE]),
         (dict[str, Item], '{"a": {"price": "1.50"}}', {"a": Item(price=Decimal("1.50"))}),
@@ -148,6 +150,7 @@ def test_a_symbols_value_is_converted_as_a_literal_is():
         (Annotated[int, Field(multiple_of=5, le=20)], "7", "multiple of 5"),
         (Annotated[int, MultipleOf(5)], "7", "multiple of 5"),
         (Annotated[date, Gt(DAY)], '"2020-01-01"', "greater than 2024-03-01"),
+        (OneShotPolicy, '"ONCE"', "the names are ON_COMPLETION, "),
         (Robot, '"r2"', "instance of Robot"),
     ],
     ids=str,
