@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextvars
 import os
+import queue
 import select
 import signal
 import subprocess
@@ -49,14 +50,14 @@ class _Process:
         if monty is None or monty.origin is None:
             raise ConfigurationError("a spec with a `def` needs the sandbox: pip install pydantic-monty")
         command = [sys.executable, "-P", sandbox_process.__file__, str(Path(monty.origin).parent.parent)]
-        # In a session of its own it is out of reach of Ctrl-C, and can be killed with its interpreter.
+        # In a group of its own it is out of reach of Ctrl-C, and can be killed with its interpreter.
         self.popen: Any = subprocess.Popen(
             command,
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            start_new_session=True,
+            process_group=None if sys.platform == "win32" else 0,
         )
 
     def has_spoken(self, seconds: float) -> bool:
@@ -87,15 +88,20 @@ class _Pool:
     def __init__(self) -> None:
         self.all: set[_Process] = set()
         self.idle: list[_Process] = []
-        self.free = threading.Semaphore(MAX_PROCESSES)
+        # A semaphore, at a tenth of the cost of `threading`'s.
+        self.permits: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(MAX_PROCESSES):
+            self.permits.put(None)
 
     def take(self, wait: bool) -> _Process | None:
-        if not self.free.acquire(blocking=wait):
+        try:
+            self.permits.get(block=wait)
+        except queue.Empty:
             return None
         try:
             return self._living_process()
         except BaseException:
-            self.free.release()
+            self.permits.put(None)
             raise
 
     def give_back(self, process: _Process, is_sound: bool) -> None:
@@ -105,7 +111,7 @@ class _Pool:
             else:
                 self._end(process)
         finally:
-            self.free.release()
+            self.permits.put(None)
 
     def close(self) -> None:
         for process in list(self.all):

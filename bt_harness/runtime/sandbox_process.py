@@ -35,6 +35,7 @@ _SCALARS |= {datetime.date, datetime.datetime, datetime.time, datetime.timedelta
 _NO_CLOCK_OR_CHANCE: Any = {"datetime": "call_host", "sleep": "call_host", "random_start": "call_host"}
 """They are asked of a host that has no answer."""
 _HEADER = 8
+_PIPE_BYTES = 1 << 16
 
 
 def send(pipe: int, message: object) -> None:
@@ -45,19 +46,17 @@ def send(pipe: int, message: object) -> None:
 
 
 def receive(pipe: int) -> Any:
-    """The next message. Both ends run this file's code, and send nothing but `plain` values."""
-    return pickle.loads(_read(pipe, int.from_bytes(_read(pipe, _HEADER))))
+    """The next message. The two ends take turns, so the pipe holds no more than that one.
 
-
-def _read(pipe: int, count: int) -> bytes:
-    parts = []
-    while count:
-        part = os.read(pipe, min(count, 1 << 20))
+    Both run this file's code, and send nothing but `plain` values.
+    """
+    message = bytearray()
+    while len(message) < _HEADER or len(message) < _HEADER + int.from_bytes(message[:_HEADER]):
+        part = os.read(pipe, _PIPE_BYTES)
         if not part:
             raise EOFError
-        parts.append(part)
-        count -= len(part)
-    return b"".join(parts)
+        message += part
+    return pickle.loads(memoryview(message)[_HEADER:])
 
 
 def plain(value: Any) -> Any:
@@ -121,14 +120,16 @@ def serve() -> None:
 
     with pydantic_monty.Monty(max_processes=1) as pool:
         while True:
-            send(1, _answer(pool, *receive(0)))
+            code, arguments, leaves, limits = receive(0)
+            # Each checkout is a new interpreter, so nothing is left of an earlier call.
+            with pool.checkout(limits=limits, os_policy=_NO_CLOCK_OR_CHANCE) as session:
+                send(1, _answer(session, code, arguments, leaves, limits["max_feed_duration_secs"]))
 
 
-def _answer(pool: Any, code: str, arguments: Any, leaves: list[str], limits: dict[str, Any]) -> Any:
-    from pydantic_monty import MontyCrashedError, MontyError
-
+def _answer(session: Any, code: str, arguments: Any, leaves: list[str], seconds: float) -> Any:
+    monty = sys.modules["pydantic_monty"]
     printed = ""
-    deadline = time.monotonic() + limits["max_feed_duration_secs"]
+    deadline = time.monotonic() + seconds
 
     def check_time() -> None:
         # Monty's own clock stands still while it waits for us.
@@ -150,12 +151,10 @@ def _answer(pool: Any, code: str, arguments: Any, leaves: list[str], limits: dic
 
     lookup = {name: partial(call_leaf, name) for name in leaves}
     try:
-        # Each checkout is a new interpreter, so nothing is left of an earlier call.
-        with pool.checkout(limits=limits, os_policy=_NO_CLOCK_OR_CHANCE) as session:
-            value = session.feed_run(code, inputs=arguments, external_lookup=lookup, print_callback=keep)
-    except MontyCrashedError as error:
+        value = session.feed_run(code, inputs=arguments, external_lookup=lookup, print_callback=keep)
+    except monty.MontyCrashedError as error:
         return "error", "time_limit" if error.timed_out else "sandbox_crashed", str(error), None, printed
-    except MontyError as error:
+    except monty.MontyError as error:
         return "error", *_described(error), printed
     try:
         return "value", plain(value), printed
