@@ -36,6 +36,8 @@ class OpenTelemetry(Hook):
     def on_node_start(self, span: Span) -> None:
         if span.parent is None:
             agent = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": span.tree}
+            if span.spec_digest:
+                agent |= {"gen_ai.agent.version": span.spec_digest, "bt.spec": span.spec_digest}
             parent = self._runs[span] = self._tracer.start_span(f"invoke_agent {span.tree}", attributes=agent)
         else:
             parent = self._nodes[span.parent]

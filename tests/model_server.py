@@ -30,6 +30,17 @@ class Says:
     text: str | None
     finish: str | None = "stop"
     usage: object = COUNTED
+    thinking: int = 0  # Tokens that are spent, and not shown, before the text.
+    more: dict = field(default_factory=dict)  # Further fields of the message.
+
+
+def calls_tools(*calls, **more):
+    """A step of native tool calls, each a pair of a name and its arguments."""
+    listed = [
+        {"id": f"id{index}", "type": "function", "function": {"name": name, "arguments": json.dumps(given)}}
+        for index, (name, given) in enumerate(calls)
+    ]
+    return Says(None, "tool_calls", more={"tool_calls": listed, **more})
 
 
 @dataclass
@@ -105,9 +116,10 @@ class ModelServer:
     def _meter(self, call, says):
         text, finish, usage = says.text, says.finish, says.usage
         limit = call.body.get("max_tokens") or call.body.get("max_completion_tokens")
-        if limit and len(text or "") > 4 * limit:
-            text, finish = text[: 4 * limit], "length"
-        read, written = len(call.text) // 4 + 1, (len(text or "") + 3) // 4
+        thinking = min(says.thinking, limit or says.thinking)
+        if limit and len(text or "") > 4 * (limit - thinking):
+            text, finish = text[: 4 * (limit - thinking)], "length"
+        read, written = len(call.text) // 4 + 1, thinking + (len(text or "") + 3) // 4
         with self._lock:
             self.tokens += read + written
         if usage is COUNTED:
@@ -146,7 +158,7 @@ class _Handler(BaseHTTPRequestHandler):
             else:
                 choice = {
                     "index": 0,
-                    "message": {"role": "assistant", "content": text},
+                    "message": {"role": "assistant", "content": text, **step.more},
                     "finish_reason": finish,
                 }
                 self._send(Raw({"model": body["model"], "choices": [choice], "usage": usage}))

@@ -11,7 +11,7 @@ from annotated_types import Interval
 
 from bt_harness.errors import SPOILED_REPLY_CODES, HarnessError, ModelError
 from bt_harness.leaves.examples import example_turns
-from bt_harness.models import Model
+from bt_harness.models import Model, Reasoning
 from bt_harness.models.answers import Shape, object_schema
 from bt_harness.models.messages import Message, checked
 from bt_harness.runtime import NodeContext, Port, Res, Template
@@ -31,18 +31,23 @@ async def llm(
     temperature: Temperature | None = None,
     max_tokens: TokenLimit | None = None,
     examples: Template | None = None,
+    reasoning: Reasoning | None = None,
+    choices: list[Any] | None = None,
 ) -> Any:
     """Ask a model. The reply takes the type of the symbol after `->`.
 
     `{symbol}` in `prompt` and `system` is filled in. `history` names a list symbol of earlier messages,
-    which is extended. `examples` has a worked example on each line: `input -> answer`.
+    which is extended. `examples` has a worked example on each line: `input -> answer`. `reasoning` is how
+    much the model thinks first. `choices` narrows the answers that it may give.
     """
     question = checked({"role": "user", "content": prompt})
-    shape = None if wants_text(node) else Shape(_record(node) or node.result_schema())
+    shape = None if wants_text(node) else result_shape(node)
+    shape = _narrowed(node, choices) or shape
     reply = await client.ask(
         [*example_turns(examples, shape), *_messages(history), question],
         system=system,
         schema=shape,
+        reasoning=reasoning,
         model=model,
         temperature=temperature,
         max_tokens=max_tokens,
@@ -64,15 +69,17 @@ async def vote(
     model: str | None = None,
     temperature: Temperature = 0.8,
     max_tokens: TokenLimit | None = None,
+    reasoning: Reasoning | None = None,
 ) -> Any:
     """Ask a model up to `samples` times, stopping once the winner is certain, and give the commonest answer.
 
     With `reason`, each sample thinks aloud first. `agreement` names a symbol that gets the winner's share
     of the samples drawn.
     """
-    schema = None if wants_text(node) else node.result_schema()
+    schema: Any = None if wants_text(node) else result_shape(node)
     if reason:
-        schema = object_schema(reasoning={"type": "string"}, answer=schema or {"type": "string"})
+        text = {"type": "string"}
+        schema = object_schema(reasoning=text, answer=text if wants_text(node) else node.result_schema())
     piles: dict[str, list[Any]] = defaultdict(list)
     spoiled: list[HarnessError] = []
 
@@ -85,6 +92,7 @@ async def vote(
                 model=model,
                 temperature=temperature,
                 max_tokens=max_tokens,
+                reasoning=reasoning,
             )
             answer = node.convert_result(reply.value["answer"] if reason else reply.value)
         except HarnessError as error:
@@ -119,9 +127,16 @@ def report(node: NodeContext, **content: Any) -> None:
         node.emit({"node": node.node.name, "tree": node.tree, "line": node.node.source.line, **content})
 
 
-def _record(node: NodeContext) -> Any:
-    """The pydantic model itself, so that its own validators can ask for a repair too."""
-    return node.result_type and node.library.models.get(node.result_type.name)
+def result_shape(node: NodeContext) -> Shape:
+    """With the record types themselves, so that their own validators can ask for a repair too."""
+    return Shape(node.result_schema(), node.result_records)
+
+
+def _narrowed(node: NodeContext, choices: list[Any] | None) -> Shape | None:
+    """Choices that the symbol cannot hold are left out. None if no choice is left."""
+    kind = node.result_type
+    offered = [each for each in choices or () if not (kind and kind.choices) or kind.offers(each)]
+    return Shape(node.result_schema() | {"enum": offered}) if offered else None
 
 
 def _messages(history: Port[list[Message]] | None) -> list[Message]:

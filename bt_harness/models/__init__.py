@@ -1,7 +1,7 @@
 """One model layer for leaves and proposers. Importing it loads no SDK and no event loop."""
 
 from bt_harness.models.ceiling import Ceiling
-from bt_harness.models.exchange import Adapter, Completion, Reply, Request
+from bt_harness.models.exchange import Adapter, Completion, Reasoning, Reply, Request, ToolCall
 from bt_harness.models.limiter import RateLimit
 from bt_harness.models.messages import Message
 from bt_harness.models.model import DEFAULT_MODEL, Model, blocking
@@ -20,8 +20,10 @@ __all__ = [
     "ModelScope",
     "Price",
     "RateLimit",
+    "Reasoning",
     "Reply",
     "Request",
+    "ToolCall",
     "blocking",
     "current_usage",
     "report_usage",

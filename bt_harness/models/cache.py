@@ -6,13 +6,13 @@ import hashlib
 import json
 from collections import Counter
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from bt_harness.errors import ConfigurationError
-from bt_harness.models.exchange import Completion, Request
+from bt_harness.models.exchange import Completion, Request, ToolCall
 from bt_harness.runtime.usage import Usage
 
 # Every later release must read this table and compute these keys. Never change either in place.
@@ -29,6 +29,8 @@ CREATE TABLE IF NOT EXISTS calls (
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+_WITH_TOOLS = "tools:"
+"""Starts the key of a request with tools. Its `text` is JSON: the text, the tool calls and the echo."""
 
 
 def _digest(*parts: object) -> str:
@@ -71,14 +73,23 @@ class CallFile(Store):
         if not self.path.exists():
             return None
         row = self._run("SELECT text, input_tokens, output_tokens, cut_off FROM calls WHERE key = ?", key)
-        return Completion(row[0], row[1], row[2], bool(row[3])) if row else None
+        if row is None:
+            return None
+        completion = Completion(row[0], row[1], row[2], bool(row[3]))
+        if not key.startswith(_WITH_TOOLS):
+            return completion
+        text, calls, echo = json.loads(completion.text)
+        return replace(completion, text=text, tool_calls=tuple(ToolCall(*call) for call in calls), echo=echo)
 
     def forget(self, key: str) -> None:
         if self.path.exists():
             self._run("DELETE FROM calls WHERE key = ?", key)
 
     def _insert(self, key: str, new: Completion) -> Completion:
-        values = key, new.text, new.input_tokens, new.output_tokens, new.cut_off
+        text = new.text
+        if key.startswith(_WITH_TOOLS):
+            text = json.dumps([text, list(map(astuple, new.tool_calls)), new.echo])
+        values = key, text, new.input_tokens, new.output_tokens, new.cut_off
         self._run("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?)", *values)
         return self.get(key) or new
 
@@ -157,19 +168,27 @@ class Samples:
         if request.temperature == 0:
             return key
         if self.returned.get(key):
-            return _digest(key, self.seed, self.returned[key].pop())
+            return self._sample_key(key, self.returned[key].pop())
         self.asked[key] += 1
-        return _digest(key, self.seed, self.asked[key])
+        return self._sample_key(key, self.asked[key])
 
     def put_back(self, origin: str, request: Request, taken: str) -> None:
         """Let the next equal request have the key `taken` again."""
         key = _request_key(origin, request)
         for number in range(self.asked[key], 0, -1):
-            if _digest(key, self.seed, number) == taken:
+            if self._sample_key(key, number) == taken:
                 self.returned.setdefault(key, []).append(number)
                 return
+
+    def _sample_key(self, key: str, number: int) -> str:
+        prefix = _WITH_TOOLS if key.startswith(_WITH_TOOLS) else ""
+        return prefix + _digest(key, self.seed, number)
 
 
 def _request_key(origin: str, request: Request) -> str:
     temperature = None if request.temperature is None else float(request.temperature)
-    return _digest(origin, request.messages, request.schema, temperature, request.max_tokens)
+    parts = [origin, request.messages, request.schema, temperature, request.max_tokens]
+    # Only when they are set, so that a request without them has the key that it always had.
+    more = {"reasoning": request.reasoning, "tools": request.tools, "extra_body": request.extra_body}
+    parts += [{name: value} for name, value in more.items() if value]
+    return (_WITH_TOOLS if request.tools else "") + _digest(*parts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -16,9 +17,9 @@ if TYPE_CHECKING:
 class Ceiling:
     """Tokens and dollars that any number of models in one process share, through `Model.limited`.
 
-    `spent` is what was really sent: cache hits are not in it, and a request whose cost never became
-    known counts at its reservation. To resume, add the earlier spending to it. `name` is the `ceiling` in
-    the context of its `BudgetError`, for code that handles that error itself: see `is_fatal`.
+    `spent` is what was really sent: cache hits are not in it, and a request whose cost never became known
+    counts at the most that it can have cost. To resume, add the earlier spending to it. `name` is the
+    `ceiling` in the context of its `BudgetError`, for code that handles that error itself: see `is_fatal`.
     """
 
     def __init__(self, tokens: int | None = None, usd: float | None = None, name: str = "budget") -> None:
@@ -32,6 +33,10 @@ class Ceiling:
 
     def __repr__(self) -> str:
         return f"Ceiling(tokens={self.tokens}, usd={self.usd}, spent={self.spent})"
+
+    @property
+    def has_limit(self) -> bool:
+        return self.tokens is not None or self.usd is not None
 
     def _refusal(self, wanted: Reservation) -> str | None:
         held = [*self._held, wanted]
@@ -60,9 +65,9 @@ class Reservation:
     """The name of the ceiling that had no room for a longer reply."""
 
     def settle(self, tokens: int | None, usd: float | None) -> None:
-        """Charge the real cost, or the whole reservation where that is unknown."""
+        """Charge what the request cost, in place of what it held."""
         for ceiling in self.ceilings:
-            ceiling.spent.add(self.tokens if tokens is None else tokens, self.usd if usd is None else usd)
+            ceiling.spent.add(tokens, usd)
         self.release()
 
     def release(self) -> None:
@@ -76,21 +81,36 @@ class Reservation:
 async def reserve(
     ceilings: Sequence[Ceiling],
     input_tokens: int,
-    output_limits: Sequence[int],
+    wanted: Callable[[], int],
+    least: int,
     cost: Callable[[int, int], float | None],
 ) -> Reservation:
-    """Hold room under every ceiling for the first of `output_limits` that fits.
+    """Hold room under every ceiling for `wanted()` tokens of output, or as many as fit down to `least`.
 
     Open requests mostly cost far less than they hold, so this waits for them before it asks for less.
     """
-    refusal = name = None
-    for limit in output_limits:
-        wanted = Reservation(ceilings, limit, input_tokens + limit, cost(input_tokens, limit), name)
-        while (full := [c for c in ceilings if c._refusal(wanted)]) and all(c._held for c in full):
-            await full[0]._next_settlement()
-        if not full:
-            for ceiling in ceilings:
-                ceiling._held.add(wanted)
-            return wanted
-        refusal, name = full[0]._refusal(wanted), full[0].name
-    raise BudgetError(f"the next model call may take {refusal}", context={"ceiling": name})
+
+    def holding(output_tokens: int) -> Reservation:
+        usd = cost(input_tokens, output_tokens)
+        return Reservation(ceilings, output_tokens, input_tokens + output_tokens, usd)
+
+    def most_under(ceiling: Ceiling, limit: int) -> int:
+        if refusal := ceiling._refusal(holding(least)):
+            raise BudgetError(f"the next model call may take {refusal}", context={"ceiling": ceiling.name})
+        return (
+            bisect_left(range(limit + 1), True, least, key=lambda n: bool(ceiling._refusal(holding(n)))) - 1
+        )
+
+    while True:
+        reservation = holding(wanted())
+        for ceiling in ceilings:
+            if not ceiling._held and ceiling._refusal(reservation):
+                reservation = holding(most_under(ceiling, reservation.output_tokens))
+                reservation.limited_by = ceiling.name
+        busy = [ceiling for ceiling in ceilings if ceiling._held and ceiling._refusal(reservation)]
+        if not busy:
+            break
+        await busy[0]._next_settlement()
+    for ceiling in ceilings:
+        ceiling._held.add(reservation)
+    return reservation

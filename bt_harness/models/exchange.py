@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from bt_harness.models.messages import Message, count_images, text_of
 
+Reasoning = Literal["none", "low", "medium", "high", "max"]
+"""How much a model thinks before it answers."""
+
 # What a server's chat template may add, around each message and once for the whole request.
 _TOKENS_PER_MESSAGE, _TOKENS_PER_REQUEST = 8, 96
-_TOKENS_PER_IMAGE = 5000
+_TOKENS_PER_IMAGE, _TOKENS_FOR_TOOLS = 5000, 600
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """What an adapter is asked. `messages` already describe `schema`, so an adapter may ignore it."""
+    """What an adapter is asked. `messages` already describe `schema`, so an adapter may ignore it.
+
+    Each of `tools` has a `name`, a `description` and the JSON schema of its `parameters`.
+    """
 
     model: str
     messages: list[Message]
@@ -24,6 +30,10 @@ class Request:
     temperature: float | None = None
     max_tokens: int | None = None
     on_text: Callable[[str], object] | None = field(default=None, compare=False, repr=False)
+    reasoning: Reasoning | None = None
+    tools: list[dict[str, Any]] | None = None
+    extra_body: Mapping[str, Any] | None = field(default=None, repr=False)
+    timeout: float | None = field(default=None, compare=False)
 
     @property
     def prompt(self) -> str:
@@ -35,18 +45,37 @@ class Request:
         """A bound that needs no tokenizer, since no token is shorter than a byte."""
         text = self.prompt + (json.dumps(self.schema) if self.schema else "")
         framing = _TOKENS_PER_MESSAGE * len(self.messages) + _TOKENS_PER_REQUEST
+        if self.tools:
+            calls = [[message.get("tool_calls"), message.get("echo")] for message in self.messages]
+            text, framing = text + json.dumps([self.tools, calls]), framing + _TOKENS_FOR_TOOLS
         return len(text.encode()) + framing + _TOKENS_PER_IMAGE * sum(map(count_images, self.messages))
 
 
 @dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A model's wish to call a tool. `arguments` is JSON as the model wrote it, and may be malformed."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
 class Completion:
-    """What an adapter answers. A count of `None` is unknown, which is not zero."""
+    """What an adapter answers. A count of `None` is unknown, which is not zero.
+
+    Of `input_tokens`, the provider read `cached_input_tokens` from its cache and put `cache_write_tokens`
+    in. `echo` is JSON data, such as signed thoughts, that must go back with the results of `tool_calls`.
+    """
 
     text: str
     input_tokens: int | None = None
     output_tokens: int | None = None
     cut_off: bool = False
     cached_input_tokens: int = 0
+    cache_write_tokens: int = 0
+    tool_calls: tuple[ToolCall, ...] = ()
+    echo: Any = field(default=None, repr=False)
 
     @property
     def tokens(self) -> int | None:
@@ -57,7 +86,12 @@ class Completion:
     @property
     def is_whole(self) -> bool:
         """Whether it is neither cut off nor empty."""
-        return not self.cut_off and bool(self.text.strip())
+        return not self.cut_off and bool(self.text.strip() or self.tool_calls)
+
+    @property
+    def most_output_tokens(self) -> int:
+        """A bound on what was written, for when the server has not counted."""
+        return len((self.text + "".join(call.name + call.arguments for call in self.tool_calls)).encode())
 
 
 Adapter = Callable[[Request], str | Completion | Awaitable[str | Completion]]

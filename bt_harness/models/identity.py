@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Identity = dict[str, dict[str, str]]
 """Facts about each model that may be asked for, by its name. The main model comes first."""
 
-_DIGESTS = ("path on the server", "adapter's code", "adapter's config")
+_DIGESTS = ("path on the server", "adapter's code", "adapter's config", "extra_body")
 _SECRET = re.compile(r"(?i)(key|token|secret|password|authorization|credentials?)$")
 
 
@@ -32,6 +32,10 @@ def identity_of(route: Route) -> dict[str, str]:
         facts["adapter's config"] = digest(without_secrets(route.adapter_config))
     if route.max_tokens:
         facts["max_tokens"] = str(route.max_tokens)
+    if route.reasoning:
+        facts["reasoning"] = route.reasoning
+    if route.extra_body:
+        facts["extra_body"] = digest(without_secrets(route.extra_body))
     return facts
 
 

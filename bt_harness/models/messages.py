@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,10 @@ from bt_harness.errors import InputError
 from bt_harness.images import MARK, Illustrated, Image, is_image
 
 Message = dict[str, Any]
-"""`role` (`system`, `user` or `assistant`) and `content`: a text or, with images, a list of parts."""
+"""`role` (`system`, `user` or `assistant`) and `content`: a text or, with images, a list of parts.
+
+An assistant's message may have `tool_calls`, each answered by one of the role `tool` with its `tool_call_id`.
+"""
 
 
 def conversation(prompt: str | Sequence[Message], system: str | None) -> tuple[list[str], list[Message]]:
@@ -32,6 +36,8 @@ def checked(message: object) -> Message:
     """A message as plain JSON data, with nothing in it that a server does not take. Raises `InputError`."""
     fields = message if isinstance(message, dict) else {}
     role, content = fields.get("role"), fields.get("content")
+    if role == "tool" or fields.get("tool_calls"):
+        return _tool_message(fields)
     if role not in ("system", "user", "assistant") or not isinstance(content, str | list):
         raise InputError(f"a message needs a role (system, user or assistant) and content: {message!r:.100}")
     pieces = [
@@ -42,6 +48,57 @@ def checked(message: object) -> Message:
     if role != "user":
         raise InputError(f"models take images only in a prompt, not in a {role} message")
     return {"role": role, "content": [_part(piece) for piece in pieces if str(piece).strip()]}
+
+
+def _tool_message(message: Message) -> Message:
+    content = message.get("content") or ""
+    match message:
+        case {"role": "tool", "tool_call_id": str(id)} if isinstance(content, str):
+            return {"role": "tool", "tool_call_id": id, "content": encodable(content)}
+        case {"role": "assistant", "tool_calls": list(calls)} if isinstance(content, str):
+            sent = {"role": "assistant", "content": encodable(content), "tool_calls": list(map(_call, calls))}
+            return sent | {"echo": message["echo"]} if message.get("echo") else sent
+    raise InputError(f"a tool's message needs text content and a tool_call_id: {message!r:.100}")
+
+
+def _call(call: object) -> dict[str, Any]:
+    match call:
+        case {"id": str(id), "function": {"name": str(name), "arguments": str(arguments)}}:
+            return tool_call(id, name, arguments)
+    raise InputError(f"a message's tool call needs an id, and a function's name and arguments: {call!r:.100}")
+
+
+def tool_call(id: str, name: str, arguments: str) -> dict[str, Any]:
+    """An entry of a message's `tool_calls`."""
+    function = {"name": encodable(name), "arguments": encodable(arguments)}
+    return {"id": id, "type": "function", "function": function}
+
+
+def arguments_of(call: dict[str, Any]) -> dict[str, Any] | None:
+    """The arguments of an entry of `tool_calls`, or None if the model did not write a JSON object."""
+    try:
+        arguments = json.loads(call["function"]["arguments"])
+    except (ValueError, RecursionError):
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
+def without_tools(messages: Sequence[Message]) -> list[Message]:
+    """Tool calls and their results as plain turns, for a request that offers no tools."""
+    plain = []
+    calls: dict[str, tuple[str, dict[str, Any]]] = {}
+    for message in messages:
+        if "tool_calls" in message:
+            calls |= {call["id"]: (message["content"], call) for call in message["tool_calls"]}
+        elif message["role"] != "tool":
+            plain.append(message)
+        elif message["tool_call_id"] in calls:
+            thought, call = calls[message["tool_call_id"]]
+            name = call["function"]["name"]
+            step = {"thought": thought, "tool": name, "arguments": arguments_of(call) or {}}
+            plain.append({"role": "assistant", "content": json.dumps(step, ensure_ascii=False)})
+            plain.append({"role": "user", "content": f"Result of {name}: {message['content']}"})
+    return plain
 
 
 def text_of(message: Message) -> str:

@@ -2,58 +2,63 @@
 
 from __future__ import annotations
 
-import os
-import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import json
+import re
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
-from weakref import WeakValueDictionary
+from typing import Any, Self, TypeVar, get_args
 
-from bt_harness.errors import SPOILED_REPLY_CODES, ConfigurationError, HarnessError, InputError, ModelError
-from bt_harness.files import cache_directory
-from bt_harness.models.answers import Shape, without_reasoning
-from bt_harness.models.cache import CallFile, Recorded, Samples, Store
+from bt_harness.errors import ConfigurationError, InputError, ModelError
+from bt_harness.models.answers import Shape
+from bt_harness.models.cache import CallFile, Recorded, Samples
 from bt_harness.models.ceiling import Ceiling
-from bt_harness.models.exchange import Adapter, Completion, Reply, Request
+from bt_harness.models.exchange import Adapter, Completion, Reasoning, Reply, Request
+from bt_harness.models.fetching import Fetch, Fetcher
 from bt_harness.models.identity import Identity, changes, identity_of
 from bt_harness.models.limiter import RateLimit
-from bt_harness.models.messages import Message, conversation, encodable, text_of
-from bt_harness.models.prices import Price, noon
-from bt_harness.models.providers import locate, split_name
+from bt_harness.models.messages import Message, conversation, encodable, text_of, without_tools
+from bt_harness.models.prices import Price
+from bt_harness.models.providers import OTHER_NAMES, ApiName, locate, share_a_server
+from bt_harness.models.replies import read_answer, read_tool_calls
 from bt_harness.models.route import Route
-from bt_harness.models.scope import ModelScope, current_scope
-from bt_harness.runtime.loops import Task, on_shared_loop, refuse_to_block, shared_loop
-from bt_harness.runtime.usage import Metered, ModelCall, Usage, add_once, charged
-
-if TYPE_CHECKING:
-    import trio
+from bt_harness.models.scope import current_scope
+from bt_harness.runtime.loops import Task, refuse_to_block, shared_loop
+from bt_harness.runtime.usage import Metered, Usage
 
 T = TypeVar("T")
 DEFAULT_MODEL = "deepseek-v4-flash"
 
-_in_flight: WeakValueDictionary[tuple[int, str], trio.Lock] = WeakValueDictionary()
+# A ceiling holds only while these are ours.
+_OWN_FIELDS = re.compile(r"model|messages|input|stream|n|max_(completion_|output_)?tokens")
 
 
-@dataclass(frozen=True, slots=True)
-class Fetched:
-    """A completion with its price. It is `renewable` if it was stored earlier, and may be asked for again."""
-
-    completion: Completion
-    usd: float | None
-    cached: bool = False
-    renewable: bool = False
-
-
-Fetch = Callable[[Request], Awaitable[Fetched]]
-
-
-class Model(Metered):
+class Model(Fetcher, Metered):
     """A language model, usable from any thread and from trio or asyncio.
 
-    `alternatives` are the only other models that `ask(model=...)` and specs may name. `max_tokens` serves
-    calls that state none, and `timeout` covers a call with all its `retries`. `record` saves every call to a
-    file; `replay` answers from one, offline.
+    Args:
+        name: `provider/model`, or a name that tells its provider.
+        api_key: In place of the provider's variable.
+        base_url: A server of your own.
+        api: `chat`, `responses` or `messages`, where the server does not point to the right one itself.
+        create_adapter: Makes the function that answers in place of a server, from a config.
+        adapter_config: Goes into that config.
+        alternatives: The only other models that `ask(model=...)` and specs may name.
+        reasoning: How much the model thinks in calls that do not say. By default the server decides.
+        max_tokens: The limit, thinking included, of calls that state none.
+        extra_body: Fields to add to the JSON of each request.
+        extra_headers: Headers to add to each request.
+        native_tools: Whether `agent` may use the API's own tool calls. By default with servers, not adapters.
+        context_window: In tokens, for a model that is not listed.
+        price: For a model that is not listed.
+        rate_limit: The most requests at once, and the least time between them.
+        timeout: Seconds for a request and all its retries.
+        retries: Further tries after an outage.
+        record: A file in which to save every reply.
+        replay: Such a file, from which to answer offline.
+
+    Raises:
+        ConfigurationError: An option is invalid, or there is no key, server or adapter.
     """
 
     how_to_supply = "pass model=…"
@@ -64,13 +69,19 @@ class Model(Metered):
         *,
         api_key: str | None = None,
         base_url: str | None = None,
+        api: ApiName | None = None,
         create_adapter: Callable[[dict[str, Any]], Adapter] | None = None,
         adapter_config: Mapping[str, Any] | None = None,
         alternatives: Iterable[str | Model] = (),
+        reasoning: Reasoning | None = None,
+        max_tokens: int | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        extra_headers: Mapping[str, str] | None = None,
+        native_tools: bool | None = None,
+        context_window: int | None = None,
         price: Price | None = None,
         rate_limit: RateLimit | None = None,
-        max_tokens: int | None = None,
-        timeout: float = 300,
+        timeout: float = 600,
         retries: int = 4,
         record: str | Path | None = None,
         replay: str | Path | None = None,
@@ -79,25 +90,43 @@ class Model(Metered):
             raise ConfigurationError("a model's name is a string, and alternatives are a list of names")
         if not (timeout > 0 and retries >= 0):
             raise ConfigurationError("a model's timeout must be positive, and its retries not negative")
+        if context_window is not None and not (isinstance(context_window, int) and context_window > 0):
+            raise ConfigurationError(f"context_window is a number of tokens, not {context_window!r}")
         if replay and (record or not Path(replay).is_file()):
             raise ConfigurationError(f"{replay}: replay takes a file that record wrote in an earlier run")
-        scope = current_scope.get()
-        if scope and scope._recording and scope._recording.replays:
+        _check_choice("api", api, ApiName)
+        _check_choice("reasoning", reasoning, Reasoning)
+        body, headers = _checked_body(extra_body or {}), _checked_headers(extra_headers or {})
+        if (scope := current_scope.get()) and scope._recording and scope._recording.replays:
             # A judge that is made during a replay needs no key either.
             replay, record = replay or record or scope._recording.path, None
         if replay:
             create_adapter = _never_called
+        if native_tools is None:
+            native_tools = bool(replay) or not create_adapter
         given = {name: value for name, value in [("api_key", api_key), ("base_url", base_url)] if value}
 
         def route(other: str) -> Route:
-            provider, model = split_name(other)
-            same_place = provider is split_name(name)[0] or (base_url and model == other)
+            same_place = share_a_server(name, other, base_url)
             access = given if same_place or create_adapter else {}
-            endpoint = None if create_adapter else locate(other, **access)
-            config = {**access, **(adapter_config or {})}
-            limit, own_price = rate_limit if same_place else None, price if other == name else None
+            endpoint = None
+            if not create_adapter:
+                endpoint = locate(other, api_key, base_url, api) if same_place else locate(other)
             return Route(
-                other, endpoint, create_adapter, config, limit, own_price, max_tokens, timeout, retries
+                name=other,
+                endpoint=endpoint,
+                create_adapter=create_adapter,
+                adapter_config={**access, **(adapter_config or {})},
+                extra_headers=headers if same_place else {},
+                extra_body=body if same_place else None,
+                reasoning=reasoning,
+                native_tools=native_tools,
+                rate_limit=rate_limit if same_place else None,
+                price=price if other == name else None,
+                max_tokens=max_tokens,
+                context_window=context_window if other == name else None,
+                timeout=timeout,
+                retries=retries,
             )
 
         self.name = name
@@ -105,12 +134,9 @@ class Model(Metered):
         for other in alternatives:
             found = route(other) if isinstance(other, str) else other._routes[other.name]
             self._routes.setdefault(found.name, found)
-        recording = record or replay
-        self._recording = Recorded(Path(recording).absolute(), bool(replay)) if recording else None
-        self._cache: CallFile | None = None
-        self._samples = Samples(0) if recording else None
-        self._meters: tuple[Usage, ...] = ()
-        self._ceilings: tuple[Ceiling, ...] = ()
+        if recording := record or replay:
+            self._recording = Recorded(Path(recording).absolute(), replays=bool(replay))
+            self._samples = Samples(0)
 
     @classmethod
     def usable(cls, name: str = DEFAULT_MODEL, **options: Any) -> bool:
@@ -125,6 +151,11 @@ class Model(Metered):
     def names(self) -> tuple[str, ...]:
         """Every model that may be asked for, this one first."""
         return tuple(self._routes)
+
+    @property
+    def context_window(self) -> int | None:
+        """The most tokens of a prompt and its reply: as given, as the server said, as listed, or None."""
+        return self._routes[self.name].window
 
     @property
     def identity(self) -> Identity:
@@ -142,6 +173,7 @@ class Model(Metered):
         return f"Model({self.name!r})"
 
     def metered(self, usage: Usage) -> Self:
+        """A view that also adds what it spends to `usage`."""
         return self._view(
             _meters=(*self._meters, usage), _samples=self._samples and self._samples.in_run(usage)
         )
@@ -161,11 +193,6 @@ class Model(Metered):
         cache = CallFile(Path(path).absolute()) if path else self._cache
         return self._view(_samples=Samples(seed), _cache=cache)
 
-    def _view(self, **changes: Any) -> Self:
-        view = object.__new__(type(self))
-        view.__dict__ = self.__dict__ | changes
-        return view
-
     async def ask(
         self,
         prompt: str | Sequence[Message],
@@ -174,32 +201,89 @@ class Model(Metered):
         schema: Any = None,
         temperature: float | None = None,
         max_tokens: int | None = None,
+        reasoning: Reasoning | None = None,
         model: str | None = None,
+        timeout: float | None = None,
         on_text: Callable[[str], object] | None = None,
     ) -> Reply:
-        """`schema` is a JSON schema or a type; a reply that does not fit it is sent back once.
+        """Ask for one answer.
 
-        `on_text` gets the reply piece by piece, on a background thread, and must not block.
+        Args:
+            prompt: A text, or messages. A message's content may be a list of texts and images.
+            system: Goes before the messages.
+            schema: A JSON schema or a type. A reply that does not fit it is sent back once.
+            temperature: Clamped to the provider's range.
+            max_tokens: The limit of the reply, thinking included.
+            reasoning: How much the model thinks.
+            model: One of `names`.
+            timeout: Seconds that the server may take. Waits for the rate limit or a ceiling do not count.
+            on_text: Gets the reply piece by piece, on a background thread, and must not block.
+
+        Raises:
+            ModelError: There was no usable reply. After `cut_off`, `context["text"]` has what there was.
+            BudgetError: A ceiling has no room for the request.
+            ConfigurationError: The model is not among `names`.
+            InputError: A message or an argument is invalid.
         """
-        route = self._routes.get(model or self.name)
-        if route is None:
-            raise ConfigurationError(
-                f"the model {model!r} is not allowed here; use {' or '.join(map(repr, self.names))}, "
-                "or add it with Model(..., alternatives=[...])"
-            )
-        if temperature is not None:
-            temperature = max(0, min(temperature, 2))
-        max_tokens = route.max_tokens if max_tokens is None else max_tokens
-        if max_tokens is not None and max_tokens < 1:
-            raise InputError(f"max_tokens must be at least 1, not {max_tokens}")
         shape = schema if schema is None or isinstance(schema, Shape) else Shape(schema)
-        messages = _conversation(prompt, system, shape)
-        wire_schema = shape.wire_schema if shape else None
-        request = Request(route.name, messages, wire_schema, temperature, max_tokens, on_text)
-        return await self._exchange(route, lambda fetch: _answer(fetch, request, shape))
+        rules, turns = conversation(prompt, system)
+        turns = without_tools(turns)
+        if shape:
+            rules.append(shape.instruction("\n".join(rules + [text_of(turn) for turn in turns])))
+        route = self._route(model)
+        request = Request(
+            route.name,
+            _with_system(rules, turns),
+            shape.wire_schema if shape else None,
+            temperature,
+            max_tokens,
+            on_text,
+            reasoning,
+            timeout=timeout,
+        )
+        request = _completed(request, route)
+        return await self._exchange(route, lambda fetch: read_answer(fetch, request, shape))
+
+    async def ask_with_tools(
+        self,
+        messages: Sequence[Message],
+        tools: list[dict[str, Any]],
+        *,
+        system: str | None = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        reasoning: Reasoning | None = None,
+        model: str | None = None,
+    ) -> Message | None:
+        """Offer tools through the API's own tool calls. Other arguments and errors are those of `ask`.
+
+        Args:
+            tools: Each has a `name`, a `description` and the JSON schema of its `parameters`.
+
+        Returns:
+            The assistant's next message, with any `tool_calls`. None if the model does not take the tools.
+        """
+        route = self._route(model)
+        if not route.native_tools:
+            return None
+        sent = _with_system(*conversation(messages, system))
+        request = Request(route.name, sent, None, temperature, max_tokens, None, reasoning, tools)
+        request = _completed(request, route)
+        try:
+            return await self._exchange(route, lambda fetch: read_tool_calls(fetch, request))
+        except ModelError as error:
+            if error.code != "no_tools":
+                raise
+        return None
 
     async def complete(self, request: Request) -> Completion:
-        """Sends a request as it is, and leaves the reply unread. So one model can be another's adapter."""
+        """Send a request, and leave the reply unread. So one model can be another's adapter."""
+        route = self._routes[self.name]
+        request = replace(
+            request,
+            reasoning=request.reasoning or route.reasoning,
+            extra_body=request.extra_body or route.extra_body,
+        )
         received: list[Completion] = []
 
         async def receive(fetch: Fetch) -> Completion:
@@ -209,178 +293,19 @@ class Model(Metered):
             return received[-1]
 
         try:
-            return await self._exchange(self._routes[self.name], receive)
+            return await self._exchange(route, receive)
         except _Unusable:
             return received[-1]
 
-    async def _exchange(self, route: Route, read: Callable[[Fetch], Awaitable[T]]) -> T:
-        """Run `read` on the shared loop, under the caller's scope."""
-        scope = current_scope.get()
-        view = self._view(_meters=(*charged.get(), *self._meters))
-        if scope:
-            view = view._within(scope)
-        try:
-            return await on_shared_loop(lambda: view._read_usable(route, read))
-        except HarnessError as error:
-            if scope:
-                scope._remember(error)
-            raise
-
-    def _within(self, scope: ModelScope) -> Self:
-        samples = scope._samples
-        if samples and (runs := charged.get()):
-            samples = samples.in_run(runs[0])
-        recording = self._recording or scope._recording
-        if recording and not recording.replays and scope._recording and scope._recording.replays:
-            recording = Recorded(recording.path, replays=True)
-        cache = self._cache
-        if not cache and (self._routes is scope._routes or all(r.endpoint for r in self._routes.values())):
-            # Adapters are kept by name alone, so two of them must not share a file.
-            cache = scope._cache
-        return self._view(
-            _ceilings=(*self._ceilings, *scope._ceilings),
-            _meters=(*scope._meters, *self._meters),
-            _samples=samples or self._samples,
-            _recording=recording,
-            _cache=cache,
-        )
-
-    async def _read_usable(
-        self, route: Route, read: Callable[[Fetch], Awaitable[T]], again: bool = True
-    ) -> T:
-        """Replies that `read` cannot use leave the cache. If they came from there, they are asked again."""
-        origin = self._origin(route)
-        asked: list[tuple[Request, str | None, Fetched]] = []
-
-        async def fetch(request: Request) -> Fetched:
-            key = self._samples.key(origin, request) if self._samples else None
-            fetched = await self._fetch_watched(route, request, key)
-            asked.append((request, key, fetched))
-            return fetched
-
-        renew = False
-        try:
-            return await read(fetch)
-        except ModelError as error:
-            if error.code not in SPOILED_REPLY_CODES:
-                raise
-            for _, key, _ in asked:
-                if key:
-                    await self._forget(route, key)
-            renew = again and any(fetched.renewable for _, _, fetched in asked)
-            if not renew:
-                raise
-        finally:
-            for _, _, fetched in asked:
-                # A stored reply that is replaced is no part of what the run costs.
-                if not (renew and fetched.cached):
-                    self._report(fetched.completion.tokens, fetched.usd)
-        for request, key, _ in asked:
-            if self._samples and key:
-                self._samples.put_back(origin, request, key)
-        return await self._read_usable(route, read, again=False)
-
-    async def _fetch_watched(self, route: Route, request: Request, key: str | None) -> Fetched:
-        if route.endpoint:
-            call = ModelCall(route.endpoint.provider.name, route.endpoint.model, request, time.time())
-        else:
-            call = ModelCall("adapter", route.name, request, time.time())
-        try:
-            fetched = await self._fetch(route, request, key)
-            call.completion, call.cached, call.usd = fetched.completion, fetched.cached, fetched.usd
-            return fetched
-        except BaseException as error:
-            call.error = error
-            raise
-        finally:
-            call.ended = time.time()
-            # Only the innermost node is told, or nested runs would show the call twice.
-            for usage in reversed(self._meters):
-                if usage.on_call:
-                    usage.on_call(call)
-                    break
-
-    async def _fetch(self, route: Route, request: Request, key: str | None) -> Fetched:
-        import trio
-
-        await route.prepare()
-        if key is None:
-            completion = await self._send(route, request)
-            return Fetched(completion, route.cost(completion))
-        store = self._store(route)
-        async with _in_flight.setdefault((os.getpid(), key), trio.Lock()):
-            stored = store.get(key)
-            completion = stored or store.keep(key, await self._send(route, request))
-        if stored and request.on_text and not stored.cut_off:
-            request.on_text(stored.text)
-        # Cached views compare specs, so the hour and the provider's own cache must not count.
-        usd = route.cost(replace(completion, cached_input_tokens=0), noon())
-        return Fetched(completion, usd, bool(stored), bool(stored) and not store.is_final(key))
-
-    async def _send(self, route: Route, request: Request) -> Completion:
-        ceilings = list(dict.fromkeys(self._ceilings))
-        if not (self._recording and self._recording.replays):
-            for ceiling in ceilings:
-                route.check_price(ceiling)
-            return await route.send(request, ceilings, self._report)
-        last = text_of(request.messages[-1])
-        raise ModelError(
-            f"{route.name}: {self._recording.path.name} has no reply to {last[:80]!r}; record again",
-            code="replay_miss",
-        )
-
-    async def _forget(self, route: Route, key: str) -> None:
-        self._store(route).forget(key)
-
-    def _store(self, route: Route) -> Store:
-        if self._recording:
-            return self._recording
-        if not route.endpoint:
-            # Nothing tells two adapters apart, so they stay out of the cache that all programs share.
-            return self._cache or route.remembered
-        return self._cache or CallFile(cache_directory() / "calls.sqlite")
-
-    def _origin(self, route: Route) -> str:
-        """The name under which this route's replies are kept."""
-        if self._recording or not route.endpoint:
-            return route.name
-        return f"{route.endpoint.address.rstrip('/')} {route.endpoint.model}"
-
-    def _report(self, tokens: int | None, usd: float | None) -> None:
-        add_once(self._meters, tokens, usd)
-
-
-class _Unusable(ModelError):
-    def __init__(self) -> None:
-        super().__init__("the reply is empty or cut off", code="bad_answer")
-
-
-async def _answer(fetch: Fetch, request: Request, shape: Shape | None) -> Reply:
-    total, cached, problem, name = Usage(), True, None, request.model
-    for _ in ("the answer", "one repair"):
-        fetched = await fetch(request)
-        total.add(fetched.completion.tokens, fetched.usd)
-        if fetched.completion.cut_off:
-            raise ModelError(f"{name}: the reply was cut off; raise max_tokens", code="cut_off")
-        text, cached = without_reasoning(fetched.completion.text), cached and fetched.cached
-        if not text and not shape:
-            raise ModelError(f"{name}: the reply is empty", code="bad_answer")
-        try:
-            return Reply(text, shape.read(text) if shape else text, total.tokens, total.usd, name, cached)
-        except ValueError as error:
-            problem = error
-        repair = [
-            {"role": "assistant", "content": text or "(nothing)"},
-            {
-                "role": "user",
-                "content": f"That reply cannot be used: {problem}. Send only the corrected JSON.",
-            },
-        ]
-        request = replace(request, messages=request.messages + repair, on_text=None)
-    raise ModelError(
-        f"{name}: the reply {text[:200]!r} does not fit the schema, even after a repair: {problem}",
-        code="bad_answer",
-    )
+    def _route(self, name: str | None) -> Route:
+        name = name or self.name
+        route = self._routes.get(name) or self._routes.get(OTHER_NAMES.get(name, name))
+        if route is None:
+            raise ConfigurationError(
+                f"the model {name!r} is not allowed here; use {' or '.join(map(repr, self.names))}, "
+                f"or add it with Model(..., alternatives=[...]) or --allow-model {name}"
+            )
+        return route
 
 
 def blocking(call: Coroutine[Any, Any, T]) -> T:
@@ -394,12 +319,59 @@ def blocking(call: Coroutine[Any, Any, T]) -> T:
     return Task(loop, lambda: call).result()
 
 
-def _conversation(prompt: str | Sequence[Message], system: str | None, shape: Shape | None) -> list[Message]:
+class _Unusable(ModelError):
+    """Has the cache drop a reply that is still to be returned."""
+
+    def __init__(self) -> None:
+        super().__init__("the reply is empty or cut off", code="bad_answer")
+
+
+def _with_system(rules: list[str], turns: list[Message]) -> list[Message]:
     """One system message, first: it is the stable part, which providers' prefix caches reward."""
-    rules, turns = conversation(prompt, system)
-    if shape:
-        rules.append(shape.instruction("\n".join(rules + [text_of(turn) for turn in turns])))
-    return [{"role": "system", "content": encodable("\n\n".join(rules))}, *turns] if rules else turns
+    if not rules:
+        return turns
+    return [{"role": "system", "content": encodable("\n\n".join(rules))}, *turns]
+
+
+def _completed(request: Request, route: Route) -> Request:
+    """The request, checked, with the model's own settings where it has none."""
+    _check_choice("reasoning", request.reasoning, Reasoning)
+    max_tokens = route.max_tokens if request.max_tokens is None else request.max_tokens
+    if max_tokens is not None and max_tokens < 1:
+        raise InputError(f"max_tokens must be at least 1, not {max_tokens}")
+    if request.timeout is not None and not request.timeout > 0:
+        raise InputError(f"timeout must be positive, not {request.timeout}")
+    return replace(
+        request,
+        temperature=request.temperature and max(0, min(request.temperature, 2)),
+        max_tokens=max_tokens,
+        reasoning=request.reasoning or route.reasoning,
+        extra_body=route.extra_body,
+    )
+
+
+def _check_choice(option: str, value: object, choices: Any) -> None:
+    if value is not None and value not in get_args(choices):
+        raise ConfigurationError(f"{option} is one of {', '.join(get_args(choices))}, not {value!r}")
+
+
+def _checked_body(body: Mapping[str, Any]) -> dict[str, Any] | None:
+    try:
+        copied: dict[str, Any] = json.loads(json.dumps({**body}, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise ConfigurationError(f"extra_body must be a JSON object: {error}") from None
+    for name in filter(_OWN_FIELDS.fullmatch, copied):
+        raise ConfigurationError(f"extra_body cannot set {name!r}, since the model sets that field itself")
+    return copied or None
+
+
+def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    if isinstance(headers, Mapping) and all(
+        isinstance(value, str) and re.fullmatch(r"[\w.-]+\n[ -~]*", f"{name}\n{value}", re.ASCII)
+        for name, value in headers.items()
+    ):
+        return {name: value.strip() for name, value in headers.items()}
+    raise ConfigurationError("extra_headers maps names to texts, all in ASCII and without line breaks")
 
 
 def _never_called(config: dict[str, Any]) -> Adapter:

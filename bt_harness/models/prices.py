@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, Protocol
 
 from bt_harness.errors import ConfigurationError
 from bt_harness.models.providers import Endpoint, split_name
 
-Tariff = Callable[[int, int, int, datetime], float]
-"""Dollars for input tokens, output tokens and the cached part of the input, at a moment."""
+
+class Tariff(Protocol):
+    def __call__(
+        self, input_tokens: int, output_tokens: int, cached: int, moment: datetime, stored: int = 0
+    ) -> float:
+        """Dollars at a moment. Of the input, `cached` came from the provider's cache and `stored` went in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,18 +29,40 @@ class Price:
         if not (self.input >= 0 and self.output >= 0):
             raise ConfigurationError(f"{self} must not be negative")
 
-    def __call__(self, input_tokens: int, output_tokens: int, cached: int, moment: datetime) -> float:
+    def __call__(
+        self, input_tokens: int, output_tokens: int, cached: int, moment: datetime, stored: int = 0
+    ) -> float:
         return (input_tokens * self.input + output_tokens * self.output) / 1e6
 
 
 def listed_tariff(name: str, endpoint: Endpoint | None) -> Tariff | None:
     """The price at the server if it is a listed one, or else at the provider that the name suggests."""
-    provider, model = split_name(name)
-    if provider.name == "ollama":
+    if split_name(name)[0].name == "ollama":
         return Price(0, 0)
-    if endpoint and not endpoint.is_local and (tariff := _find(endpoint.model, None, endpoint.address)):
-        return tariff
-    return _find(model, provider.priced_as, None) if provider.priced_as else None
+    listing = _listing(name, endpoint)
+    if listing is None:
+        return None
+    from genai_prices import Usage
+
+    def tariff(
+        input_tokens: int, output_tokens: int, cached: int, moment: datetime, stored: int = 0
+    ) -> float:
+        usage = Usage(
+            input_tokens=input_tokens,
+            output_tokens=output_tokens,
+            cache_read_tokens=cached,
+            cache_write_tokens=stored,
+        )
+        price = listing.model.calc_price(usage, listing.provider, genai_request_timestamp=moment)
+        return float(price.total_price)
+
+    return tariff
+
+
+def listed_window(name: str, endpoint: Endpoint | None) -> int | None:
+    """The model's context window in tokens, where the table has it."""
+    listing = _listing(name, endpoint)
+    return listing.model.context_window if listing else None
 
 
 def noon() -> datetime:
@@ -43,17 +70,19 @@ def noon() -> datetime:
     return datetime.now(UTC).replace(hour=12, minute=0, second=0, microsecond=0)
 
 
-def _find(model: str, provider_id: str | None, address: str | None) -> Tariff | None:
+def _listing(name: str, endpoint: Endpoint | None) -> Any:
+    provider, model = split_name(name)
+    if endpoint and not endpoint.is_local and (found := _find(endpoint.model, None, endpoint.address)):
+        return found
+    return _find(model, provider.priced_as, None) if provider.priced_as else None
+
+
+@lru_cache(maxsize=256)
+def _find(model: str, provider_id: str | None, address: str | None) -> Any:
     from genai_prices import Usage, data_snapshot
 
-    snapshot = data_snapshot.get_snapshot()
-
-    def tariff(input_tokens: int, output_tokens: int, cached: int, moment: datetime) -> float:
-        usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=cached)
-        return float(snapshot.calc(usage, model, provider_id, address, moment).total_price)
-
     try:
-        tariff(1, 1, 0, noon())
+        usage = Usage(input_tokens=1, output_tokens=1)
+        return data_snapshot.get_snapshot().calc(usage, model, provider_id, address, noon())
     except LookupError:
         return None
-    return tariff

@@ -5,19 +5,23 @@ from __future__ import annotations
 import ipaddress
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from bt_harness.errors import ConfigurationError
-from bt_harness.models.limiter import UNLIMITED, RateLimit
+from bt_harness.models.limiter import HOSTED, UNLIMITED, RateLimit
 
 Structure = Literal["json_schema", "json_object", "text"]
+ApiName = Literal["chat", "responses", "messages"]
+
+OTHER_NAMES = {"deepseek-v4-flash": "deepseek-flash", "deepseek-flash": "deepseek-v4-flash"}
+"""A model that its provider is renaming. Either name stands for the other."""
 
 
 @dataclass(frozen=True, slots=True)
 class Provider:
-    """A chat-completions endpoint and what it accepts.
+    """A provider's address, and what its chat completions accept.
 
     `families` matches the model names that need no `provider/`. `priced_as` is its id in genai-prices.
     """
@@ -27,7 +31,6 @@ class Provider:
     key_variables: tuple[str, ...] = ()
     families: str = ""
     priced_as: str = ""
-    rate_limit: RateLimit = field(default_factory=RateLimit)
     token_field: str = "max_tokens"
     max_temperature: float = 2
     structure: Structure = "json_schema"
@@ -58,7 +61,6 @@ PROVIDERS = {
             ("ANTHROPIC_API_KEY",),
             "claude-",
             "anthropic",
-            RateLimit(concurrency=2, gap=1.2),
             max_temperature=1,
             structure="text",
         ),
@@ -68,7 +70,6 @@ PROVIDERS = {
             ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
             "gemini-",
             "google",
-            RateLimit(concurrency=3, gap=1),
         ),
         Provider(
             "bedrock",
@@ -83,6 +84,7 @@ PROVIDERS = {
     ]
 }
 OPENAI, SERVER = PROVIDERS["openai"], PROVIDERS["server"]
+ANTHROPIC, DEEPSEEK = PROVIDERS["anthropic"], PROVIDERS["deepseek"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +93,25 @@ class Endpoint:
     model: str
     address: str = field(repr=False)
     key: str | None = field(repr=False)
+    api: ApiName | None = None
+    """None is chat completions, unless the server points to another."""
+
+    def url(self, path: str) -> str:
+        """Where an API is served. The address may have a query, or be the whole URL of a request."""
+        parts = urlsplit(self.address)
+        base = re.sub(r"/(chat/completions|responses|messages)$", "", parts.path.rstrip("/"))
+        if self.is_azure and (azure := re.fullmatch(r"(/openai)?(/deployments/[^/]+)?", base)):
+            if "api-version=" not in parts.query:
+                base = "/openai/v1"
+            elif path == "responses":
+                base = "/openai"
+            else:
+                base = "/openai" + (azure[2] or f"/deployments/{quote(self.model)}")
+        return parts._replace(path=f"{base}/{path}").geturl()
+
+    @property
+    def is_azure(self) -> bool:
+        return "api-version=" in self.address or _is_azure_host(urlsplit(self.address).hostname or "")
 
     @property
     def host(self) -> str:
@@ -107,7 +128,7 @@ class Endpoint:
 
     @property
     def rate_limit(self) -> RateLimit:
-        return UNLIMITED if self.is_local else self.provider.rate_limit
+        return UNLIMITED if self.is_local else HOSTED
 
 
 def split_name(name: str) -> tuple[Provider, str]:
@@ -123,8 +144,26 @@ def split_name(name: str) -> tuple[Provider, str]:
     return SERVER, name
 
 
-def locate(name: str, api_key: str | None = None, base_url: str | None = None) -> Endpoint:
+def share_a_server(name: str, other: str, base_url: str | None) -> bool:
+    """Whether the address, key and headers that are given for the model `name` serve `other` too."""
+    provider, model = split_name(other)
+    return provider is split_name(name)[0] or bool(base_url and model == other)
+
+
+def locate(
+    name: str, api_key: str | None = None, base_url: str | None = None, api: ApiName | None = None
+) -> Endpoint:
     """Raises `ConfigurationError`, naming the variable to set, if the model cannot be reached."""
+    endpoint = _locate(name, api_key, base_url)
+    named = urlsplit(endpoint.address).path.rstrip("/").rpartition("/")[2]
+    if named == "responses":
+        api = api or "responses"
+    elif named == "messages" or endpoint.host == _host_of(ANTHROPIC.address):
+        api = api or "messages"
+    return replace(endpoint, api=api)
+
+
+def _locate(name: str, api_key: str | None, base_url: str | None) -> Endpoint:
     provider, model = split_name(name)
     if not model.strip():
         raise ConfigurationError(f"{name!r} names no model; write provider/model")
@@ -164,8 +203,14 @@ def _at_given_address(name: str, address: str, api_key: str | None, is_ambient: 
     if provider is OPENAI or model == name:
         # Servers that imitate OpenAI honor `max_tokens`, and some ignore its successor.
         provider = SERVER
+    if address.startswith("https:") and _is_azure_host(host):
+        api_key = api_key or _variable("AZURE_OPENAI_API_KEY")
     key = api_key or (_own_key(OPENAI) if provider is SERVER or is_ambient else None)
     return Endpoint(provider, model, address, _checked(key))
+
+
+def _is_azure_host(host: str) -> bool:
+    return host.endswith((".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com"))
 
 
 def _host_of(address: str) -> str:

@@ -8,7 +8,8 @@ from typing import Self
 
 from bt_harness.errors import HarnessError
 from bt_harness.models.exchange import Request
-from bt_harness.models.model import Fetched, Model
+from bt_harness.models.fetching import Fetched
+from bt_harness.models.model import Model
 from bt_harness.models.route import Route
 from bt_harness.runtime.usage import Usage
 
@@ -39,7 +40,7 @@ class RelayedModel(Model):
         self.name = model.name
         self._origins = {name: model._origin(route) for name, route in model._routes.items()}
         self._routes = {
-            name: replace(route, endpoint=None, create_adapter=None, adapter_config={})
+            name: replace(route, endpoint=None, create_adapter=None, adapter_config={}, extra_headers={})
             for name, route in model._routes.items()
         }
         self._recording = self._cache = self._samples = None

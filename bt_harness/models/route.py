@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
+import math
 import threading
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from bt_harness.errors import BudgetError, ConfigurationError, HarnessError, ModelError, is_outage
+from bt_harness.models.answers import without_reasoning
 from bt_harness.models.cache import Store
 from bt_harness.models.callbacks import call_back
 from bt_harness.models.ceiling import Ceiling, Reservation, reserve
-from bt_harness.models.exchange import Adapter, Completion, Request
+from bt_harness.models.exchange import Adapter, Completion, Reasoning, Request
 from bt_harness.models.limiter import UNLIMITED, Limiter, RateLimit, jitter
 from bt_harness.models.messages import encodable as encodable
-from bt_harness.models.prices import Price, Tariff, listed_tariff
+from bt_harness.models.prices import Price, Tariff, listed_tariff, listed_window
 from bt_harness.models.providers import Endpoint
-from bt_harness.models.refusals import refusal_code
+from bt_harness.models.refusals import about_length, refusal_code
+from bt_harness.models.room import LEAST_ROOM, Room
 from bt_harness.models.scope import current_scope
 from bt_harness.runtime.usage import charged
 
-# Under a ceiling every request needs a token limit. One that states none gets the first that fits.
-_OUTPUT_LIMITS = (8192, 4096, 2048, 1024, 512, 256)
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 30
 _LONGEST_MESSAGE = 600
+_MOST_TOKENS_IN_A_SECOND = 3000
 
 Report = Callable[[int | None, float | None], object]
 """Takes the tokens and dollars of a request that was sent and yields no completion."""
@@ -34,47 +37,93 @@ Report = Callable[[int | None, float | None], object]
 _limiters: WeakKeyDictionary[object, dict[object, Limiter]] = WeakKeyDictionary()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Route:
-    """`endpoint` is None for a user's adapter. All methods run on one trio loop."""
+    """The fields are `Model`'s options; `endpoint` is None for an adapter. Async methods share one loop."""
 
     name: str
     endpoint: Endpoint | None
     create_adapter: Callable[[dict[str, Any]], Adapter] | None
     adapter_config: Mapping[str, Any] = field(repr=False)
+    extra_headers: Mapping[str, str] = field(repr=False)
+    extra_body: Mapping[str, Any] | None = field(repr=False)
+    reasoning: Reasoning | None
+    native_tools: bool
     rate_limit: RateLimit | None
     price: Price | None
     max_tokens: int | None
+    context_window: int | None
     timeout: float
     retries: int
 
     def __post_init__(self) -> None:
         self._adapter: Callable[[Request], Awaitable[object]] | None = None
-        self._tariff: Tariff | None = None
         self._preparing = threading.Lock()
         # The most by which the server has counted more input than was sent, as a hidden prompt makes it.
         self._hidden_tokens = 0
+        self._room = Room()
         self.remembered = Store()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Route, tuple(getattr(self, name) for name in self.__dataclass_fields__)
+        return partial(Route, **{name: getattr(self, name) for name in self.__dataclass_fields__}), ()
 
-    async def prepare(self) -> None:
-        """Load the SDK and the prices, in a thread since that takes a second or two."""
+    @cached_property
+    def tariff(self) -> Tariff | None:
+        return self.price or listed_tariff(self.name, self.endpoint)
+
+    @property
+    def window(self) -> int | None:
+        return self.context_window or self._room.window or listed_window(self.name, self.endpoint)
+
+    async def load_prices(self) -> None:
+        """In a thread, since the first time takes most of a second."""
+        import trio
+
+        if "tariff" not in vars(self) and not self.price:
+            await trio.to_thread.run_sync(lambda: self.tariff, abandon_on_cancel=True)
+
+    def check_price(self, ceiling: Ceiling) -> None:
+        if ceiling.usd is not None and self.tariff is None:
+            raise ConfigurationError(
+                f"a budget in dollars needs the price of {self.name!r}, which is not listed; set a budget in "
+                "tokens, or give dollars per million tokens as Model(..., price=Price(input, output)) or "
+                f"--price {self.name}=INPUT,OUTPUT",
+                code="unknown_price",
+            )
+
+    def cost(self, completion: Completion, moment: datetime | None = None) -> float | None:
+        read, written = completion.input_tokens, completion.output_tokens
+        if self.tariff is None or read is None or written is None:
+            return None
+        moment = moment or datetime.now(UTC)
+        return self.tariff(
+            read, written, completion.cached_input_tokens, moment, completion.cache_write_tokens
+        )
+
+    async def send(self, request: Request, ceilings: Sequence[Ceiling], report: Report) -> Completion:
+        """The model's completion, within the ceilings. Raises `ModelError` or `BudgetError`."""
         import trio
 
         if self._adapter is None:
-            await trio.to_thread.run_sync(self._prepare, abandon_on_cancel=True)
+            await trio.to_thread.run_sync(self._create_adapter, abandon_on_cancel=True)
+        async with self._limiter().slot():
+            if request.max_tokens is None and any(ceiling.has_limit for ceiling in ceilings):
+                completion = await self._send_with_room(request, ceilings, report)
+            else:
+                completion, _ = await self._send(request, ceilings, report)
+        self._room.note(request, completion)
+        return completion
 
-    def _prepare(self) -> None:
+    def _create_adapter(self) -> None:
         with self._preparing:
             if self._adapter is not None:
                 return
-            self._tariff = self.price or listed_tariff(self.name, self.endpoint)
             if self.endpoint:
-                from bt_harness.models.chat import ChatAdapter
+                from bt_harness.models.apis.server import ServerAdapter
 
-                self._adapter = ChatAdapter(self.endpoint)
+                self._adapter = ServerAdapter(
+                    self.endpoint, self.extra_headers, lambda headers: self._limiter().follow(headers)
+                )
             elif self.create_adapter:
                 adapter = self.create_adapter({"model": self.name, **self.adapter_config})
                 if not callable(adapter):
@@ -83,49 +132,78 @@ class Route:
                     )
                 self._adapter = partial(call_back, adapter)
 
-    def check_price(self, ceiling: Ceiling) -> None:
-        if ceiling.usd is None or self._tariff or self.price or listed_tariff(self.name, self.endpoint):
-            return
-        raise ConfigurationError(
-            f"a budget in dollars needs the price of {self.name!r}, which is not listed; set a budget in "
-            "tokens, or give dollars per million tokens as Model(..., price=Price(input, output))",
-            code="unknown_price",
-        )
+    async def _send_with_room(
+        self, request: Request, ceilings: Sequence[Ceiling], report: Report
+    ) -> Completion:
+        """The token limit is ours, so it must not be why a request fails while the budget has more."""
+        wanted, has_grown = None, False
+        while True:
+            try:
+                completion, reservation = await self._send(request, ceilings, report, wanted)
+            except ModelError as error:
+                wanted = self._room.after_refusal(error, error.context.get("max_tokens"))
+                if wanted is None:
+                    raise
+                continue
+            limit = reservation.output_tokens
+            # A reply well short of our limit was cut off by the server's own.
+            if not completion.cut_off or (completion.output_tokens or limit) < 0.9 * limit:
+                return completion
+            if reservation.limited_by:
+                report(completion.tokens, self.cost(completion))
+                raise BudgetError(
+                    f"the reply needs more than the {limit:,} tokens that the budget has room for",
+                    context={"ceiling": reservation.limited_by, "text": without_reasoning(completion.text)},
+                )
+            wanted = self._room.after_cut_off(completion, limit)
+            was_shown = request.on_text and completion.text
+            if wanted is None or has_grown or was_shown:
+                return completion
+            report(completion.tokens, self.cost(completion))
+            has_grown = True
 
-    def cost(self, completion: Completion, moment: datetime | None = None) -> float | None:
-        read, written = completion.input_tokens, completion.output_tokens
-        if self._tariff is None or read is None or written is None:
-            return None
-        return self._tariff(read, written, completion.cached_input_tokens, moment or datetime.now(UTC))
-
-    async def send(self, request: Request, ceilings: Sequence[Ceiling], report: Report) -> Completion:
+    async def _send(
+        self, request: Request, ceilings: Sequence[Ceiling], report: Report, room: int | None = None
+    ) -> tuple[Completion, Reservation]:
         """The deadline starts when the request first leaves, so a long queue is not an outage."""
         import trio
 
-        await self.prepare()
-        limiter, deadline, attempt = self._limiter(), trio.CancelScope(), 0
-        async with limiter.slot():
-            with deadline:
-                while True:
-                    reservation = await self._reserve(request, ceilings)
-                    try:
-                        await limiter.pace()
-                        deadline.deadline = min(deadline.deadline, trio.current_time() + self.timeout)
-                        return await self._attempt(request, reservation, report)
-                    except ModelError as error:
-                        asked = error.context.get("retry_after") or 0
-                        wait = max(asked, min(_FIRST_BACKOFF * 2**attempt, _LONGEST_BACKOFF) * jitter(0.5, 1))
-                        attempt += 1
-                        in_time = trio.current_time() + wait < deadline.deadline
-                        if not error.retryable or error.context.get("streamed") or not in_time:
-                            raise
-                        limiter.pause(asked)
-                        if attempt > self.retries:
-                            raise
-                    finally:
-                        reservation.release()
-                    await trio.sleep(wait)
-        raise ModelError(f"{self.name}: no reply within {self.timeout:g} s", code="outage", retryable=True)
+        limiter, deadline, failures = self._limiter(), trio.CancelScope(), 0
+        seconds, replies = max(self.timeout, request.timeout or 0), None
+        with deadline:
+            while True:
+                reservation = await self._reserve(request, ceilings, room)
+                try:
+                    await limiter.pace()
+                    left_at = trio.current_time()
+                    deadline.deadline = min(deadline.deadline, left_at + seconds)
+                    with trio.move_on_after(request.timeout or math.inf):
+                        completion = await self._attempt(request, reservation, report)
+                        limiter.note_reply()
+                        return completion, reservation
+                except ModelError as error:
+                    is_throttled = error.retryable and error.context.get("status") == 429
+                    if is_throttled:
+                        limiter.slow_down(left_at)
+                    # While other requests get through, being throttled is a queue and no failure.
+                    if not is_throttled or replies in (None, limiter.replies):
+                        failures += 1
+                    replies = limiter.replies
+                    asked = error.context.get("retry_after") or 0
+                    wait = max(asked, _backoff(failures, is_throttled and not asked))
+                    in_time = trio.current_time() + wait < deadline.deadline
+                    if not error.retryable or error.context.get("streamed") or not in_time:
+                        raise
+                    limiter.pause(asked)
+                    if failures > self.retries:
+                        raise
+                else:
+                    message = f"{self.name}: no reply within {request.timeout:g} s"
+                    raise ModelError(message, code="timeout", retryable=True)
+                finally:
+                    reservation.release()
+                await trio.sleep(wait)
+        raise ModelError(f"{self.name}: no reply within {seconds:g} s", code="outage", retryable=True)
 
     def _limiter(self) -> Limiter:
         import trio
@@ -135,18 +213,19 @@ class Route:
         key = (self.endpoint.host if self.endpoint else self.create_adapter), limit
         return limiters.get(key) or limiters.setdefault(key, Limiter(limit))
 
-    async def _reserve(self, request: Request, ceilings: Sequence[Ceiling]) -> Reservation:
+    async def _reserve(self, request: Request, ceilings: Sequence[Ceiling], room: int | None) -> Reservation:
         if not ceilings:
             return Reservation((), 0, 0, None)
         return await reserve(
             ceilings,
             request.most_input_tokens + self._hidden_tokens,
-            [request.max_tokens] if request.max_tokens else _OUTPUT_LIMITS,
+            lambda: request.max_tokens or room or self._room.wanted(request),
+            request.max_tokens or LEAST_ROOM,
             lambda read, written: self.cost(Completion("", read, written)),
         )
 
     async def _attempt(self, request: Request, reservation: Reservation, report: Report) -> Completion:
-        streamed, moment = False, datetime.now(UTC)
+        streamed, moment, began = False, datetime.now(UTC), time.monotonic()
 
         def on_text(piece: str) -> None:
             nonlocal streamed
@@ -154,39 +233,45 @@ class Route:
             assert request.on_text
             request.on_text(piece)
 
-        bounded = any(c.tokens is not None or c.usd is not None for c in reservation.ceilings)
-        limit = reservation.output_tokens if bounded else request.max_tokens
+        def settle(known: Completion | None) -> None:
+            if known and known.tokens is not None:
+                reservation.settle(known.tokens, self.cost(known, moment))
+                return
+            written = reservation.output_tokens
+            if request.max_tokens is None:
+                # Our own limit is far above most replies, and a few such charges would use up a budget.
+                in_time = LEAST_ROOM + int(_MOST_TOKENS_IN_A_SECOND * (time.monotonic() - began))
+                written = min(written, known.most_output_tokens if known else in_time)
+            most = Completion("", reservation.tokens - reservation.output_tokens, written)
+            reservation.settle(most.tokens, self.cost(most, moment))
+
+        limit = request.max_tokens
+        if limit is None and any(ceiling.has_limit for ceiling in reservation.ceilings):
+            limit = self._room.to_send(request, reservation.output_tokens)
         try:
             completion = await self._call(
                 replace(request, max_tokens=limit, on_text=request.on_text and on_text)
             )
         except HarnessError as error:
-            if error.context.pop("billed", streamed):
-                reservation.settle(None, None)
+            billed = error.context.pop("billed", streamed)
+            if isinstance(billed, Completion):
+                settle(billed)
+                report(billed.tokens, self.cost(billed, moment))
+            elif billed:
+                settle(None)
                 # An outage is paid for, yet it is no part of what a spec costs.
                 if not error.retryable:
                     report(None, None)
             # Text that a reader has seen cannot be taken back, so such a request is not tried again.
-            error.context["streamed"] = streamed
+            error.context |= {"streamed": streamed, "max_tokens": limit}
             raise
         except BaseException:
-            reservation.settle(None, None)
+            settle(None)
             report(None, None)
             raise
-        reservation.settle(completion.tokens, self.cost(completion, moment))
-        self._hidden_tokens = max(
-            self._hidden_tokens, (completion.input_tokens or 0) - request.most_input_tokens
-        )
-        if completion.cut_off and limit != request.max_tokens:
-            report(completion.tokens, self.cost(completion, moment))
-            if limit != _OUTPUT_LIMITS[0]:
-                raise BudgetError(
-                    f"the reply needs more than the {limit:,} tokens that the budget has room for",
-                    context={"ceiling": reservation.limited_by or "budget"},
-                )
-            raise ModelError(
-                f"{self.name}: the reply was cut off at {limit:,} tokens; set max_tokens", code="cut_off"
-            )
+        settle(completion)
+        counted = completion.input_tokens or 0
+        self._hidden_tokens = max(self._hidden_tokens, counted - request.most_input_tokens)
         if request.on_text and not streamed and not completion.cut_off:
             request.on_text(completion.text)
         return completion
@@ -199,17 +284,11 @@ class Route:
         try:
             result = await self._adapter(request)
         except ModelError as error:
-            message, code, retryable, context = error.message, error.code, error.retryable, error.context
+            failure = error
         except HarnessError:
             raise
         except Exception as error:
-            status = getattr(error, "status_code", None)
-            message, code = f"{type(error).__name__}: {error}", "outage" if is_outage(error) else "adapter"
-            # The errors of providers' SDKs carry the status.
-            if isinstance(status, int) and (meant := refusal_code(status, message)) != "bad_request":
-                code = meant
-            retryable = code == "outage"
-            context = {"billed": True} if isinstance(error, TimeoutError) else {}
+            failure = _adapter_error(error)
         else:
             completion = Completion(result) if isinstance(result, str) else result
             if not isinstance(completion, Completion) or not isinstance(completion.text, str):
@@ -220,7 +299,30 @@ class Route:
         finally:
             current_scope.reset(scope_token)
             charged.reset(charged_token)
-        if key := (self.endpoint.key if self.endpoint else self.adapter_config.get("api_key")):
-            message = message.replace(key, "[key]")
+        message = failure.message
+        key = self.endpoint.key if self.endpoint else self.adapter_config.get("api_key")
+        tokens = [word for value in self.extra_headers.values() for word in value.split() if len(word) >= 12]
+        for secret in filter(None, [key, *tokens]):
+            message = message.replace(secret, "[key]")
         message = f"{self.name}: {message[:_LONGEST_MESSAGE]}"
-        raise ModelError(message, code=code, retryable=retryable, context=dict(context))
+        raise ModelError(
+            message, code=failure.code, retryable=failure.retryable, context=dict(failure.context)
+        )
+
+
+def _adapter_error(error: Exception) -> ModelError:
+    message = f"{type(error).__name__}: {error}"
+    code = "outage" if is_outage(error) else "adapter"
+    context: dict[str, Any] = {"billed": True} if isinstance(error, TimeoutError) else {}
+    # The errors of providers' SDKs carry the status.
+    if isinstance(status := getattr(error, "status_code", None), int):
+        context |= {"status": status} | about_length(status, message)
+        if (meant := refusal_code(status, message)) != "bad_request":
+            code = meant
+    return ModelError(message, code=code, retryable=code == "outage", context=context)
+
+
+def _backoff(failures: int, is_throttled: bool) -> float:
+    """Rates are mostly counted by the minute, so waits for one grow faster."""
+    growth = 4 if is_throttled else 2
+    return float(min(_FIRST_BACKOFF * growth ** min(failures - 1, 10), _LONGEST_BACKOFF) * jitter(0.5, 1))

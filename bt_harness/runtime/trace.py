@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from bt_harness.runtime.run import Result
 
 MAX_SPANS = 1_000_000
+_NOT_IN_JSON = ("node", "usage", "parent", "reads", "spec_digest")
 
 
 @dataclass(eq=False)
@@ -46,11 +47,15 @@ class Span:
     writes: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     """What the leaf said of its own work, such as an agent's tool calls."""
+    reads: dict[str, Any] = field(default_factory=dict, repr=False)
+    """For a node with a model call in it, the symbols that it reads, as they were at its start."""
+    spec_digest: str = field(default="", repr=False)
+    """The `Spec.digest` of the run's spec. Only the root has it."""
 
     def to_json(self) -> dict[str, Any]:
         node = self.node
         described = {"kind": node.kind, "name": node.name, "line": node.source.line, "text": node_line(node)}
-        own = {name: value for name, value in vars(self).items() if name not in ("node", "usage", "parent")}
+        own = {name: value for name, value in vars(self).items() if name not in _NOT_IN_JSON}
         data: dict[str, Any] = to_json(described | own | {"usage": self.usage.to_json()})
         return data
 
@@ -141,6 +146,7 @@ class Observer:
     middleware: Sequence[Middleware]
     began: float
     follow: Follower | None
+    spec_digest: str = ""
 
     def tell(self, event: str, *details: Any) -> None:
         for hook in self.hooks:
@@ -158,7 +164,10 @@ class Observer:
 def observed(site: Site, index: int | None, step: Step) -> Step:
     """`index` is the node's place among its parent's children."""
     node, tree = site.node, site.place.tree
-    written = sorted(site.place.checker.facts(node, site.place.scope).own_writes)
+    facts, signatures = site.place.checker.facts(node, site.place.scope), site.place.library.signatures
+    written = sorted(facts.own_writes)
+    calls_a_model = any(signatures[name].calls_model for name in facts.leaves if name in signatures)
+    read = sorted(facts.reads) if calls_a_model else []
     calls_a_leaf = node.kind in LEAF_KINDS
 
     def run(frame: Frame) -> Routine:
@@ -168,6 +177,10 @@ def observed(site: Site, index: int | None, step: Step) -> Step:
         usage = Usage(frame.usage)
         span = Span(node, tree, address, state.now() - observer.began, usage, parent)
         usage.notes = span.notes
+        if read:
+            span.reads = {name: frame.symbols[name] for name in read if name in frame.symbols}
+        if parent is None:
+            span.spec_digest = observer.spec_digest
         if (trace := observer.trace) is not None:
             if len(trace.spans) < MAX_SPANS:
                 trace.spans.append(span)

@@ -15,7 +15,9 @@ from bt_harness.protocol.duplex import Duplex
 from bt_harness.protocol.frames import pack_answer
 from bt_harness.spec import load_spec
 from meta_harness.cli import FAILED
+from meta_harness.cli.destinations import check_destinations
 from meta_harness.cli.options import (
+    LogOption,
     ProposerModelOption,
     RecordedAgentOptions,
     SeedOption,
@@ -33,16 +35,23 @@ def run(
         Option("--input", "-i", metavar="NAME=VALUE", help="An input. Lists and dicts are JSON. Repeatable."),
     ] = None,
     trace: Annotated[bool, Option("--trace", help="Show on stderr what each node did.")] = False,
+    log: LogOption = None,
     *,
     agent: RecordedAgentOptions,
 ) -> int:
-    with redirect_stdout(sys.stderr), Harness(spec, agent.library, agent.model) as harness:
+    with redirect_stdout(sys.stderr), _harness(spec, agent, log) as harness:
         result = harness.run(_typed_inputs(inputs or [], harness.spec), trace=trace)
     if trace:
         print(result.trace, file=sys.stderr)
     frame = pack_answer(None, harness.spec.entry.name, result.outcome, result.outputs, result.error)
     print(frame.line.decode())
     return 0 if frame.unpack()["status"] == "success" else FAILED
+
+
+def _harness(spec: Path, agent: RecordedAgentOptions, log: Path | None) -> Harness:
+    library = agent.library
+    check_destinations({"--log": log, "--record": agent.record}, [spec, agent.replay])
+    return Harness(spec, library, agent.model, log=log)
 
 
 def _typed_inputs(pairs: list[str], spec: Spec) -> dict[str, Any]:
@@ -67,6 +76,7 @@ def tool(
     ] = "auto",
     carry: Annotated[bool, Option("--carry", help="Copy a call's content into its result.")] = False,
     events: Annotated[bool, Option("--events", help="Send progress as EVENT frames.")] = False,
+    log: LogOption = None,
     *,
     agent: RecordedAgentOptions,
     meta: Annotated[bool, Option("--meta", help="Serve the optimizer. The options below are its.")] = False,
@@ -82,22 +92,21 @@ def tool(
     max_improvements: Annotated[int, Option(min=1, metavar="N", help="Rounds at most.")] = 3,
     seed: SeedOption = 0,
 ) -> int:
-    if meta and carry:
-        raise ConfigurationError("--carry is for serving a spec, not for --meta")
+    if meta and (carry or log):
+        raise ConfigurationError(f"{'--carry' if carry else '--log'} is for serving a spec, not for --meta")
     if not meta and (spec is None or evaluator or task or proposer_model):
         raise ConfigurationError("name a spec to serve, or add --meta to serve the optimizer")
 
     def make_tool() -> Duplex:
-        leaves, agent_model, base_url = agent.library, agent.model, agent.base_url
         if spec and not meta:
-            return create_bt_harness_tool(
-                spec, leaves, model=agent_model, ticks=ticks, carry=carry, events=events
-            )
+            harness = opened.enter_context(_harness(spec, agent, log))
+            return create_bt_harness_tool(harness, ticks=ticks, carry=carry, events=events)
         from meta_harness import create_meta_bt_harness_tool
 
+        leaves, agent_model = agent.library, agent.model
         named = agent.new_model(proposer_model) or agent_model
         # A name, unlike a Model, falls back on the offline proposers when it has no key and no server.
-        proposer = named or (Model(base_url=base_url) if base_url else DEFAULT_MODEL)
+        proposer = named or (agent.flags() and agent.new_model(DEFAULT_MODEL)) or DEFAULT_MODEL
         return create_meta_bt_harness_tool(
             model=proposer,
             task=task,

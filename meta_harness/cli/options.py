@@ -6,9 +6,8 @@ def command(spec: SpecArgument, *, agent: AgentOptions) -> None:
 
 import math
 import os
-import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +17,9 @@ from typer import Argument, BadParameter, Option
 
 from bt_harness import ConfigurationError, InputError, Library, Model
 from bt_harness.library import plugins_of
-from bt_harness.models import DEFAULT_MODEL
+from bt_harness.models import DEFAULT_MODEL, ModelScope
+from meta_harness.cli.model_options import BaseUrlOption as BaseUrlOption
+from meta_harness.cli.model_options import ModelOptions
 from meta_harness.config import Trials
 from meta_harness.evaluation.scores import Evaluator
 from meta_harness.loading import load_function, load_library
@@ -36,9 +37,11 @@ def finite(number: float | None) -> float | None:
 SpecArgument = Annotated[Path, Argument(metavar="SPEC", help="A .bt file.")]
 SpecsArgument = Annotated[list[Path], Argument(metavar="SPEC", help=".bt files, or folders of them.")]
 ServedArgument = Annotated[list[Path] | None, Argument(metavar="SPEC", help=".bt files, or folders of them.")]
-BaseUrlOption = Annotated[str | None, Option(metavar="URL", help="A model server. Default: OPENAI_BASE_URL.")]
 EvaluateOption = Annotated[
     str | None, Option(metavar="FILE.py:FUNCTION", help="Score each case with function(harness, case).")
+]
+LogOption = Annotated[
+    Path | None, Option(metavar="FILE", help="Append each run to this file, as a line of JSON.")
 ]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
 MinimizeOption = Annotated[
@@ -68,7 +71,12 @@ class LibraryOptions:
 
     @cached_property
     def library(self) -> Library:
-        return load_library(self.reference, self.plugins)
+        with self.loading():
+            return load_library(self.reference, self.plugins)
+
+    def loading(self) -> AbstractContextManager[object]:
+        """A block in which to import the user's code."""
+        return nullcontext()
 
     @property
     def names_a_library(self) -> bool:
@@ -76,11 +84,10 @@ class LibraryOptions:
 
 
 @dataclass
-class AgentOptions(LibraryOptions):
+class AgentOptions(ModelOptions, LibraryOptions):
     model_name: Annotated[
         str | None, Option("--model", metavar="NAME", help="The model that the agent calls.")
     ] = None
-    base_url: BaseUrlOption = None
 
     @cached_property
     def model(self) -> Model | None:
@@ -89,8 +96,8 @@ class AgentOptions(LibraryOptions):
     def new_model(self, name: str | None, **recording: Any) -> Model | None:
         if name is None:
             return None
-        with redirect_stdout(sys.stderr):
-            return plugins_of(self.library).model(name, base_url=self.base_url, **recording)
+        is_main = self.model_name in (None, name)
+        return self.make_model(name, plugins_of(self.library), main=is_main, **recording)
 
 
 @dataclass
@@ -99,6 +106,7 @@ class RecordedAgentOptions(AgentOptions):
     replay: Annotated[Path | None, Option(metavar="FILE", help="Answer from a recording, offline.")] = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.record and self.replay:
             raise ConfigurationError("give --record or --replay, not both")
         if self.model_name is None and (self.record or self.replay):
@@ -107,6 +115,10 @@ class RecordedAgentOptions(AgentOptions):
     @cached_property
     def model(self) -> Model | None:
         return self.new_model(self.model_name, record=self.record, replay=self.replay)
+
+    def loading(self) -> AbstractContextManager[object]:
+        """In a replay, a model that the user's code makes as it is imported needs no key."""
+        return ModelScope(like=Model(replay=self.replay)) if self.replay else nullcontext()
 
 
 @dataclass
@@ -136,7 +148,8 @@ class ScoringOptions:
     ] = None
 
     def evaluator(self, agent: AgentOptions) -> Evaluator | None:
-        return load_function(self.evaluate, agent.library) if self.evaluate else None
+        with agent.loading():
+            return load_function(self.evaluate, agent.library) if self.evaluate else None
 
     def trials(self, agent: AgentOptions) -> Trials:
         """A user's own evaluator need not be safe on threads."""

@@ -200,3 +200,12 @@ def test_a_line_that_is_no_example_is_named_before_anything_is_sent():
 def test_any_text_comes_back_from_an_example_as_it_was(question, answer):
     turns = example_turns(example_line(question, answer), None)
     assert [turn["content"] for turn in turns] == [question, answer]
+
+
+@pytest.mark.parametrize(("choices", "offered"), [(["b", "z"], ["b"]), (["z"], ["a", "b"]), ([], ["a", "b"])])
+def test_choices_narrow_the_answers_of_one_call(choices, offered):
+    text = 'tree t(some: list[str]) -> x\n  symbol x: "a" | "b"\n'
+    text += '  action llm("?", choices=some, examples="q -> a") -> x'
+    with ModelServer({"answer": "b"}) as server:
+        assert Harness(text, model=server.model()).run({"some": choices}).outputs == {"x": "b"}
+    assert server.calls[0].schema["properties"]["answer"]["enum"] == offered

@@ -122,9 +122,8 @@ def test_bad_settings_are_refused_when_the_model_is_made(options):
     assert "secret" not in str(caught.value)
 
 
-def test_providers_have_presets_and_local_servers_have_none(every_key):
-    limits = [locate(name).rate_limit for name in ("openai/m", "anthropic/m", "google/m")]
-    assert [(limit.concurrency, limit.gap) for limit in limits] == [(8, 0.125), (2, 1.2), (3, 1)]
+def test_no_provider_is_held_to_a_fixed_rate_and_local_servers_have_no_limit(every_key):
+    assert {locate(name).rate_limit.gap for name in ("openai/m", "anthropic/m", "google/m")} == {0}
     assert locate("ollama/m").rate_limit == locate("m", base_url="http://localhost:1").rate_limit == UNLIMITED
 
 

@@ -14,7 +14,7 @@ from bt_harness.models import Completion, Model, RateLimit, blocking
 @pytest.fixture
 def here(monkeypatch, autojump_clock):
     """Run calls on the test's own loop, whose clock jumps."""
-    monkeypatch.setattr("bt_harness.models.model.on_shared_loop", lambda work: work())
+    monkeypatch.setattr("bt_harness.models.fetching.on_shared_loop", lambda work: work())
     return autojump_clock
 
 
