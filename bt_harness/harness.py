@@ -9,6 +9,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
+from py_trees.behaviour import Behaviour
+
 from bt_harness.errors import ConfigurationError
 from bt_harness.frameworks import watch_frameworks
 from bt_harness.library import Library, completed_for, plugins_of
@@ -18,6 +20,7 @@ from bt_harness.runtime import Hook, Middleware, Recording, Registry, Result, Ru
 from bt_harness.runtime.log import LoggedRun, open_log
 from bt_harness.runtime.loops import checkpoint
 from bt_harness.runtime.program import Program, Settings
+from bt_harness.runtime.py_trees_tree import py_trees_tree
 from bt_harness.runtime.resources import Resources, plainly_supplied
 from bt_harness.runtime.run import RECORDED_RUNS
 from bt_harness.runtime.trace import Follower
@@ -123,6 +126,17 @@ class Harness:
         run.send_events_to(on_event)
         return run
 
+    def to_py_trees(self, inputs: Inputs = None, resources: Sequence[object] = ()) -> Behaviour:
+        """The root of a tree that py_trees ticks and draws, of its own nodes where it has them.
+
+        The root's `symbols` is the dict that holds the inputs and outputs. A leaf's error is raised from the
+        tick, and `BehaviourTree.shutdown` halts the leaves and closes the resources. Bad inputs and missing
+        resources raise at once.
+        """
+        return py_trees_tree(
+            self._new_run(inputs, resources, False, stepped=True).open(), self.spec.entry.root
+        )
+
     def session(self, resources: Sequence[object] = ()) -> Self:
         """A view whose runs share `resources`, and what session-scoped factories make, until it is closed."""
         view = self._view()
@@ -177,7 +191,12 @@ class Harness:
     def _record(self, resources: Sequence[object]) -> None:
         """A search tells a simulator by its being given anew for each case."""
         if self._recording is not None and self._recording.count < RECORDED_RUNS:
-            self._recording.resources += resources
+            for resource in resources:
+                # A new dict of old objects, as a Behaviour's `setup` may take them, is nothing new.
+                self._recording.resources += [
+                    resource,
+                    *(resource.values() if type(resource) is dict else ()),
+                ]
 
     def _new_run(
         self,
@@ -191,6 +210,7 @@ class Harness:
         program = self._program
         symbols = program.header.symbols(inputs, not stepped)
         resources: Resources | dict[type, Any] | None = None
+        objects: tuple[object, ...] = ()
         if type(given) is list or type(given) is tuple:
             objects = (*given, *self._resources.standing, *self._extra)
             resources = plainly_supplied(program.needed_types, objects) if objects or program.needs else {}
@@ -205,5 +225,14 @@ class Harness:
             run.log = self._log
             return run
         return Run(
-            program, self._settings, symbols, resources, self._recording, trace, stepped, offload, follow
+            program,
+            self._settings,
+            symbols,
+            resources,
+            self._recording,
+            trace,
+            stepped,
+            offload,
+            follow,
+            objects,
         )

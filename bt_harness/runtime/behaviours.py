@@ -1,16 +1,16 @@
-"""The two-way bridge to py_trees: a routine as a `Behaviour`, and a `Behaviour` as a routine."""
+"""A run's nodes as `Behaviour`s, for py_trees' displays and visitors."""
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from py_trees.behaviour import Behaviour
 from py_trees.common import Status
 
-from bt_harness.runtime.state import FAILURE, RUNNING, SUCCESS, Frame, Routine, Step, reported
-from bt_harness.spec import Node
+from bt_harness.runtime.behaviour_leaves import BehaviourCall as BehaviourCall
+from bt_harness.runtime.behaviour_leaves import run_behaviour_leaf as run_behaviour_leaf
+from bt_harness.runtime.state import FAILURE, RUNNING, SUCCESS, Frame, Routine, RunState, Step
 
 INVALID = Status.INVALID
 
@@ -61,9 +61,15 @@ class NodeBehaviour(Behaviour):
 class RootBehaviour(NodeBehaviour):
     """Ticking it ticks the run, so it can be the root of a `BehaviourTree`, or a child in one."""
 
-    def __init__(self, outline: Outline, tick: Callable[[], Status], halt: Callable[[], None]) -> None:
+    def __init__(
+        self, outline: Outline, tick: Callable[[], Status], halt: Callable[[], None], state: RunState
+    ) -> None:
         super().__init__(outline, {})
-        self._tick, self._halt = tick, halt
+        self._tick, self._halt, self._state = tick, halt, state
+
+    def setup(self, **arguments: Any) -> None:
+        """The run's Behaviours are made when they are first ticked, and then set up with these."""
+        self._state.setup_arguments = arguments
 
     def update(self) -> Status:
         """All of `Behaviour.tick_once` that a run needs. Its log messages cost more than all the rest."""
@@ -110,40 +116,3 @@ def behind_behaviour(index: int, step: Step) -> Step:
         return outcome
 
     return run
-
-
-class BehaviourCall(NamedTuple):
-    """A `Behaviour` subclass that is registered as a leaf, and the arguments for its constructor."""
-
-    kind: type[Behaviour]
-    arguments: dict[str, Any]
-
-
-def run_behaviour_leaf(frame: Frame, node: Node, call: BehaviourCall) -> Routine:
-    """One instance serves a node for the whole run, as in py_trees, unless its arguments change."""
-    if frame.state.behaviour_leaves is None:
-        frame.state.behaviour_leaves = {}
-    kept = frame.state.behaviour_leaves
-    made_by, behaviour = kept.pop(id(node), (None, None))
-    if behaviour is None or made_by != call:
-        if behaviour:
-            behaviour.shutdown()
-        accepted = inspect.signature(call.kind).parameters.values()
-        takes_name = any(p.name == "name" or p.kind is p.VAR_KEYWORD for p in accepted)
-        behaviour = call.kind(**call.arguments, **({"name": str(node.name)} if takes_name else {}))
-        behaviour.setup()
-    try:
-        while True:
-            behaviour.tick_once()
-            if frame.behaviour:
-                frame.behaviour.feedback_message = behaviour.feedback_message
-            if behaviour.status is not RUNNING:
-                return behaviour.status
-            frame.state.polls = True
-            yield RUNNING
-    finally:
-        with reported("cleaning up a halted leaf"):
-            if behaviour.status is RUNNING:
-                behaviour.stop(INVALID)
-            if kept.setdefault(id(node), (call, behaviour))[1] is not behaviour:
-                behaviour.shutdown()

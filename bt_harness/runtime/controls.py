@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+from py_trees import decorators
+from py_trees.behaviour import Behaviour
 from py_trees.common import Status
 
 from bt_harness.errors import NodeError
+from bt_harness.runtime.behaviour_leaves import (
+    BehaviourCall,
+    behaviour_class,
+    names_running,
+    run_behaviour_leaf,
+)
 from bt_harness.runtime.fusion import Writer
 from bt_harness.runtime.operands import option, reader, write
 from bt_harness.runtime.recovery import attempt, retry, timeout
+from bt_harness.runtime.registry import Leaf
 from bt_harness.runtime.sites import Site
 from bt_harness.runtime.state import (
     BLOCKED,
@@ -45,14 +54,22 @@ def in_turn(site: Site, children: Sequence[Step]) -> Step:
                 break
         return outcome
 
-    return _reactive(goes_on, children) if is_reactive(site.node) else run
+    return _reactive(site, goes_on, children) if is_reactive(site.node) else run
 
 
-def _reactive(goes_on: bool, children: Sequence[Step]) -> Step:
+def _reactive(site: Site, goes_on: bool, children: Sequence[Step]) -> Step:
+    @cache
+    def cleans_up(index: int) -> bool:
+        place = site.place
+        names = place.checker.facts(site.node.children[index], place.scope).leaves
+        return any(_cleans_up(place.library.leaves[name]) for name in names)
+
     def run(frame: Frame) -> Routine:
         state, guard_frame, running, running_at = frame.state, frame, None, -1
+        last_tick = [0]
         try:
             while True:
+                began = state.guards_asked
                 for index, child in enumerate(children):
                     if running and index == running_at and is_live(running):
                         routine = running
@@ -68,7 +85,11 @@ def _reactive(goes_on: bool, children: Sequence[Step]) -> Step:
                 if outcome is not RUNNING:
                     return outcome
                 if previous is not routine:
-                    guard_frame = frame.fork(rivals=(*frame.rivals, routine))
+                    since = last_tick if cleans_up(index) else [-1]
+                    guard_frame = frame.fork(
+                        rivals=(*frame.rivals, routine), last_ticks=(*frame.last_ticks, since)
+                    )
+                last_tick[0] = began
                 state.polls = state.polls or index > 0
                 yield RUNNING
         finally:
@@ -78,19 +99,38 @@ def _reactive(goes_on: bool, children: Sequence[Step]) -> Step:
     return run
 
 
+def _cleans_up(leaf: Leaf) -> bool:
+    if kind := behaviour_class(leaf.function):
+        return kind.terminate is not Behaviour.terminate
+    return leaf.is_async or leaf.is_stateful
+
+
 def under_reactive(site: Site, step: Step) -> Step:
-    return step if site.is_condition and site.leaf.is_async else preempting(step)
+    """A leaf that may run for long, and that first halts the running children of reactive nodes above it.
 
-
-def preempting(step: Step) -> Step:
-    """A leaf that may run for long first halts whatever its reactive ancestors have running."""
+    Whether a leaf takes over is known only after its tick, and halting for one that then gives way would
+    restart the old action. So a leaf halts first only if its code can be seen to run, and if it is new: one
+    that gave way on the last tick is a guard, and is asked first.
+    """
+    leaf = site.leaf
+    is_generator = leaf.is_stateful and behaviour_class(leaf.function) is None
+    if site.is_condition or not (leaf.is_async or is_generator or names_running(leaf.function)):
+        return step
 
     def run(frame: Frame) -> Routine:
-        for rival in frame.rivals:
-            frame.state.halt(rival, "an earlier branch took over")
+        state = frame.state
+        last_asked = state.remembered(run, [-1])
+        for rival, (last_tick,) in zip(frame.rivals, frame.last_ticks, strict=True):
+            # An async leaf never ends in its first tick.
+            if leaf.is_async or last_asked[0] < last_tick:
+                state.halt(rival, "an earlier branch took over")
         if frame.rivals:
-            yield from frame.state.unwound()
-        return (yield from step(frame))
+            yield from state.unwound()
+        try:
+            return (yield from step(frame))
+        finally:
+            last_asked[0] = state.guards_asked
+            state.guards_asked += 1
 
     return run
 
@@ -246,6 +286,10 @@ def custom(site: Site, children: Sequence[Step]) -> Step:
         callables = [partial(begin, child) for child in children]
         own = frame.fork(children=callables if site.leaf.signature.kind == "composite" else callables[0])
         routine = start(own)
+        if type(routine) is BehaviourCall:
+            if not _passes_running_on(behaviour_class(site.leaf.function)):
+                own.last_ticks = ([-1],) * len(own.rivals)
+            routine = run_behaviour_leaf(own, site.node, routine, callables)
         try:
             while True:
                 signal = next(routine)
@@ -266,6 +310,12 @@ def custom(site: Site, children: Sequence[Step]) -> Step:
                     unfinished.close()
 
     return run
+
+
+def _passes_running_on(kind: type[Behaviour] | None) -> bool:
+    """Whether a parent from py_trees surely runs when a child starts to, so that the child may halt first."""
+    ends_at_once = (decorators.RunningIsFailure, decorators.RunningIsSuccess, decorators.Condition)
+    return kind is not None and kind.__module__ == decorators.__name__ and kind not in ends_at_once
 
 
 CONTROLS: dict[str, Callable[[Site, Sequence[Step]], Step]] = {

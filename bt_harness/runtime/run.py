@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from types import TracebackType
@@ -13,17 +13,22 @@ from py_trees.behaviour import Behaviour
 from py_trees.common import Status
 
 from bt_harness.errors import HarnessError, InputError, NodeTimeout, ResourceError, is_outage
+from bt_harness.runtime.behaviour_leaves import BehaviourCall, behaviour_class
 from bt_harness.runtime.behaviours import RootBehaviour
 from bt_harness.runtime.compiler import Mode
 from bt_harness.runtime.drivers import Driver, Pace
+from bt_harness.runtime.fusion import Writer
 from bt_harness.runtime.jobs import in_thread
 from bt_harness.runtime.loops import finished, running_loop
 from bt_harness.runtime.program import Program, Recording, Settings
 from bt_harness.runtime.recovery import TimedOut
 from bt_harness.runtime.resources import Resources
-from bt_harness.runtime.state import BLOCKED, FAILURE, RUNNING, SUCCESS, Frame, Routine, RunState, reported
+from bt_harness.runtime.sites import NodeContext, Site
+from bt_harness.runtime.state import BLOCKED, FAILURE, RUNNING, SUCCESS, Frame, Routine, RunState
 from bt_harness.runtime.trace import Follower, Observer, Trace
 from bt_harness.runtime.usage import Usage, charged
+from bt_harness.spec import LEAF_KINDS, Node
+from bt_harness.spec.signatures import bind
 
 RECORDED_RUNS = 8
 
@@ -57,6 +62,14 @@ def _mode(fuse: bool, shown: bool, observe: bool, visits: bool, blocking: bool) 
     return Mode(fuse, "all" if not fuse else "unfused" if shown else "none", observe, visits, blocking)
 
 
+class _Subprogram(Program):
+    """A subtree of a checked program. Checked alone, it would seem to read symbols that nothing sets."""
+
+    def __init__(self, whole: Program, root: Node) -> None:
+        vars(self).update(vars(whole))
+        self.spec, self._steps = whole.spec.with_root(root), {}
+
+
 class Run:
     """Made by `Harness.start`, and ticked by a game or a simulator; or by `Harness.prepare`, and driven."""
 
@@ -80,10 +93,12 @@ class Run:
         stepped: bool = False,
         offload: bool = False,
         follow: Follower | None = None,
+        given: Sequence[object] = (),
     ) -> None:
         self.symbols = symbols
         self._program, self._settings, self._recording = program, settings, recording
         self._state = state = RunState()
+        state.given = given
         self._meters = (state.usage,) if recording is None else (state.usage, recording.usage)
         if isinstance(resources, dict):
             self._frame = Frame(state, symbols, resources)
@@ -94,7 +109,9 @@ class Run:
             trace = self._join(recording) or trace
         if trace or follow or settings.hooks or settings.middleware:
             self.trace = Trace() if trace else None
-            state.observer = Observer(self.trace, settings.hooks, settings.middleware, state.now(), follow)
+            state.observer = Observer(
+                self.trace, settings.hooks, settings.middleware, state.now(), follow, program.spec.digest
+            )
         # Nobody displays the runs of a search.
         shown = stepped and recording is None
         self._mode = _mode(settings.fuse, shown, state.observer is not None, recording is not None, offload)
@@ -195,6 +212,29 @@ class Run:
         if driver:
             driver.stop()
 
+    def part(self, node: Node) -> Run:
+        """A run of one subtree of the entry tree, on this open run's symbols and resources."""
+        program, settings = _Subprogram(self._program, node), replace(self._settings, fuse=False)
+        resources, state = self._frame.resources, self._state
+        part = Run(program, settings, self.symbols, resources, self._recording, False, given=state.given)
+        part._state.uses_shared_loops = state.uses_shared_loops
+        return part
+
+    def behaviour_call(self, node: Node) -> BehaviourCall | None:
+        """For a node of the entry tree that is a `Behaviour`, if it can be made once and ticked unseen."""
+        site = Site(node, self._program.compiler.place)
+        if node.kind not in LEAF_KINDS or behaviour_class(site.leaf.function) is None or self._state.observer:
+            return None
+        if NodeContext in site.leaf.signature.needs or any(
+            part.op == "name"
+            for value in bind(node, site.leaf.signature.parameters, str(node.name)).values()
+            for part in value.walk()
+        ):
+            return None
+        writer = Writer()
+        call: BehaviourCall = writer.function(site, writer.call(site))(self._frame)
+        return call
+
     def open(self) -> Self:
         try:
             self._open()
@@ -265,7 +305,7 @@ class Run:
 
     def _make_root(self) -> RootBehaviour:
         outline = self._program.compiler.outline(self._program.spec.entry.root, self._mode)
-        self._root = RootBehaviour(outline, self._tick, self.halt)
+        self._root = RootBehaviour(outline, self._tick, self.halt, self._state)
         self._root.status = self._status
         return self._root
 
@@ -300,11 +340,9 @@ class Run:
         self._ticks.close()
         if self._driver is not None:
             self._driver.stop()
-        if self._state.behaviour_leaves:
-            for _, behaviour in self._state.behaviour_leaves.values():
-                with reported("shutting down a leaf"):
-                    behaviour.shutdown()
-            self._state.behaviour_leaves = None
+        if self._state.behaviours is not None:
+            self._state.behaviours.close()
+            self._state.behaviours = None
         if self._resources is not None:
             try:
                 self._resources.close(error)

@@ -9,7 +9,8 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from py_trees.common import Status
@@ -17,8 +18,7 @@ from py_trees.common import Status
 from bt_harness.runtime.usage import Usage
 
 if TYPE_CHECKING:
-    from py_trees.behaviour import Behaviour
-
+    from bt_harness.runtime.behaviour_leaves import BehaviourHost
     from bt_harness.runtime.behaviours import NodeBehaviour
     from bt_harness.runtime.jobs import Job
     from bt_harness.runtime.trace import Observer, Span
@@ -47,8 +47,12 @@ class RunState:
 
     jobs: Sequence[Job] = ()
     """Async leaves that have not wholly ended, halted ones included."""
-    behaviour_leaves: dict[int, tuple[Any, Behaviour]] | None = None
-    """Each node's instance of a `Behaviour` subclass, with the arguments that made it."""
+    behaviours: BehaviourHost | None = None
+    given: Sequence[object] = ()
+    setup_arguments: Mapping[str, Any] = MappingProxyType({})
+    """What the run's Behaviours are set up with, beside the resources that were `given` to it."""
+    guards_asked = 0
+    """A clock that moves whenever a leaf that may run for long ends under a reactive node."""
     memories: dict[Any, Any] | None = None
     """What nodes keep from one activation to the next, and how often each watched port was written."""
     polls = woken = False
@@ -121,6 +125,8 @@ class Frame:
     behaviour: NodeBehaviour | None = None
     rivals: tuple[Routine, ...] = ()
     """Running children of reactive nodes above, which must be halted before a long leaf starts here."""
+    last_ticks: tuple[list[int], ...] = ()
+    """For each rival, what `guards_asked` was before the last tick; or -1 if it need not be halted first."""
     abandoned = False
     instance: tuple[int, ...] = ()
     """The sharing calls above. A tree has one set of memories for each."""

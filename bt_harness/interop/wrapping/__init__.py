@@ -7,9 +7,13 @@ import sys
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+from py_trees.behaviour import Behaviour
+from py_trees.trees import BehaviourTree
+
 from bt_harness.errors import ConfigurationError, InputError
 from bt_harness.harness import Harness
 from bt_harness.interop.wrapping.functions import WrappedFunction
+from bt_harness.interop.wrapping.py_trees_roots import WrappedTree
 from bt_harness.runtime import Template
 from bt_harness.spec import Spec, check_spec, load_spec
 
@@ -33,10 +37,11 @@ def wrap(agent: object) -> Harness:
 
     A function's parameters without defaults are the inputs, and what it returns is the output `result`. Of
     the other parameters, a search tunes those annotated with `Prompt`, a range or a `Literal`. Of a DSPy
-    module it tunes each predictor's instructions.
+    module it tunes each predictor's instructions. A py_trees tree it rearranges, and each run gets fresh
+    copies of the Behaviours.
 
     Args:
-        agent: A function, sync or async, or a DSPy module. It is never changed.
+        agent: A function, sync or async, a DSPy module or the root of a py_trees tree. It is never changed.
 
     Raises:
         ConfigurationError: The agent is none of these, or a tuned parameter's default does not fit.
@@ -68,13 +73,17 @@ def unwrap(spec: str | Path | Spec, agent: Agent) -> Agent:
 def _wrapped(agent: Any) -> _Wrapped:
     if inspect.isclass(agent):
         raise ConfigurationError(f"{agent.__name__} is a class; wrap an instance of it")
+    if isinstance(agent, Behaviour):
+        return WrappedTree(agent)
+    if isinstance(agent, BehaviourTree):
+        raise ConfigurationError("wrap takes the root of a BehaviourTree: wrap(tree.root)")
     if "dspy" in sys.modules and isinstance(agent, sys.modules["dspy"].Module):
         from bt_harness.interop.wrapping.dspy_modules import WrappedModule
 
         return WrappedModule(agent)
     if not callable(agent):
         raise ConfigurationError(
-            f"wrap takes a function or a DSPy module, not a {type(agent).__name__}; "
+            f"wrap takes a function, a DSPy module or a py_trees root, not a {type(agent).__name__}; "
             "write a function that calls it"
         )
     return WrappedFunction(agent)

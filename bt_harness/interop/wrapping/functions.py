@@ -169,12 +169,12 @@ def _spec_of(leaf: Signature) -> Spec:
         for each in leaf.parameters
         if each.required
     )
-    arguments = tuple(Argument(each.name, _starting_value(each)) for each in leaf.parameters)
+    arguments = tuple(Argument(each.name, starting_value(each)) for each in leaf.parameters)
     root = Node("action", leaf.name, arguments, targets=(RESULT,))
     return Spec((Tree(leaf.name, inputs, (RESULT,), (), root),))
 
 
-def _starting_value(parameter: Parameter) -> Expr:
+def starting_value(parameter: Parameter) -> Expr:
     if parameter.required:
         return variable(parameter.name)
     is_prompt = parameter.template and isinstance(parameter.default, str)
