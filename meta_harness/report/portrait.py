@@ -1,75 +1,78 @@
-"""What the report says of one candidate: its tree, how it came about, and the cases that it changed."""
+"""What the report says of one candidate: its tree, how it came about, and how it does on each case."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import islice, pairwise
 from typing import NamedTuple
 
 from markupsafe import Markup
 
-from bt_harness.runtime.drawing import note_of
-from bt_harness.runtime.fusion import FAILED, SUCCEEDED
-from bt_harness.spec import Spec, load_spec, node_line
+from bt_harness.spec import load_spec
 from bt_harness.spec.diffing import draw_diff
 from bt_harness.spec.drawing import Mark, draw
-from bt_harness.spec.messages import shorten
 from meta_harness.evaluation.coverage import spots_of
-from meta_harness.store import CandidateRow, CaseResult, CaseTrace, Change, SavedRun
+from meta_harness.report.cases import CaseBook, Failure, Failures, Group, as_texts
+from meta_harness.report.lineage import Step, steps_of
+from meta_harness.report.stages import Stage, stages_of
+from meta_harness.report.traces import TraceLine, deciding_path, reached, traced
+from meta_harness.store import CandidateRow, CaseResult, Change, SavedRun
 
 MOST_STEPS, MOST_CASES = (40, 6), (25, 3)
-"""For the best candidate, and for each of the others."""
-MOST_TRACE_LINES = 60
+"""For a pick, and for each of the other candidates."""
+MOST_PATHS = 200
 
 
 def scores_of(row: CandidateRow) -> Sequence[float]:
     return row.checked or row.objective_scores
 
 
-class Step(NamedTuple):
-    """An ancestor. Its diff and its `gain` include the `skipped` edits just before it."""
-
-    row: CandidateRow
-    diff: Markup
-    gain: float
-    skipped: int
-
-
-class TraceLine(NamedTuple):
-    depth: int
-    status: str
-    text: str
-    note: str = ""
-
-
 class Attempt(NamedTuple):
     result: CaseResult
     lines: list[TraceLine]
-    left_out: int
 
 
-class ShownCase(NamedTuple):
+class ChangedCase(NamedTuple):
     position: int
     fields: list[tuple[str, str]]
     before: Attempt
     after: Attempt
 
 
+class StillWrong(NamedTuple):
+    """Each failure comes with its place in `paths`, if it has one: cases that went the same way share one."""
+
+    failures: list[tuple[Failure, int | None]]
+    groups: list[tuple[Group, int]]
+    paths: list[list[TraceLine]]
+
+
 class Portrait:
-    def __init__(self, run: SavedRun, row: CandidateRow, base: CandidateRow, cases: Sequence[str]) -> None:
-        self.row, self.id, self.scores, self.is_best = row, row.id, scores_of(row), row.id == run.best_id
-        self.text, self._base_text = run.spec(row.id), run.spec(0)
+    """`names` are those that it is a pick under. `base` is None for the base spec's own portrait."""
+
+    def __init__(
+        self, run: SavedRun, row: CandidateRow, names: Sequence[str], base: Portrait | None, book: CaseBook
+    ) -> None:
+        self.row, self.id, self.names = row, row.id, names
+        self.is_best = row.id == run.best_id
+        self.scores = scores_of(row)
+        self.text = run.spec(row.id)
         self.spec = load_spec(self.text)
-        self.gains = [new - old for new, old in zip(self.scores, scores_of(base), strict=True)]
+        self._run, self._book, self._base = run, book, base or self
+        self._spots = spots_of(self.spec)
+        self._traces = {(trace.split, trace.position): trace for trace in run.traces(row.id)}
+        self.traced = len(self._traces)
+        self.gains = [new - old for new, old in zip(self.scores, self._base.scores, strict=True)]
         changes = run.changes(0, row.id) if row.id else []
         self.fixed = [change for change in changes if change.is_fixed]
         self.broken = [change for change in changes if not change.is_fixed]
         self.ancestors = run.lineage(row.id)
-        self._run, self._cases = run, cases
-        self._traces = {(t.candidate, t.position): t for id in {0, row.id} for t in run.traces(id)}
-        self.traced = sum(candidate == row.id for candidate, _ in self._traces)
+
+    @property
+    def file_name(self) -> str:
+        """Never the name of the user's own file, which a download could then replace."""
+        ending = self.names[0] if self.names else str(self.id)
+        return f"{self.spec.entry.name}-{ending if self.id else 'base'}.bt"
 
     @cached_property
     def marks(self) -> dict[tuple[str, tuple[int, ...]], Mark]:
@@ -97,61 +100,56 @@ class Portrait:
 
     @property
     def diff(self) -> Markup:
-        return Markup(draw_diff(self._base_text, self.text, context=3))
+        return Markup(draw_diff(self._base.text, self.text, context=3))
 
     @property
-    def steps(self) -> Iterator[Step]:
-        """Of a long line, the edits that moved the score most."""
-        line = self.ancestors
-        by_effect = sorted(range(1, len(line) - 1), key=lambda i: -abs(line[i].score - line[i - 1].score))
-        kept = sorted({0, len(line) - 1, *by_effect[: MOST_STEPS[not self.is_best] - 1]})
-        texts = self._run.specs(line[index].id for index in kept)
-        for start, end in pairwise(kept):
-            old, new = line[start], line[end]
-            diff = Markup(draw_diff(texts[old.id], texts[new.id], context=1))
-            yield Step(new, diff, new.score - old.score, end - start - 1)
+    def steps(self) -> list[Step]:
+        return steps_of(self._run, self.ancestors, MOST_STEPS[not self.names])
 
-    def examples(self, changes: Sequence[Change]) -> list[ShownCase]:
+    @cached_property
+    def results(self) -> dict[str, list[CaseResult]]:
+        """For each split that it has met, the most telling first."""
+        splits = ("test", "validation", "train") if self.names else (self._run.checked_split,)
+        results = {split: self._run.results(self.id, split) for split in splits}
+        return {split: each for split, each in results.items() if each}
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return stages_of(self._spots, next(iter(self.results.values()), []))
+
+    @cached_property
+    def failures(self) -> Failures:
+        return Failures(self.results, self._run.signs[0])
+
+    def still_wrong(self) -> StillWrong:
+        failures, groups = self.failures.listed(self._book, self.spec.entry)
+        places: dict[object, int] = {}
+        paths: list[list[TraceLine]] = []
+        placed = []
+        for failure in failures:
+            case = failure.split, failure.result.position
+            way = case if case in self._traces else failure.result.visits
+            if way and way not in places and len(paths) < MOST_PATHS:
+                places[way] = len(paths)
+                paths.append(self.attempt(failure.split, failure.result).lines)
+            placed.append((failure, places.get(way)))
+        return StillWrong(placed, groups, paths)
+
+    def examples(self, changes: Sequence[Change]) -> list[ChangedCase]:
         """Those with a full trace come first."""
-        chosen = sorted(changes, key=lambda change: (self.id, change.position) not in self._traces)
-        base = load_spec(self._base_text)
+        split = self._run.checked_split
+        chosen = sorted(changes, key=lambda change: (split, change.position) not in self._traces)
         return [
-            ShownCase(
+            ChangedCase(
                 change.position,
-                _fields(self._cases[change.position]),
-                _attempt(base, change.before, self._traces.get((0, change.position))),
-                _attempt(self.spec, change.after, self._traces.get((self.id, change.position))),
+                as_texts(self._book.fields(split, change.position)),
+                self._base.attempt(split, change.before),
+                self.attempt(split, change.after),
             )
-            for change in chosen[: MOST_CASES[not self.is_best]]
+            for change in chosen[: MOST_CASES[not self.names]]
         ]
 
-
-def _attempt(spec: Spec, result: CaseResult, trace: CaseTrace | None) -> Attempt:
-    lines = _traced(trace) if trace and trace.spans else _reached(spec, result.visits or 0)
-    return Attempt(result, list(islice(lines, MOST_TRACE_LINES)), sum(1 for _ in lines))
-
-
-def _traced(trace: CaseTrace) -> Iterator[TraceLine]:
-    for span in trace.spans:
-        tokens = [f"{span['usage']['tokens']:,} tokens"] if span["usage"]["tokens"] else []
-        note = note_of(span["writes"], [*span["notes"], span["reason"], *tokens])
-        yield TraceLine(len(span["address"]), span["status"], shorten(span["text"], 200), note)
-
-
-def _reached(spec: Spec, visits: int) -> Iterator[TraceLine]:
-    """With no trace, what is known of every case: the nodes that ran, and how the leaves ended."""
-    for spot in spots_of(spec):
-        if visits & spot.bits:
-            ends = {"success": visits & spot.bit(SUCCEEDED), "failure": visits & spot.bit(FAILED)}
-            status = [name for name, happened in ends.items() if happened]
-            text = shorten(node_line(spot.node), 200)
-            yield TraceLine(len(spot.address), status[0] if len(status) == 1 else "", text)
-
-
-def _fields(text: str) -> list[tuple[str, str]]:
-    try:
-        case = json.loads(text)
-    except (ValueError, RecursionError):
-        case = text
-    pairs = case.items() if isinstance(case, dict) and case else [("case", case)]
-    return [(name, v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)) for name, v in pairs]
+    def attempt(self, split: str, result: CaseResult) -> Attempt:
+        trace = self._traces.get((split, result.position))
+        lines = traced(trace) if trace and trace.spans else reached(self._spots, result.visits or 0)
+        return Attempt(result, deciding_path(list(lines)))

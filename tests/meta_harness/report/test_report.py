@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from bt_harness import parse_bt_spec
 from bt_harness.testing import ScriptedModel
-from meta_harness import Budget, Score, Trials, optimize
+from meta_harness import Budget, Score, Trials, answered_right, optimize
 from meta_harness.cli import main
 from meta_harness.proposers.base import Proposal
 from meta_harness.report import render_report
@@ -40,15 +40,15 @@ class InTurn:
 
     name = MARKUP
 
-    def __init__(self, *rules):
-        self.rules = list(rules)
+    def __init__(self, *rules, reason=f"because {MARKUP}"):
+        self.rules, self.reason = list(rules), reason
 
     def propose(self, search):
         if not self.rules or search.notes.get("parent") is search.front[0]:
             return []
         search.notes["parent"] = parent = search.front[0]
         text = str(parent.spec).replace(FALLBACK, self.rules.pop(0) + FALLBACK)
-        return [Proposal(parse_bt_spec(text), f"because {MARKUP}", [parent])]
+        return [Proposal(parse_bt_spec(text), self.reason, [parent])]
 
 
 def right(harness, case):
@@ -77,13 +77,13 @@ def test_it_answers_the_four_questions_offline_and_markup_stays_text(page, tmp_p
     show(page, tmp_path)
     assert asked == [page.url]
     assert page.locator("img, script:not(body > script)").count() == 0
-    expect(page.locator("h1")).to_have_text("route: right $^_$ <b> 0.45 → 0.95")
+    expect(page.locator("h1")).to_have_text("route: right $^_$ <b> 0.45 → 0.95 on validation")
     expect(page.locator(".answers strong")).to_contain_text(
-        ["5 → 14 nodes", "11 fixed 1 broken", "0.9375 on 16 test cases", " s"]
+        ["Not compared", "best #2", "5 → 14 nodes", "1 of 16 test cases"]
     )
-    expect(page.locator(".answers")).to_contain_text(f"{result.evaluations} evaluations")
-    tested = cells(page.locator("#trust tr", has_text="Best, test"))
-    assert tested[-1] == f"{result.test.low:.3g} to {result.test.high:.3g}"
+    expect(page.locator(".answers")).to_contain_text("11 fixed and 1 broken")
+    expect(page.locator("header")).to_contain_text(f"{result.evaluations} evaluations")
+    expect(page.locator(".offer").last).to_contain_text(f"{result.test.low:.3g} to {result.test.high:.3g}")
     assert cells(page.locator("[data-node='route/1/0']")) == ["20", "11"]
     assert cells(page.locator("[data-node='route/2/0']")) == ["11", "8"]
     expect(page.locator(".lineage summary p")).to_have_text([f"because {MARKUP}"] * 2)
@@ -102,13 +102,17 @@ def test_a_click_on_the_front_shows_that_spec_which_can_be_saved(page, tmp_path)
     result = search(tmp_path, minimize="size")
     show(page, tmp_path)
     assert len(result.front) == page.locator("#front svg a").count() == 3
+    names = set()
     for point in result.front:
         page.locator(f"#front svg [data-pick='{point.id}']").click()
         expect(page.locator("#tree h2")).to_contain_text(f"#{point.id}")
         expect(page.locator("#tree [data-node]")).to_have_count(point.size)
+        page.reload()
         with page.expect_download() as saved:
             page.get_by_text("Save spec").click()
         assert Path(saved.value.path()).read_text() == point.spec
+        names.add(saved.value.suggested_filename)
+    assert len(names - {"route.bt"}) == 3
     page.locator(f"#choices [data-pick='{result.front[0].id}']").click()
     page.get_by_text("whole diff").click()
     expect(page.locator("#lineage .bt-added:visible")).to_have_count(9)
@@ -120,6 +124,10 @@ def test_it_follows_the_color_scheme_and_fits_a_phone(page, tmp_path):
     search(tmp_path, test=CASES)
     page.set_viewport_size({"width": 375, "height": 700})
     show(page, tmp_path)
+    cut_off = (
+        "(boxes) => boxes.filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.outerHTML)"
+    )
+    assert page.locator(".card, .scroll").evaluate_all(cut_off) == []
     assert page.evaluate("document.documentElement.scrollWidth") == 375
     colors = """[getComputedStyle(document.body).backgroundColor,
                  getComputedStyle(document.querySelector("svg text")).fill]"""
@@ -172,9 +180,12 @@ def fails_on_crashes(harness, case):
         ({"evaluate": None, "train": None}, "Never run"),
         (
             {"evaluate": lambda harness, case: -harness.spec.size, "train": None, "minimize": "score"},
-            "-9 score",
+            "score -5 → -14",
         ),
-        ({"evaluate": lambda h, c: 1 / ("crash" in c["text"]), "trials": Trials(failed_score=-9)}, "20 -7.5"),
+        (
+            {"evaluate": lambda h, c: 1 / ("crash" in c["text"]), "trials": Trials(failed_score=-9)},
+            "score -7.5",
+        ),
         ({"evaluate": fails_on_crashes, "test": CASES[:1]}, "Before: failed AssertionError"),
         (
             {"evaluate": lambda harness, case: [harness.spec.size, 1e300, 0], "train": ["\ud800", 2]},
@@ -185,6 +196,90 @@ def fails_on_crashes(harness, case):
 def test_runs_of_other_kinds(tmp_path, options, said):
     search(tmp_path, **options)
     assert said in words(tmp_path)
+
+
+def test_every_wrong_case_is_counted_grouped_and_found(page, tmp_path):
+    cases = [{"text": f"parcel {n}", "label": "shipping"} for n in range(120)]
+    cases += [{"text": "مرحبا iPhone معطل", "label": "bug"}, {"text": "hello", "label": "other"}]
+    search(tmp_path, evaluate=answered_right, train=cases, proposers=[])
+    show(page, tmp_path)
+    listed = page.locator("#failures > details:visible")
+    expect(page.locator("#wrong")).to_contain_text("121 of 122 train")
+    expect(listed).to_have_count(50)
+    page.get_by_text("Show more").click()
+    expect(listed).to_have_count(121)
+    page.get_by_label("Search the cases").fill("Parcel 119")
+    expect(listed).to_have_count(1)
+    page.get_by_label("Search the cases").fill("iphone")
+    listed.locator("summary").click()
+    expect(listed.locator("dd").first).to_have_css("direction", "rtl")
+    expect(listed.locator("summary bdi").first).to_have_css("direction", "rtl")
+    expect(listed.locator(".trace")).to_contain_text('set label = "other"')
+
+
+def test_a_long_trace_shows_what_decided_and_a_long_case_its_fields(page, tmp_path):
+    spec = ROUTER.replace(FALLBACK, "".join(rule(f"word{n}", "x") for n in range(50)) + FALLBACK)
+    cases = [{"text": f"invoice {n} " + "long " * 1000, "label": "billing"} for n in range(4)]
+    search(tmp_path, spec=spec, train=cases, proposers=[InTurn(rule("invoice", "billing"))])
+    show(page, tmp_path)
+    case = page.locator("#cases .case").first
+    expect(case.locator("dt").first).to_have_text("text")
+    before, after = case.locator(".trace").all()
+    expect(before).to_contain_text('set label = "other"')
+    expect(after).to_contain_text('check "invoice" in text')
+    expect(after.locator(".gap")).to_have_count(1)
+
+
+def test_objectives_are_named_and_edits_are_explained(page, tmp_path):
+    edits = InTurn(rule("invoice", "billing"), rule("crash", "bug"), reason="nudge")
+
+    def two(harness, case):
+        return {"right": answered_right(harness, case).objectives, "calm": 5}
+
+    search(tmp_path, evaluate=two, proposers=[edits])
+    show(page, tmp_path)
+    expect(page.locator("#cases .case").first).to_contain_text("Before: right 0, calm 5")
+    expect(page.locator(".lineage summary p")).to_have_text(["Added 3 lines."] * 2)
+    expect(page.locator(".lineage li", has_text="largest gain")).to_contain_text('"invoice" in text')
+
+
+def test_a_cascade_shows_the_share_of_each_stage(page, tmp_path):
+    spec = ROUTER.replace(
+        FALLBACK, rule("invoice", "billing") + '    action llm("Sort") -> label\n' + FALLBACK
+    )
+    search(tmp_path, spec=spec, model=ScriptedModel(when={"": "other"}), proposers=[])
+    show(page, tmp_path)
+    assert [cells(row) for row in page.locator("#stages tr").all()[1:]] == [
+        ["2 rules", "45%", "0.889", "0"],
+        ['action llm("Sort") -> label', "55%", "0.727", "2"],
+        ['set label = "other"', "0%", "", ""],
+    ]
+
+
+def raising(error):
+    def evaluate(harness, case):
+        if harness.spec.size > 5:
+            raise error
+        return right(harness, case)
+
+    return evaluate
+
+
+@pytest.mark.parametrize(
+    ("options", "state", "cause"),
+    [
+        ({"evaluate": raising(KeyboardInterrupt())}, "cancelled", "Ctrl-C"),
+        ({"evaluate": raising(ConnectionError("the line is down"))}, "failed", "the line is down"),
+        ({"limits": {"size": 2}}, "limit missed", "size"),
+        ({"target": 2}, "target missed", "target of 2"),
+        ({"budget": Budget(evaluations=45)}, "budget spent", "evaluations"),
+    ],
+)
+def test_a_run_that_did_not_end_well_says_why_and_how_to_go_on(tmp_path, options, state, cause):
+    search(tmp_path, **options)
+    said = words(tmp_path)
+    assert "finished" not in said
+    assert re.search(f"{state} .*{state} [^#]*{cause}[^#]* To g", said)
 
 
 def test_a_run_that_is_still_going(tmp_path):
