@@ -22,6 +22,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     group.addoption("--bt-limit", action="append", metavar="NAME=X", help="keep an objective within X")
     group.addoption("--bt-evaluate", metavar="FILE.py:FUNCTION", help="score with this function")
+    group.addoption("--bt-metric", action="append", metavar="[OUTPUT:]NAME", help="score with this metric")
+    group.addoption("--bt-judge-model", metavar="NAME", help="the model of --bt-metric judge")
     group.addoption("--bt-model", metavar="NAME", help="the model that the agent calls")
     group.addoption("--bt-replay", metavar="FILE", help="answer model calls from a recording")
 

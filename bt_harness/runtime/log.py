@@ -67,7 +67,8 @@ class LoggedRun(Run):
             "seconds": round(time.perf_counter() - began, 6),
         }
         with reported("logging a run"):
-            _append(self.log, json.dumps(line, ensure_ascii=False, default=to_json) + "\n")
+            # ASCII, so that a line that a crash cuts short leaves the file readable.
+            _append(self.log, json.dumps(line, default=to_json) + "\n")
         return result
 
 
@@ -75,6 +76,6 @@ def _append(file: Path, text: str) -> None:
     """One write to a file that is opened anew, so that processes can share it and it can be rotated."""
     descriptor = os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     try:
-        os.write(descriptor, text.encode(errors="backslashreplace"))
+        os.write(descriptor, text.encode())
     finally:
         os.close(descriptor)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from argparse import Namespace
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from bt_harness import ConfigurationError, Harness, HarnessError, check_spec
+from bt_harness import ConfigurationError, Harness, HarnessError, Library, check_spec
 from bt_harness.library import plugins_of
 from bt_harness.models import ModelScope
 from bt_harness.spec import load_spec
@@ -21,6 +22,8 @@ from meta_harness.ci.limits import parse_limit
 from meta_harness.ci.scoring import Scorer
 from meta_harness.ci.verdict import Miss
 from meta_harness.datasets.cases import Case, answered_right, cases_beside, read_cases
+from meta_harness.evaluation.metrics import parse_metrics
+from meta_harness.evaluation.scores import Evaluator
 from meta_harness.loading import load_function, load_library
 
 _GATE = pytest.StashKey[Gate]()
@@ -29,10 +32,8 @@ _GATE = pytest.StashKey[Gate]()
 def _gate(config: pytest.Config) -> Gate:
     if _GATE not in config.stash:
         option = config.option
-        if (option.bt_evaluate or option.bt_minimize) and not _has_bar(config):
-            raise ConfigurationError(
-                "--bt-evaluate and --bt-minimize need --bt-min, --bt-limit or --bt-against"
-            )
+        if (option.bt_evaluate or option.bt_metric or option.bt_minimize) and not _has_bar(config):
+            raise ConfigurationError("a score needs a bar: give --bt-min, --bt-limit or --bt-against")
         if option.bt_min is not None and not math.isfinite(option.bt_min):
             raise ConfigurationError(f"--bt-min takes a finite number, not {option.bt_min}")
         if option.bt_replay and not option.bt_model:
@@ -40,7 +41,7 @@ def _gate(config: pytest.Config) -> Gate:
         library = load_library(option.bt_library, option.bt_plugin)
         model = option.bt_model and plugins_of(library).model(option.bt_model, replay=option.bt_replay)
         with ModelScope(like=model):  # Under --bt-replay, a judge's own model needs no key.
-            evaluate = option.bt_evaluate and load_function(option.bt_evaluate, library)
+            evaluate = _evaluator(option, library)
         config.stash[_GATE] = Gate(
             Scorer(library, model, evaluate),
             minimum=option.bt_min,
@@ -48,6 +49,15 @@ def _gate(config: pytest.Config) -> Gate:
             limits=dict(map(parse_limit, option.bt_limit or ())),
         )
     return config.stash[_GATE]
+
+
+def _evaluator(option: Namespace, library: Library) -> Evaluator | None:
+    if option.bt_metric and option.bt_evaluate:
+        raise ConfigurationError("give --bt-metric or --bt-evaluate, not both")
+    if option.bt_metric:
+        judge = plugins_of(library).model(option.bt_judge_model) if option.bt_judge_model else None
+        return parse_metrics(option.bt_metric, judge)
+    return load_function(option.bt_evaluate, library) if option.bt_evaluate else None
 
 
 def _has_bar(config: pytest.Config) -> bool:

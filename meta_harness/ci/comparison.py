@@ -110,7 +110,7 @@ class Comparison:
             return None
 
     def _judge_alone(self, verdict: Verdict, why: str) -> None:
-        if verdict.cases and self.scorer.compares_answers and not verdict.wrong and not verdict.costs:
+        if verdict.cases and self.scorer.tops_at_one and not verdict.wrong and not verdict.costs:
             verdict.notes.append(
                 f"no worse than {self.old.file}, which cannot be scored: every case is right"
             )

@@ -16,6 +16,7 @@ from meta_harness.ci.limits import Limit
 from meta_harness.ci.scoring import COSTS, Scorer, means
 from meta_harness.ci.verdict import Miss, Verdict
 from meta_harness.datasets.cases import Case, cases_beside, read_cases
+from meta_harness.evaluation.metrics import Metric, needs_answers
 
 _ROUNDING = 1e-9
 
@@ -66,7 +67,11 @@ class Gate:
                 "if that is meant, remove or rename the column too"
             )
             return verdict
-        cases = read_cases(file, spec, library, complete=self.scorer.compares_answers) if file else None
+        cases = (
+            read_cases(file, spec, library, complete=needs_answers(self.scorer.evaluate)) if file else None
+        )
+        if cases is None and isinstance(self.scorer.evaluate, Metric):
+            raise InputError(f"a metric needs cases; give --cases, or add {path.stem}.cases.csv")
         scorer = self.scorer.for_cases(spec, cases)
         named = [*self.minimize, *self.limits]
         verdict = scorer.score(spec, cases, [name for name in COSTS if name in named])
@@ -140,7 +145,7 @@ def _failed_cases(
     is_a_share = first not in minimize and all(0 <= score <= 1 for score in scores)
     failed = []
     for number, (case, run, score) in enumerate(zip(cases, verdict.cases, scores, strict=True), 1):
-        if run.error or (score < 1 and (is_a_share or scorer.compares_answers)):
+        if run.error or (score < 1 and (is_a_share or scorer.tops_at_one)):
             failed.append(Miss.of(number, spec, case, run.error or run.feedback or f"it scored {score:.4g}"))
     return sorted(failed, key=lambda miss: scores[miss.number - 1])
 

@@ -12,6 +12,7 @@ from meta_harness.ci.verdict import CaseScore, Verdict
 from meta_harness.config import Trials
 from meta_harness.datasets.cases import Case, answered_right
 from meta_harness.datasets.measurements import AnsweredClosely, evaluator_for
+from meta_harness.evaluation.metrics import Metric
 from meta_harness.evaluation.scores import Evaluator
 
 COSTS = ("tokens", "usd", "size")
@@ -30,17 +31,19 @@ class Scorer:
     """Holds every model, for all the specs together."""
 
     @property
-    def compares_answers(self) -> bool:
-        """Whether cases need every input and an answer, and 1 is a perfect score."""
+    def tops_at_one(self) -> bool:
+        """Whether 1 is a perfect score, as under every evaluator of ours."""
         return self.evaluate is None or self.is_bounded or isinstance(self.evaluate, AnsweredClosely)
 
     @property
     def is_bounded(self) -> bool:
         """Whether each case scores from 0 to 1. An evaluator of the user's may have any range."""
-        return self.evaluate is answered_right
+        return self.evaluate is answered_right or isinstance(self.evaluate, Metric)
 
     def for_cases(self, spec: Spec, cases: list[Case] | None) -> Scorer:
         """With the evaluator that suits these cases, unless the user named one."""
+        if isinstance(self.evaluate, Metric):
+            self.evaluate.metrics_for(spec.entry)  # An output that is misspelled is no fault of the cases.
         if self.evaluate is None and cases is not None:
             return replace(self, evaluate=evaluator_for(spec.entry, cases))
         return self

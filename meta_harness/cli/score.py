@@ -9,8 +9,9 @@ from typing import Annotated
 
 from typer import Option
 
+from bt_harness import ConfigurationError
 from bt_harness.files import write_file
-from bt_harness.models import Ceiling, ModelScope
+from bt_harness.models import Ceiling
 from meta_harness.ci.baseline import find_baseline
 from meta_harness.ci.formats import as_annotations, as_junit, as_lines, as_markdown
 from meta_harness.ci.gate import Gate
@@ -18,21 +19,25 @@ from meta_harness.ci.limits import parse_limit
 from meta_harness.ci.scoring import Scorer
 from meta_harness.cli import BAD_INPUT, FAILED, reworded
 from meta_harness.cli.destinations import check_destinations
+from meta_harness.cli.metrics import MetricOptions
 from meta_harness.cli.options import (
     JsonOption,
     MinimizeOption,
     RecordedAgentOptions,
-    ScoringOptions,
     SpecsArgument,
     finite,
     spec_files,
 )
 from meta_harness.datasets.cases import cases_beside
+from meta_harness.evaluation.metrics import JudgeCheck, Metric
 
 
 def score(
     specs: SpecsArgument,
-    scoring: ScoringOptions,
+    scoring: MetricOptions,
+    check_judge: Annotated[
+        bool, Option("--check-judge", help="Score the --metric itself, against the column `acceptable`.")
+    ] = False,
     minimum: Annotated[
         float | None, Option("--min", metavar="X", callback=finite, help="Fail a spec that scores less.")
     ] = None,
@@ -61,12 +66,16 @@ def score(
 ) -> int:
     """Score specs, and hold them to a bar.
 
-    The score is the share of cases answered right, or what --evaluate returns. Without --cases, triage.bt
-    takes triage.cases.csv from beside it. With no cases and no evaluator, only its structure is scored.
+    The score is the share of cases answered right, or what --metric or --evaluate gives. Without --cases,
+    triage.bt takes triage.cases.csv from beside it. With no cases and no evaluator, only its structure is
+    scored.
     """
     ceiling = None if tokens is None and usd is None else Ceiling(tokens, usd)
-    with ModelScope(like=agent.model):  # Under --replay, a judge's own model needs no key.
-        evaluate = scoring.evaluator(agent)
+    evaluate = scoring.evaluator(agent)
+    if check_judge:
+        if not isinstance(evaluate, Metric) or against is not None:
+            raise ConfigurationError("--check-judge needs --metric, and compares no specs")
+        evaluate = JudgeCheck(evaluate)
     scorer = Scorer(agent.library, agent.model, evaluate, scoring.trials(agent), ceiling)
     gate = Gate(scorer, scoring.cases, minimum, minimize or (), dict(map(parse_limit, limit or ())))
     files = spec_files(specs)
