@@ -1,5 +1,6 @@
 """`bth serve`: the team's server."""
 
+import gc
 import ipaddress
 import os
 import signal
@@ -28,6 +29,12 @@ def serve(
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run the cases of searches on this Dask cluster.")
     ] = None,
+    allow_code: Annotated[
+        bool, Option("--allow-code", help="Take specs that define functions, and let searches write some.")
+    ] = False,
+    quota: Annotated[
+        int, Option(metavar="MB", min=0, help="The room for each workspace's files and attachments.")
+    ] = 1000,
     *,
     given: ServingOptions,
 ) -> None:
@@ -37,9 +44,20 @@ def serve(
     """
     from meta_harness.server import Gateway, Setup, create_app, serving
 
-    files, cores = spec_files(specs or []), cores or os.cpu_count() or 1
-    models = given.model_name, given.proposer_model, given.base_url, given.usd
-    setup = Setup(files, given.reference, given.evaluate, *models, cores, scheduler, given.plugins or ())
+    setup = Setup(
+        spec_files(specs or []),
+        library=given.reference,
+        evaluate=given.evaluate,
+        model=given.model_name,
+        proposer_model=given.proposer_model,
+        model_options=given.alone(),
+        usd=given.usd,
+        cores=cores or os.cpu_count() or 1,
+        scheduler=scheduler,
+        plugins=given.plugins or (),
+        quota=quota * 10**6,
+        allow_code=allow_code,
+    )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), Gateway(data, setup) as gateway:
         if new_admin_key:
@@ -49,6 +67,7 @@ def serve(
             key = None if gateway.keys.has_admin else gateway.keys.replace_admin()
             print(f"BTH_SERVER={address}" + (f"\nBTH_KEY={key}" if key else ""), flush=True)
             _welcome(address, key, list(gateway.harnesses), host)
+            gc.freeze()  # A collection stops every request, and need not look through all that was imported.
             while True:
                 time.sleep(3600)
 

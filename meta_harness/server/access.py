@@ -13,8 +13,11 @@ from bt_harness.spec.messages import shorten, suggest
 from meta_harness.server.database import Database
 from meta_harness.server.events import Channel
 from meta_harness.server.gateway import Gateway
-from meta_harness.server.keys import Key, Scope
+from meta_harness.server.keys import FOLLOWERS, Key, Scope
 from meta_harness.server.wire import Json, Refusal
+
+_NO_NODE = ("node-unspecified", "node-patrol")
+"""What the protocol's own client sends when it was given no node."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,13 @@ class Caller:
     key: Key
     visible: str | None
     """The workspace that reads are kept to. None only for an administrator who named none."""
+
+    @classmethod
+    def as_server(cls, gateway: Gateway, workspace: str) -> Self:
+        """For what the server does by itself."""
+        return cls(
+            gateway, Key("server", "bth serve", workspace, None, frozenset([Scope.ADMIN]), 0), workspace
+        )
 
     @property
     def workspace(self) -> str:
@@ -46,12 +56,20 @@ class Caller:
 
     def acting_as(self, node: str | None) -> str:
         """The node that a request speaks for. Only an administrator may choose."""
-        if node is not None and self.key.node not in (None, node):
+        if node is None or node in _NO_NODE:
+            return self.key.principal
+        if self.key.node not in (None, node):
             raise Refusal(403, f"this key belongs to the node {self.key.node!r}, not {node!r}")
-        return node or self.key.principal
+        return node
 
-    def record(self, channel: Channel, name: str, detail: str, data: Json, action: str | None = None) -> None:
-        self.gateway.events.record(self.workspace, self.key.principal, channel, name, detail, data, action)
+    def may_stop(self, node: str) -> bool:
+        """Whether it may end what that node has started."""
+        return self.key.node == node or self.key.may(Scope.MANAGE)
+
+    def record(self, channel: Channel, name: str, detail: str, data: Json, alias: str | None = None) -> None:
+        self.gateway.events.record(
+            self.workspace, self.key.principal, channel, name, detail, data, alias=alias
+        )
 
     def fetch(self, table: str, id: str) -> Json:
         """A row of `runs` or `jobs`. One in another workspace does not exist."""
@@ -60,29 +78,38 @@ class Caller:
         raise Refusal(404, f"there is no {table.removesuffix('s')} {shorten(id)!r}")
 
 
-@dataclass(frozen=True)
 class Needs:
-    scope: Scope | None
+    """A route's caller, whose key has one of these scopes."""
+
+    def __init__(self, *scopes: Scope) -> None:
+        self.scopes = scopes
 
     async def __call__(self, connection: HTTPConnection) -> Caller:
         """Reads `workspace` itself, since a declared parameter costs a tenth of a quick call."""
         key: Key = connection.scope["key"]
-        if self.scope and not key.may(self.scope):
-            raise Refusal(403, f"this key lacks the scope {self.scope}", requiredScope=self.scope)
+        gateway: Gateway = connection.app.state.gateway
+        if self.scopes and not any(map(key.may, self.scopes)):
+            raise Refusal(403, f"this key lacks the scope {self.scopes[0]}", requiredScope=self.scopes[0])
         named = connection.path_params.get("workspace")
         if named is None and connection.scope["query_string"]:
             named = connection.query_params.get("workspace")
-        return Caller(connection.app.state.gateway, key, key.workspace).within(named)
+            if named == "all" and named not in gateway.workspaces:
+                named = None
+        return Caller(gateway, key, key.workspace).within(named)
 
 
-AnyKey = Annotated[Caller, Depends(Needs(None))]
+AnyKey = Annotated[Caller, Depends(Needs())]
 Admin = Annotated[Caller, Depends(Needs(Scope.ADMIN))]
 Provisioner = Annotated[Caller, Depends(Needs(Scope.PROVISION))]
 Operator = Annotated[Caller, Depends(Needs(Scope.MANAGE))]
 Observer = Annotated[Caller, Depends(Needs(Scope.TELEMETRY))]
-SwarmReader = Annotated[Caller, Depends(Needs(Scope.SWARM_READ))]
-Worker = Annotated[Caller, Depends(Needs(Scope.SWARM_WORK))]
+SwarmReader = Annotated[Caller, Depends(Needs(*FOLLOWERS["swarm"]))]
+Worker = Annotated[Caller, Depends(Needs(Scope.SWARM_WORK, Scope.MANAGE))]
 RunReader = Annotated[Caller, Depends(Needs(Scope.RUNS_READ))]
+RunFollower = Annotated[Caller, Depends(Needs(*FOLLOWERS["runs"]))]
 RunWriter = Annotated[Caller, Depends(Needs(Scope.RUNS_WRITE))]
 HarnessUser = Annotated[Caller, Depends(Needs(Scope.HARNESS))]
 Dispatcher = Annotated[Caller, Depends(Needs(Scope.COMPUTE))]
+IssueReader = Annotated[Caller, Depends(Needs(*FOLLOWERS["issues"]))]
+Reporter = Annotated[Caller, Depends(Needs(Scope.ISSUES_FILE))]
+Commenter = Annotated[Caller, Depends(Needs(Scope.ISSUES_COMMENT))]

@@ -12,8 +12,18 @@ from pydantic_core import from_json
 from bt_harness.errors import ConfigurationError
 from meta_harness.server.wire import Json, encode, iso
 
-VERSION = 1
-_JSON_COLUMNS = {"scopes", "run", "workload", "metrics", "replication", "forbiddenKeywords", "settings"}
+VERSION = 2
+"""`schema/N.sql` takes a file from the version before to N."""
+_JSON_COLUMNS = {
+    "scopes",
+    "run",
+    "workload",
+    "metrics",
+    "replication",
+    "forbiddenKeywords",
+    "settings",
+    "record",
+}
 
 
 class Database:
@@ -44,8 +54,12 @@ class Database:
                 yield
 
     def all(self, sql: str, *values: Any) -> list[Json]:
+        stored = [_stored(value) for value in values]
         with self._lock:
-            return self._connection.execute(sql, [_stored(value) for value in values]).fetchall()
+            cursor = self._connection.execute(sql, stored)
+            rows = cursor.fetchall()
+        names = [column[0] for column in cursor.description or ()]
+        return [_row(names, row) for row in rows]
 
     def one(self, sql: str, *values: Any) -> Json | None:
         return next(iter(self.all(sql, *values)), None)
@@ -86,22 +100,21 @@ def _connect(file: Path) -> sqlite3.Connection:
         for pragma in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
             connection.execute(f"PRAGMA {pragma}")
         (version,) = connection.execute("PRAGMA user_version").fetchone()
-        if version == 0:
-            schema = Path(__file__).with_name("schema.sql").read_text()
-            connection.executescript(f"BEGIN; {schema} PRAGMA user_version = {VERSION}; COMMIT")
-        elif version != VERSION:
+        if not 0 <= version <= VERSION:
             raise ConfigurationError(f"{file}: its format is version {version}; this program reads {VERSION}")
+        for step in range(version + 1, VERSION + 1):
+            changes = (Path(__file__).with_name("schema") / f"{step}.sql").read_text()
+            connection.executescript(f"BEGIN; {changes} PRAGMA user_version = {step}; COMMIT")
     except BaseException:
         connection.close()
         raise
-    connection.row_factory = _row
     return connection
 
 
-def _row(cursor: sqlite3.Cursor, values: tuple[Any, ...]) -> Json:
+def _row(names: list[str], values: tuple[Any, ...]) -> Json:
     return {
         name: from_json(value) if name in _JSON_COLUMNS and value is not None else value
-        for (name, *_), value in zip(cursor.description, values, strict=True)
+        for name, value in zip(names, values, strict=True)
     }
 
 

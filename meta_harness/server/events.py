@@ -4,7 +4,7 @@ A stream has no queue, only a position in the log. So a slow reader costs nothin
 replay is the same code as following.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Literal
 
 import trio
@@ -13,7 +13,14 @@ from meta_harness.server.database import Database, matching
 from meta_harness.server.streams import Write, event
 from meta_harness.server.wire import Json, encode
 
-Channel = Literal["runs", "swarm", "compute", "keys", "sessions"]
+Channel = Literal["runs", "swarm", "compute", "issues", "debates", "keys", "sessions", "log"]
+"""No stream follows the last three."""
+HIDDEN_RECORDS = """
+SELECT number FROM records, (SELECT ? AS reader)
+WHERE readers IS NOT NULL AND reader NOT IN (SELECT value FROM json_each(readers)) AND reader IS NOT NULL
+"""
+"""Takes a key's `reader`."""
+READABLE = f"coalesce(about, 0) NOT IN ({HIDDEN_RECORDS})"
 HEARTBEAT_SECONDS = 15
 _BATCH = 100
 
@@ -34,12 +41,26 @@ class Events:
         detail: str,
         data: Json,
         action: str | None = None,
+        *,
+        alias: str | None = None,
+        about: int | None = None,
     ) -> None:
-        """`name` and `data` are what streams send; `action` and `detail` are the activity log's."""
+        """`name` and `data` are what streams send; `action` and `detail` are the activity log's.
+
+        The protocol has two names for some events, so streams send those again as `alias`. An event `about`
+        a record is only for that record's readers.
+        """
         now = self._database.now()
         line = encode({"workspaceId": workspace, "timestamp": now} | data).decode()
-        row = {"workspaceId": workspace, "channel": channel, "name": name, "line": line, "createdAt": now}
-        self._database.insert("events", row | {"actor": actor, "action": action or name, "detail": detail})
+        row: Json = {
+            "workspaceId": workspace,
+            "channel": channel,
+            "name": name,
+            "line": line,
+            "createdAt": now,
+        }
+        row |= {"actor": actor, "action": action or name, "detail": detail, "alias": alias, "about": about}
+        self._database.insert("events", row)
         if self._loop and self.open_streams:
             self._loop.run_sync_soon(self._wake, idempotent=True)
 
@@ -55,13 +76,14 @@ class Events:
         self,
         write: Write,
         workspace: str | None,
-        channels: tuple[Channel, ...],
+        reader: str | None,
+        channels: Collection[str],
         after: int,
         heartbeat: Callable[[], Json],
     ) -> None:
         where, values = matching(workspaceId=workspace)
         sql = (
-            f"SELECT id, name, line FROM events WHERE {where} AND id > ? "
+            f"SELECT id, name, alias, line FROM events WHERE {where} AND {READABLE} AND id > ? "
             f"AND channel IN ({', '.join('?' * len(channels))}) ORDER BY id LIMIT {_BATCH}"
         )
         self._loop, beat = trio.lowlevel.current_trio_token(), trio.current_time() + HEARTBEAT_SECONDS
@@ -69,11 +91,11 @@ class Events:
         try:
             while True:
                 grown, newest = self._grown, self.last_id()
-                rows = self._database.all(sql, *values, after, *channels)
+                rows = self._database.all(sql, *values, reader, after, *channels)
                 # Past what is for other streams too, or each write would have it all scanned again.
                 after = max([after, *(row["id"] for row in rows), newest if len(rows) < _BATCH else 0])
                 if rows:
-                    await write(b"".join(event(row["name"], row["line"].encode(), row["id"]) for row in rows))
+                    await write(b"".join(map(_sent, rows)))
                 if len(rows) < _BATCH:
                     with trio.move_on_at(beat):
                         await grown.wait()
@@ -82,3 +104,9 @@ class Events:
                     await write(event("heartbeat", heartbeat()))
         finally:
             self.open_streams -= 1
+
+
+def _sent(row: Json) -> bytes:
+    line = row["line"].encode()
+    sent = event(row["name"], line, row["id"])
+    return sent + event(row["alias"], line, row["id"]) if row["alias"] else sent

@@ -6,13 +6,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from bt_harness import ConfigurationError, Harness
+from bt_harness import ConfigurationError, Harness, Model
 from bt_harness.library import plugins_of
+from bt_harness.models import Ceiling
 from bt_harness.sessions import Sessions
+from meta_harness.cli.model_options import ModelOptions
 from meta_harness.loading import load_function, load_library
 from meta_harness.server.database import Database
 from meta_harness.server.events import Events
@@ -46,6 +48,16 @@ class Setup:
     scheduler: str | None = None
     """A Dask scheduler's address. Searches then run their cases on its workers."""
     plugins: Sequence[str] = ()
+    quota: int = 10**9
+    """The bytes that each workspace's drive and attachments may hold."""
+    allow_code: bool = False
+    """Whether clients' specs may define functions, and searches may write some."""
+    model_options: ModelOptions = field(default_factory=ModelOptions)
+    """Prices, reasoning and the other flags for models."""
+
+    @property
+    def for_models(self) -> ModelOptions:
+        return replace(self.model_options, base_url=self.base_url or self.model_options.base_url)
 
 
 class Gateway:
@@ -61,8 +73,8 @@ class Gateway:
         self._started = time.monotonic()
         with ExitStack() as opened:
             opened.callback(self.plugins.close)
-            model = self.setup.model
-            self.model = self.plugins.model(model, base_url=self.setup.base_url) if model else None
+            self.model = self._model_named(self.setup.model) if self.setup.model else None
+            self._check_prices()
             if self.setup.evaluate:
                 load_function(self.setup.evaluate, self.library)
             for spec in self.setup.specs:
@@ -82,6 +94,12 @@ class Gateway:
     def uptime(self) -> int:
         return int(time.monotonic() - self._started)
 
+    def capped_model(self) -> Model | None:
+        """The operator's model, for a council or a run in the playground. It may spend what a search may."""
+        if self.model and self.setup.usd is not None:
+            return self.model.limited(Ceiling(usd=self.setup.usd))
+        return self.model
+
     def add_workspace(self, id: str, name: str | None = None) -> bool:
         """Whether it is new."""
         row = {"id": id, "name": name or id, "createdAt": self.database.now()}
@@ -96,9 +114,30 @@ class Gateway:
                 self._sessions[workspace] = self._opened.enter_context(sessions)
         return self._sessions[workspace]
 
+    def _model_named(self, name: str) -> Model:
+        return self.setup.for_models.make_model(name, self.plugins, main=self.setup.model in (None, name))
+
+    def _check_prices(self) -> None:
+        """Now, or else each job and page would fail."""
+        if self.setup.usd is None:
+            return
+        for name in filter(None, (self.setup.model, self.setup.proposer_model)):
+            try:
+                self._model_named(name).limited(Ceiling(usd=self.setup.usd))
+            except ConfigurationError as error:
+                if error.code != "unknown_price":
+                    raise
+                advice = f"give dollars for a million tokens as --price {name}=IN,OUT, or leave out --usd"
+                raise ConfigurationError(
+                    f"--usd needs the price of {name}, which is not listed; {advice}"
+                ) from None
+
     def job_folder(self, id: str) -> Path:
         """It holds `spec.bt`, `log`, and for a search its run directory, `run`."""
         return self.folder / "jobs" / id
+
+    def fitted_folder(self, workspace: str) -> Path:
+        return self.folder / "fitted" / workspace
 
     def close(self) -> None:
         self._opened.close()

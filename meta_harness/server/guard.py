@@ -10,20 +10,18 @@ from starlette.requests import cookie_parser
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from bt_harness.protocol.frames import parse
+from meta_harness.server.aliases import module_of, served_path
+from meta_harness.server.bodies import limit_for, with_body
 from meta_harness.server.gateway import Gateway, log
 from meta_harness.server.keys import Key
-from meta_harness.server.routes.login import cookie_name, login_page
-from meta_harness.server.wire import PROTOCOL, VERSION, Refusal
+from meta_harness.server.pages.frame import refused
+from meta_harness.server.routes.login import cookie_name
+from meta_harness.server.wire import JSON_TYPE, PROTOCOL, VERSION, Refusal
 
-MAX_BODY_BYTES = 16_000_000
-MAX_NESTING = 100
 MAX_OPEN_REQUESTS = 1_000
 """For each key, streams included."""
-BODY_SECONDS = 60
 LINGER_SECONDS = 2
 
-_JSON = (b"content-type", b"application/json")
 _JSON_UTF8 = (b"content-type", b"application/json; charset=utf-8")
 _STANDARD_HEADERS = [
     (b"x-polarislink-protocol", PROTOCOL.encode()),
@@ -40,8 +38,10 @@ _OPENINGS = ("http.response.start", "websocket.http.response.start", "websocket.
 class Guard:
     """Only the `public` paths can be had without a key, so a route cannot be left open by mistake."""
 
-    def __init__(self, app: ASGIApp, gateway: Gateway, public: Collection[str]) -> None:
-        self._app, self._gateway, self._public = app, gateway, public
+    def __init__(
+        self, app: ASGIApp, gateway: Gateway, public: Collection[str], modules: Collection[str]
+    ) -> None:
+        self._app, self._gateway, self._public, self._modules = app, gateway, public, modules
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -52,7 +52,7 @@ class Guard:
         async def send_with_headers(message: Message) -> None:
             nonlocal has_begun
             if message["type"] in _OPENINGS:
-                own = [_JSON_UTF8 if header == _JSON else header for header in message.get("headers", ())]
+                own = [_JSON_UTF8 if header == JSON_TYPE else header for header in message.get("headers", ())]
                 # No browser frames or caches the reply to a POST.
                 more = _BROWSER_HEADERS if scope.get("method") == "GET" else []
                 has_begun, message["headers"] = True, own + _STANDARD_HEADERS + more
@@ -62,32 +62,37 @@ class Guard:
         try:
             await self._admit(scope, headers, receive, send_with_headers)
         except Refusal as refusal:
-            wants_page = refusal.status == 401 and "text/html" in headers.get("accept", "")
-            response = login_page() if wants_page else refusal.reply()
+            response = refused(refusal, scope)
         except Exception:
             log.exception("%s failed", scope["path"])
-            response = Refusal(500, "the server failed; its log says why").reply()
+            response = refused(Refusal(500, "the server failed; its log says why"), scope)
         if response and not has_begun:
             await _refuse(response, scope, receive, send_with_headers)
 
     async def _admit(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
-        if scope["path"] in self._public:
-            return await self._app(scope, await _with_body(scope, headers, receive, 0), send)
-        scope["key"] = key = self._key(scope, headers)
+        path = served_path(scope)
+        if path in self._public:
+            scope["path"] = path
+            return await self._app(scope, await with_body(scope, headers, receive, 0), send)
+        key, ticket = self._key(scope, headers)
+        scope["key"], scope["ticket"] = key, ticket
+        if key.workspace and path != scope["path"]:
+            path = served_path(scope, key.workspace)
+        scope["path"] = path
         key.spend(self._gateway.database.clock())
         if len(key.requests) >= MAX_OPEN_REQUESTS:
             raise Refusal(429, f"this key has {MAX_OPEN_REQUESTS:,} requests open", {"Retry-After": "1"})
-        with trio.CancelScope() as request:
-            key.requests.add(request)
-            try:
-                return await self._app(scope, await _with_body(scope, headers, receive, MAX_BODY_BYTES), send)
-            finally:
-                key.requests.discard(request)
-        raise Refusal(401, "this key has been revoked")
+        # Logging out must not cut off its own reply.
+        with key.working(None if path == "/logout" else ticket):
+            limit = limit_for(path, module_of(path) in self._modules)
+            return await self._app(scope, await with_body(scope, headers, receive, limit), send)
+        raise Refusal(401, "this key has been revoked, or this browser has logged out")
 
-    def _key(self, scope: Scope, headers: Headers) -> Key:
+    def _key(self, scope: Scope, headers: Headers) -> tuple[Key, str | None]:
+        """The request's key, and the ticket that stands for it if a browser sent one."""
         keys, (scheme, _, bearer) = self._gateway.keys, headers.get("authorization", "").partition(" ")
         token = (bearer if scheme.lower() == "bearer" else headers.get("x-api-key", "")).strip()
+        ticket = None
         if token:
             key, problem = keys.find(token), "this key is unknown or has been revoked"
         else:
@@ -98,7 +103,7 @@ class Guard:
             problem = "a key is needed: send it as Authorization: Bearer KEY"
         if key is None:
             raise Refusal(401, problem, {"WWW-Authenticate": "Bearer"})
-        return key
+        return key, ticket
 
 
 def _is_own_page(scope: Scope, headers: Headers) -> bool:
@@ -108,50 +113,6 @@ def _is_own_page(scope: Scope, headers: Headers) -> bool:
     with suppress(ValueError):
         return urlsplit(headers["origin"]).netloc == headers.get("host")
     return False
-
-
-async def _with_body(scope: Scope, headers: Headers, receive: Receive, limit: int) -> Receive:
-    """Every body is JSON, whatever type it claims. It is read here, and handed on in one piece."""
-    if scope["type"] != "http":
-        return receive
-    too_large = f"the body is over the limit of {limit:,} bytes"
-    if int(headers.get("content-length", 0)) > limit:
-        raise Refusal(413, too_large)
-    body = bytearray()
-    message: Message = {"more_body": True}
-    with trio.move_on_after(BODY_SECONDS):
-        while message.get("more_body"):
-            message = await receive()
-            body += message.get("body", b"")
-            if len(body) > limit:
-                raise Refusal(413, too_large)
-    scope["body_ended"] = not message.get("more_body")
-    if not scope["body_ended"] or message["type"] != "http.request":
-        raise Refusal(408, f"the body did not arrive within {BODY_SECONDS} seconds")
-    whole = bytes(body).removeprefix(b"\xef\xbb\xbf")
-    if whole:
-        _check_json(whole)
-        scope["headers"] = [_JSON, *(header for header in scope["headers"] if header[0] != _JSON[0])]
-    waiting: list[Message] = [{"type": "http.request", "body": whole}]
-
-    async def replay() -> Message:
-        return waiting.pop() if waiting else await receive()
-
-    return replay
-
-
-def _check_json(body: bytes) -> None:
-    """Stricter than the standard parser: no NaN, no half characters, and room left to nest it in a reply."""
-    try:
-        level = [parse(body)]
-    except ValueError as error:
-        raise Refusal(400, f"the body is not valid JSON: {error}") from None
-    for _ in range(MAX_NESTING + 1):
-        holders = [each for each in level if isinstance(each, dict | list)]
-        if not holders:
-            return
-        level = [item for each in holders for item in (each.values() if isinstance(each, dict) else each)]
-    raise Refusal(400, f"the body is nested deeper than the limit of {MAX_NESTING} levels")
 
 
 async def _refuse(response: Response, scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,6 +1,7 @@
 """An app on a port: Hypercorn's trio worker, on a thread of its own."""
 
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -15,11 +16,13 @@ from starlette.types import ASGIApp
 
 from bt_harness.errors import ConfigurationError
 from bt_harness.runtime.jobs import in_thread
+from meta_harness.server.bodies import MAX_BODY_BYTES
 from meta_harness.server.gateway import log
-from meta_harness.server.guard import MAX_BODY_BYTES
 
 STALLED_SECONDS = 120
 STOP_SECONDS = 10
+SWITCH_SECONDS = 0.0002
+"""How long a busy thread keeps the interpreter. A reply needs it anew after each call to the system."""
 
 
 @contextmanager
@@ -42,6 +45,8 @@ def serving(app: ASGIApp, host: str = "127.0.0.1", port: int = 0) -> Iterator[st
             await nursery.start(partial(serve, cast(Any, app), config, shutdown_trigger=stopped))
             started.set_result(None)
 
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(SWITCH_SECONDS)
     ended = in_thread(lambda: trio.run(run))
     try:
         wait([started, ended], return_when=FIRST_COMPLETED)
@@ -49,6 +54,7 @@ def serving(app: ASGIApp, host: str = "127.0.0.1", port: int = 0) -> Iterator[st
             yield address
     finally:
         stop.set()
+        sys.setswitchinterval(usual)
         # Hypercorn cannot be cancelled while it writes to a client that does not read.
         if wait([ended], STOP_SECONDS).done:
             ended.result()

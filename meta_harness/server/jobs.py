@@ -3,24 +3,26 @@
 So no search can stall the server, a cancel always ends it, and after a restart its run directory resumes it.
 """
 
-import json
 import os
 import signal
 import subprocess
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import trio
 
-from meta_harness.server.gateway import Gateway, logged
+from meta_harness.server import job_files
+from meta_harness.server.gateway import Gateway, Setup, logged
 from meta_harness.server.routes.ledger import add_run
+from meta_harness.server.specs import files_of_pick
+from meta_harness.server.team import issues
 from meta_harness.server.wire import Json, epoch
 
-SPLITS = ("cases", "validation", "test")
 GRACE_SECONDS = 10
 """For a search that was interrupted to hand over its best so far."""
-LOG_BYTES = 20_000
+_OUT_OF_TIME = "it ran out of its"
 
 
 class Jobs:
@@ -38,22 +40,27 @@ class Jobs:
             self._database.insert("jobs", job | {"status": "QUEUED"})
             self._move(job, "queued", {"status": "QUEUED"}, actor)
 
-    def cancel(self, job: Json, actor: str) -> None:
-        """A running search keeps its best so far, which arrives a moment later."""
-        self._move(job, "cancelled", {"status": "CANCELLED", "endedAt": self._database.now()}, actor)
+    def cancel(self, job: Json, actor: str, why: str | None = None) -> None:
+        """A search has its best so far at once. A running one adds its last round a moment later."""
+        ending = {"status": "CANCELLED", "endedAt": self._database.now(), "error": why}
+        self._move(job, "cancelled", ending | {"metrics": self._found_by(job)}, actor)
         if job["id"] in self._running:
             self._running[job["id"]].cancel()
+        elif job["startedAt"]:  # Before a restart.
+            self._conclude(job, None)
 
-    def log_of(self, id: str) -> str:
-        with suppress(FileNotFoundError), (self._gateway.job_folder(id) / "log").open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - LOG_BYTES))
-            return file.read().decode(errors="replace").replace(f"{self._gateway.job_folder(id)}{os.sep}", "")
-        return ""
+    def cancel_those_of(self, key_id: str, actor: str) -> None:
+        for job in self._database.find("jobs", "AND endedAt IS NULL", keyId=key_id):
+            self.cancel(job, actor, "its key was revoked")
 
     async def serve(self) -> None:
         """Strictly by priority, so that small jobs cannot starve a large one."""
         for job in self._database.find("jobs", status="RUNNING"):
             self._move(job, "queued", {"status": "QUEUED"})
+        for job in self._database.find("jobs", "AND durationSeconds IS NULL", status="CANCELLED"):
+            if not is_settled(job):  # The server stopped while the job did.
+                with logged("ending a job"):
+                    self._conclude(job, None)
         async with trio.open_nursery() as nursery:
             while True:
                 self._changed = trio.Event()
@@ -79,6 +86,14 @@ class Jobs:
             del self._running[job["id"]]
         with logged("ending a job"):
             self._conclude(job, error)
+        with logged("keeping a job's files"):
+            await trio.to_thread.run_sync(self._keep_files, job["id"])
+
+    def _keep_files(self, id: str) -> None:
+        """A search leaves its fitted files in the user's cache, which may be emptied."""
+        (job,) = self._database.find("jobs", id=id)
+        for pick in job_files.picks_of(job, self._gateway.job_folder(id)).values():
+            files_of_pick(self._gateway, job, pick["spec"])
 
     async def _execute(self, job: Json) -> str | None:
         """What went wrong, if anything did."""
@@ -95,12 +110,13 @@ class Jobs:
         try:
             with wanted, trio.move_on_after(job["timeoutSeconds"]):
                 code = await process.wait()
-                last_words = self.log_of(job["id"]).strip().rpartition("\n")[2]
-                return f"exit code {code}: {last_words}" if code else None
-            process.send_signal(signal.SIGINT)
-            with trio.move_on_after(GRACE_SECONDS):
-                await process.wait()
-            return f"it ran out of its {job['timeoutSeconds']:g} seconds"
+                last_words = job_files.log_of(folder).strip().rpartition("\n")[2]
+                return f"{last_words or 'it was killed'} (exit code {code})" if code else None
+            if (folder / "run").exists():  # Or else it has nothing to hand over.
+                process.send_signal(signal.SIGINT)
+                with trio.move_on_after(GRACE_SECONDS):
+                    await process.wait()
+            return f"{_OUT_OF_TIME} {job['timeoutSeconds']:g} seconds"
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -111,40 +127,47 @@ class Jobs:
     def _command(self, job: Json) -> list[str]:
         setup, folder = self._gateway.setup, self._gateway.job_folder(job["id"])
         options: Json = {"library": setup.library, "evaluate": setup.evaluate, "model": setup.model}
-        options |= {split: file for split in SPLITS if (file := folder / f"{split}.jsonl").exists()}
+        options |= {"plugin": list(setup.plugins), **job_files.tables_in(folder)}
         if job["kind"] == "optimize":
-            options |= {"proposer-model": setup.proposer_model, "usd": setup.usd, "run-dir": folder / "run"}
-            options |= job["settings"] | (
-                {"scheduler": setup.scheduler} if setup.scheduler else {"workers": job["cores"]}
+            options |= job["settings"] | {"proposer-model": setup.proposer_model, "run-dir": folder / "run"}
+            options["usd"] = min(
+                (usd for usd in (setup.usd, options.get("usd")) if usd is not None), default=None
             )
-        if options["model"] or options.get("proposer-model"):
-            options["base-url"] = setup.base_url
-        # With the equals sign, no client's value can pass for an option.
-        flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
-        flags += [f"--plugin={name}" for name in setup.plugins]
+            options |= {"scheduler": setup.scheduler} if setup.scheduler else {"workers": job["cores"]}
         program = Path(__file__).with_name("job_process.py")
-        return [sys.executable, "-P", str(program), job["kind"], str(folder / "spec.bt"), "--json", *flags]
+        command = [sys.executable, "-P", str(program), job["kind"], str(folder / "spec.bt"), "--json"]
+        return [*command, *_flags(options), *_model_flags(setup, options)]
+
+    def _found_by(self, job: Json) -> Json | None:
+        folder = self._gateway.job_folder(job["id"])
+        result = job_files.result_of(folder)
+        if result is None and job["kind"] == "optimize":
+            return job_files.best_so_far(folder)
+        return result
 
     def _conclude(self, job: Json, error: str | None) -> None:
-        database, metrics = self._database, _metrics(self._gateway.job_folder(job["id"]) / "result.json")
-        if problems := metrics and metrics.get("problems"):
-            error = problems[0].replace(f"{self._gateway.job_folder(job['id'])}{os.sep}", "")
-        end = {"metrics": metrics, "durationSeconds": round(database.clock() - epoch(job["startedAt"]), 3)}
+        database, folder = self._database, self._gateway.job_folder(job["id"])
+        result = job_files.result_of(folder)
+        if result is None:
+            error = error or "the job gave no result"
+        elif result.get("problems"):
+            error = result["problems"][0].replace(f"{folder}{os.sep}", "")
+        (job,) = database.find("jobs", id=job["id"])
+        ended_at = job["endedAt"] or database.now()
+        end = {"metrics": result or self._found_by(job), "endedAt": ended_at}
+        end["durationSeconds"] = round(epoch(ended_at) - epoch(job["startedAt"]), 3)
         with database.transaction():
-            if database.count("jobs", id=job["id"], status="CANCELLED"):
+            if job["status"] == "CANCELLED":
                 self._move(job, "stopped", end | {"status": "CANCELLED"})
-            elif error or not metrics:
-                failure = {"status": "FAILED", "error": error or "the job gave no result"}
-                self._move(job, "failed", end | failure | {"endedAt": database.now()})
+            elif error:
+                self._move(job, "failed", end | {"status": "FAILED", "error": error})
+                title, story = f"The job {job['strategyName']} failed", f"{error}\n\nSee /runs/{job['id']}"
+                issues.report(self._gateway, job["workspaceId"], title, story, "Job", jobId=job["id"])
             else:
-                run = {"strategyName": job["strategyName"], "jobId": job["id"], "metrics": metrics}
+                run = {"strategyName": job["strategyName"], "jobId": job["id"], "metrics": result}
                 run |= {"gitCommit": None, "provenanceHash": None}
                 run = add_run(self._gateway, job["workspaceId"], job["agentName"], "job", run)
-                self._move(
-                    job,
-                    "completed",
-                    end | {"status": "COMPLETED", "runId": run["id"], "endedAt": database.now()},
-                )
+                self._move(job, "completed", end | {"status": "COMPLETED", "runId": run["id"]})
 
     def _move(self, job: Json, verb: str, changes: Json, actor: str | None = None) -> None:
         data = {"jobId": job["id"], "strategyName": job["strategyName"]} | changes
@@ -157,8 +180,29 @@ class Jobs:
         self._changed.set()
 
 
-def _metrics(file: Path) -> Json | None:
-    with suppress(OSError, ValueError):
-        result = json.loads(file.read_bytes().strip().rpartition(b"\n")[2])
-        return {name: value for name, value in result.items() if name not in ("history", "spec")}
-    return None
+def is_settled(job: Json) -> bool:
+    """Whether nothing of it will change any more."""
+    return job["endedAt"] is not None and (job["startedAt"] is None or job["durationSeconds"] is not None)
+
+
+def has_timed_out(job: Json) -> bool:
+    return bool(job["status"] == "FAILED" and job["error"].startswith(_OUT_OF_TIME))
+
+
+def _model_flags(setup: Setup, options: Json) -> list[str]:
+    """A command refuses a flag that is for a model that it does not use, as a scoring does the proposer's."""
+    used = {options["model"], options.get("proposer-model")} - {None}
+    flags = setup.for_models.flags() if used else []
+    if setup.proposer_model is None or setup.proposer_model in used:
+        return flags
+    return [flag for flag in flags if not flag.partition("=")[2].startswith(f"{setup.proposer_model}=")]
+
+
+def _flags(options: Json) -> Iterator[str]:
+    """With the equals sign, no client's value can pass for an option."""
+    for name, value in options.items():
+        for each in value if isinstance(value, list) else [value]:
+            if each is True:
+                yield f"--{name}"
+            elif each is not None and each is not False:
+                yield f"--{name}={each}"

@@ -3,7 +3,8 @@
 import hashlib
 import math
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -27,9 +28,21 @@ class Scope(StrEnum):
     RUNS_WRITE = "runs:write"
     HARNESS = "harness:run"
     COMPUTE = "compute:dispatch"
+    ISSUES_FILE = "ops:issues:file"
+    ISSUES_COMMENT = "ops:issues:comment"
 
 
 AGENT_SCOPES = frozenset(Scope) - {Scope.ADMIN, Scope.PROVISION, Scope.MANAGE}
+_FOLLOW_RUNS = (Scope.RUNS_READ, Scope.TELEMETRY)
+_FOLLOW_SWARM = (Scope.SWARM_READ, Scope.MANAGE)
+FOLLOWERS = {
+    "runs": _FOLLOW_RUNS,
+    "swarm": _FOLLOW_SWARM,
+    "debates": _FOLLOW_SWARM,
+    "compute": _FOLLOW_RUNS + _FOLLOW_SWARM,
+    "issues": (Scope.ISSUES_FILE, Scope.ISSUES_COMMENT, Scope.RUNS_READ),
+}
+"""For each channel of events, the scopes of which a key needs one."""
 
 
 @dataclass(eq=False)
@@ -42,8 +55,8 @@ class Key:
     node: str | None
     scopes: frozenset[str]
     rate: int
-    requests: set[trio.CancelScope] = field(default_factory=set)
-    """Those that are open, so that revoking the key ends its streams."""
+    requests: dict[trio.CancelScope, str | None] = field(default_factory=dict)
+    """What is under way, each with its browser's ticket, so that revoking or logging out ends it."""
     _spent: float = 0
     _spent_at: float = 0
 
@@ -55,8 +68,27 @@ class Key:
     def role(self) -> str:
         return "admin" if self.may(Scope.ADMIN) else "platform" if self.may(Scope.PROVISION) else "agent"
 
+    @property
+    def reader(self) -> str | None:
+        """Who it is among a record's readers. None for an operator, who reads them all."""
+        return None if self.may(Scope.MANAGE) else self.principal
+
+    @property
+    def channels(self) -> set[str]:
+        return {channel for channel, scopes in FOLLOWERS.items() if any(map(self.may, scopes))}
+
     def may(self, scope: str) -> bool:
         return scope in self.scopes or Scope.ADMIN in self.scopes
+
+    @contextmanager
+    def working(self, ticket: str | None) -> Iterator[trio.CancelScope]:
+        """A block that is cancelled when this key is revoked, or that ticket's browser logs out."""
+        with trio.CancelScope() as scope:
+            self.requests[scope] = ticket
+            try:
+                yield scope
+            finally:
+                del self.requests[scope]
 
     def spend(self, now: float) -> None:
         """A leaky bucket that holds one minute's requests."""
@@ -136,8 +168,11 @@ class Keys:
             database.insert("logins", row)
         return ticket
 
-    def log_out(self, ticket: str) -> None:
+    def log_out(self, key: Key, ticket: str) -> None:
         self._database.all("DELETE FROM logins WHERE hash = ?", _hash(ticket))
+        for request, its_ticket in key.requests.items():
+            if its_ticket == ticket:
+                request.cancel()
 
     def find_by_ticket(self, ticket: str) -> Key | None:
         row = self._database.one(

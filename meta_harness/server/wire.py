@@ -14,8 +14,12 @@ from bt_harness.errors import HarnessError
 
 PROTOCOL, VERSION = "Forticia PolarisLink", "2.6.1"
 ROOT = "/api/polarislink"
+WORKSPACE = ROOT + "/workspaces/{workspace}"
 SWARM = ROOT + "/swarm/{workspace}"
 """Each workspace is one cluster of the coordination plane."""
+
+JSON_TYPE = (b"content-type", b"application/json")
+MAX_FIELDS = 1_000
 
 Json = dict[str, Any]
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f/]+$")]
@@ -35,6 +39,8 @@ class Body(BaseModel):
         """The protocol's own client sends null for what it was not given."""
         if not isinstance(data, dict):
             return data
+        if len(data) > MAX_FIELDS:
+            raise ValueError(f"it has over {MAX_FIELDS:,} fields")
         known = {field.alias for field in cls.model_fields.values()}
         return {name: value for name, value in data.items() if value is not None or name not in known}
 
@@ -70,6 +76,12 @@ def encode(data: Any) -> bytes:
 def iso(seconds: float) -> str:
     """Times are stored in this form too, in which they sort as text."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def iso_of(time: datetime) -> str:
+    """A time that a client gave, which is in UTC unless it says otherwise."""
+    seconds = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    return iso(min(max(0, seconds), 2**36))
 
 
 def epoch(time: str) -> float:

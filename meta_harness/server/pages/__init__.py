@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
-from meta_harness.server.pages import council, playground, runs
+from meta_harness.server.pages import council, playground, runs, search
 
 router = APIRouter(tags=["pages"], include_in_schema=False)
-for page in (runs, playground, council):
+for page in (runs, search, playground, council):
     router.include_router(page.router)

@@ -2,77 +2,64 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated
 
 from fastapi import APIRouter, Response
-from pydantic import Field
 
-from bt_harness import Harness, HarnessError, polaris
-from meta_harness.server.access import Dispatcher
-from meta_harness.server.pages.frame import capped_model, fragment, framed, painting
-from meta_harness.server.streams import Emit, reporting
-from meta_harness.server.wire import Body, Json, Refusal
+from bt_harness import polaris
+from meta_harness.server.access import Dispatcher, RunReader
+from meta_harness.server.councils import COUNCILS, NO_MODEL, get_council
+from meta_harness.server.keys import Scope
+from meta_harness.server.pages.frame import Seen, fragment, framed, live
+from meta_harness.server.wire import Json
 
 router = APIRouter(prefix="/council")
 STAGES = ("diverge", "inquire", "synthesize", "orchestrate", "poll")
-NO_MODEL = "The council needs a model: start the server with --model NAME."
-
-
-class Motion(Body):
-    question: Annotated[str, Field(pattern=r"\S", max_length=20_000)]
-    rounds: Annotated[int, Field(ge=1, le=10)] = 3
+RECENT = 10
 
 
 @dataclass
 class Stage:
-    """`agents` has each one's state: `running`, `finished` or `failed`, as `state` may be too."""
+    """`agents` has each one's state: `running`, `finished`, `failed` or `stopped`, as `state` may be too."""
 
     state: str = "waiting"
     agents: dict[str, str] = field(default_factory=dict)
 
 
 @router.get("")
-async def council_page(caller: Dispatcher) -> Response:
-    body = fragment("council.html", model=caller.gateway.model, no_model=NO_MODEL, **_painted([]))
-    return framed(caller, "Council", body, ["council.js"])
+def motion_page(caller: Dispatcher) -> Response:
+    recent = COUNCILS.find(caller, RECENT) if caller.key.may(Scope.RUNS_READ) else []
+    body = fragment("motion.html", model=caller.gateway.model, no_model=NO_MODEL, councils=recent)
+    return framed(caller.key, "Council", body, ["council.js"])
 
 
-@router.post("/run")
-async def convene(caller: Dispatcher, motion: Motion) -> Response:
-    """A stream of `paint` events, and the last painting as its `result`."""
-    if not (model := capped_model(caller)):
-        raise Refusal(409, NO_MODEL)
-    spec = polaris.polaris_spec("council", polaris.Settings(max_iterations=motion.rounds))
-    inputs = {"question": motion.question, "task": polaris.Task(models=list(model.names))}
-    events: list[Json] = []
-
-    async def work(emit: Emit) -> Json:
-        with Harness(spec, polaris.library, model) as harness:
-            debating = harness.prepare(inputs, on_event=events.append, offload=True).drive()
-            result = await painting(emit, events, lambda count: _painted(events[:count]), debating)
-        try:
-            outcome = fragment("verdict.html", debate=polaris.concluded(result))
-        except HarnessError as error:
-            outcome = fragment("verdict.html", debate=None, error=str(error))
-        return _painted(events) | {"outcome": outcome}
-
-    return reporting(work)
+@router.get("/{id}")
+def council_page(caller: RunReader, id: str, seen: Seen = None) -> Response:
+    kept = get_council(caller, id)
+    council, events = kept["council"], kept["events"]
+    may_convene = caller.key.may(Scope.COMPUTE)
+    body = fragment(
+        "council.html",
+        council=council,
+        debate=kept["debate"] and polaris.Debate.model_validate(kept["debate"]),
+        messages=[event["message"] for event in events if "message" in event],
+        may_convene=may_convene,
+        may_stop=may_convene and caller.may_stop(council["author"]),
+        **_meter(events, council["status"] == "RUNNING"),
+    )
+    return live(caller.key, "Council", body, seen)
 
 
-def _painted(events: Sequence[Json]) -> dict[str, str]:
+def _meter(events: Sequence[Json], is_sitting: bool) -> Json:
     stages, iteration, spent = {name: Stage() for name in STAGES}, 0, {}
+    under_way = "running" if is_sitting else "stopped"
     for event in events:
         if event["iteration"] > iteration:
             stages, iteration = {name: Stage() for name in STAGES}, event["iteration"]
         stage = stages.get(event["stage"]) or Stage()
         if event["state"] == "started":
-            stage.state, stage.agents = "running", dict.fromkeys(event["agents"], "running")
+            stage.state, stage.agents = under_way, dict.fromkeys(event["agents"], under_way)
         elif event["state"] == "agent":
             stage.agents[event["agent"]] = "failed" if event["error"] else "finished"
         else:
             stage.state, spent = event["state"], event
-    messages = [event["message"] for event in events if "message" in event]
-    return {
-        "meter": fragment("meter.html", stages=stages, round=iteration + 1 if events else 0, spent=spent),
-        "transcript": fragment("transcript.html", messages=messages),
-    }
+    return {"stages": stages, "round": iteration + 1 if events else 0, "spent": spent}

@@ -1,55 +1,61 @@
-"""What the pages share: the bar at the top, and a run that repaints parts of a page as it goes."""
+"""What the pages share: the bar at the top, keeping up to date, and the page that says what went wrong."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import hashlib
+import re
+from collections.abc import Sequence
+from http import HTTPStatus
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any
 
-import trio
+from fastapi import Header
 from markupsafe import Markup
-from starlette.responses import HTMLResponse
+from starlette.datastructures import Headers
+from starlette.responses import HTMLResponse, Response
+from starlette.types import Scope
 
-from bt_harness import Model
-from bt_harness.models import Ceiling
 from meta_harness.report import rendering
-from meta_harness.server.access import Caller
-from meta_harness.server.streams import Emit
+from meta_harness.server.keys import Key
+from meta_harness.server.routes.login import login_page
+from meta_harness.server.wire import Refusal
 
-T = TypeVar("T")
-REPAINT_SECONDS = 0.15
+Seen = Annotated[str | None, Header(alias="If-None-Match")]
 _HERE = Path(__file__).parent
 
 
 def fragment(template: str, **values: Any) -> Markup:
-    return rendering.fragment(template, _HERE, **values)
+    return rendering.fragment(template, _HERE, in_words=_in_words, **values)
 
 
-def framed(caller: Caller, title: str, body: Markup, scripts: Sequence[str]) -> HTMLResponse:
-    whole = fragment("frame.html", caller=caller, title=title, body=body)
+def framed(key: Key | None, title: str, body: Markup, scripts: Sequence[str] = ()) -> HTMLResponse:
+    whole = fragment("frame.html", key=key, title=title, body=body)
     assets = {"scripts": ["frame.js", *scripts], "styles": ["frame.css"]}
     return HTMLResponse(rendering.page(f"{title} · bth", whole, _HERE, connects=True, **assets))
 
 
-def capped_model(caller: Caller) -> Model | None:
-    """The operator's model. What a page runs may spend no more than a search may."""
-    model, usd = caller.gateway.model, caller.gateway.setup.usd
-    return model.limited(Ceiling(usd=usd)) if model and usd is not None else model
+def live(key: Key, title: str, body: Markup, seen: str | None, scripts: Sequence[str] = ()) -> Response:
+    """A page that asks for itself again, for as long as an element of its body has `data-live`."""
+    tag = f'"{hashlib.sha256(body.encode()).hexdigest()[:32]}"'
+    if tag == seen:
+        return Response(status_code=304, headers={"ETag": tag})
+    # `live.js` is first, to see the page before any script has changed it.
+    response = framed(key, title, fragment("live.html", body=body, tag=tag), ["live.js", *scripts])
+    response.headers["ETag"] = tag
+    return response
 
 
-async def painting(
-    emit: Emit, happenings: Sequence[object], paint: Callable[[int], dict[str, str]], work: Awaitable[T]
-) -> T:
-    """Repaints while `work` adds to `happenings`. `paint(count)` gives HTML for elements, by their ids."""
+def refused(refusal: Refusal, scope: Scope) -> Response:
+    """A page for a browser that is going somewhere, and JSON for anyone else."""
+    if scope.get("method") != "GET" or "text/html" not in Headers(scope=scope).get("accept", ""):
+        return refusal.reply()
+    if refusal.status == 401:
+        return login_page()
+    title = HTTPStatus(refusal.status).phrase.capitalize()
+    page = framed(scope.get("key"), title, fragment("refusal.html", title=title, message=refusal.message))
+    page.status_code = refusal.status
+    page.headers.update(refusal.headers or {})
+    return page
 
-    async def repaint() -> None:
-        painted = 0
-        while True:
-            await trio.sleep(REPAINT_SECONDS)
-            if len(happenings) > painted:
-                painted = len(happenings)
-                emit("paint", await trio.to_thread.run_sync(paint, painted))
 
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(repaint)
-        result = await work
-        nursery.cancel_scope.cancel()
-    return result
+def _in_words(name: str) -> str:
+    """`bestScore` is `best score`."""
+    return re.sub(r"(?<=[a-z])[A-Z](?=[a-z])", lambda letter: " " + letter[0].lower(), name)

@@ -1,96 +1,98 @@
-"""The list of runs, and the report of each search, both of which keep themselves up to date."""
+"""The list of runs, and the page of each, which keep themselves up to date."""
 
-import hashlib
-from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated
 
-import trio
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, Response
 from markupsafe import Markup
 
 from meta_harness.report import render_report, report_body
-from meta_harness.report.portrait import scores_of
-from meta_harness.server.access import RunReader
+from meta_harness.server import job_files, uploads
+from meta_harness.server.access import Caller, RunReader
+from meta_harness.server.councils import COUNCILS
 from meta_harness.server.gateway import Gateway
-from meta_harness.server.pages.frame import fragment, framed
+from meta_harness.server.jobs import has_timed_out, is_settled
+from meta_harness.server.pages.frame import Seen, fragment, framed, live
 from meta_harness.server.wire import Json, Offset, Refusal
 from meta_harness.store import StoreError, open_run
 
 router = APIRouter()
 PAGE_LENGTH = 50
-Seen = Annotated[str | None, Header(alias="If-None-Match")]
 
 
 @router.get("/")
-async def list_page(caller: RunReader, seen: Seen = None, offset: Offset = 0) -> Response:
+def list_page(caller: RunReader, seen: Seen = None, offset: Offset = 0) -> Response:
     tail = "ORDER BY rowid DESC LIMIT ? OFFSET ?", PAGE_LENGTH + 1, offset
-    jobs, ledger = (caller.database.find(t, *tail, workspaceId=caller.visible) for t in ("jobs", "runs"))
-    older = offset + PAGE_LENGTH if max(len(jobs), len(ledger)) > PAGE_LENGTH else None
-
-    def draw() -> Markup:
-        rows = [job | _standing(_run_of(caller, job)) for job in jobs[:PAGE_LENGTH]]
-        return fragment(
-            "runs.html", jobs=rows, ledger=[row["run"] for row in ledger[:PAGE_LENGTH]], older=older
-        )
-
-    return await _unless_seen(caller, "Runs", draw, seen)
+    jobs = caller.database.find("jobs", *tail, workspaceId=caller.visible)
+    ledger = caller.database.find("runs", *tail, workspaceId=caller.visible)
+    councils = COUNCILS.find(caller, PAGE_LENGTH + 1, offset)
+    has_more = max(len(jobs), len(ledger), len(councils)) > PAGE_LENGTH
+    body = fragment(
+        "runs.html",
+        key=caller.key,
+        jobs=[_shown(caller, job) for job in jobs[:PAGE_LENGTH]],
+        ledger=[row["run"] for row in ledger[:PAGE_LENGTH]],
+        councils=councils[:PAGE_LENGTH],
+        newer=max(0, offset - PAGE_LENGTH) if offset else None,
+        older=offset + PAGE_LENGTH if has_more else None,
+    )
+    return live(caller.key, "Runs", body, seen)
 
 
 @router.get("/runs/{id}")
-async def report_page(caller: RunReader, request: Request, id: str, seen: Seen = None) -> Response:
-    job = caller.fetch("jobs", id)
-
-    def draw() -> Markup:
-        folder = _run_of(caller, job)
-        standing = _standing(folder)
-        report = _report(caller.gateway, folder, job["strategyName"], str(standing)) if standing else None
-        log = "" if report and not job["error"] else request.app.state.jobs.log_of(id)
-        return fragment("job.html", job=job, report=report, log=log)
-
-    return await _unless_seen(caller, job["strategyName"], draw, seen)
+def run_page(caller: RunReader, id: str, seen: Seen = None) -> Response:
+    """Of a job, or of a run in the ledger."""
+    if id.startswith("run-"):
+        run = caller.fetch("runs", id)["run"]
+        job = run["jobId"] if run["agentRole"] == "job" else None
+        return framed(caller.key, run["strategyName"], fragment("recorded.html", run=run, job=job))
+    job, folder = _shown(caller, caller.fetch("jobs", id)), caller.gateway.job_folder(id)
+    body = fragment(
+        "job.html",
+        key=caller.key,
+        job=job,
+        is_live=not is_settled(job),
+        may_cancel=caller.key.may("compute:dispatch") and caller.may_stop(job["nodeId"]),
+        picks=job_files.picks_of(job, folder),
+        report=_report(caller.gateway, folder / "run", job["strategyName"]),
+        log=job_files.log_of(folder),
+    )
+    return live(caller.key, job["strategyName"], body, seen, ["report.js"])
 
 
 @router.get("/runs/{id}/report.html")
-async def download_report(caller: RunReader, id: str) -> Response:
-    folder = _run_of(caller, caller.fetch("jobs", id))
-    if not await trio.to_thread.run_sync(_standing, folder):
+def download_report(caller: RunReader, id: str) -> Response:
+    run = caller.gateway.job_folder(caller.fetch("jobs", id)["id"]) / "run"
+    if _version_of(run) is None:
         raise Refusal(404, "this job has no report yet")
-    html = await trio.to_thread.run_sync(render_report, folder, caller.gateway.plugins)
-    return Response(html, headers={"Content-Disposition": "attachment"}, media_type="text/html")
+    html = render_report(run, caller.gateway.plugins)
+    return Response(html, headers=uploads.saved_as("report.html"), media_type="text/html")
 
 
-async def _unless_seen(
-    caller: RunReader, title: str, draw: Callable[[], Markup], seen: str | None
-) -> Response:
-    body = await trio.to_thread.run_sync(draw)
-    tag = f'"{hashlib.sha256(body.encode()).hexdigest()[:32]}"'
-    if tag == seen:
-        return Response(status_code=304, headers={"ETag": tag})
-    response = framed(caller, title, fragment("live.html", body=body, tag=tag), ["report.js", "live.js"])
-    response.headers["ETag"] = tag
-    return response
+def _shown(caller: Caller, job: Json) -> Json:
+    """A job with its state in words, and what it has found so far."""
+    found = job["metrics"]
+    if found is None and job["kind"] == "optimize" and job["startedAt"]:
+        found = job_files.best_so_far(caller.gateway.job_folder(job["id"]))
+    return job | {"state": "timed out" if has_timed_out(job) else job["status"].lower(), "found": found}
 
 
-def _run_of(caller: RunReader, job: Json) -> Path:
-    return caller.gateway.job_folder(job["id"]) / "run"
+def _report(gateway: Gateway, run: Path, name: str) -> Markup | None:
+    version = _version_of(run)
+    return None if version is None else _drawn(gateway, run, name, version)
 
 
-def _standing(folder: Path) -> Json:
-    """Empty until a search has scored its base spec."""
+def _version_of(folder: Path) -> object | None:
+    """It changes whenever the report would. None until a search has scored its base spec."""
     try:
         with open_run(folder) as run, run.snapshot():
-            base, best = run.candidate(0), run.candidate(run.best_id)
-            scores = [scores_of(row)[0] for row in (base, best)]
-            ((last,),) = run.rows("SELECT max(id) FROM candidates")
-            return {"label": run.labels[0], "scores": scores, "spent": run.spent, "at": (run.state, last)}
+            return (run.state, run.spent, str(run.status_counts())) if run.candidates(limit=1) else None
     except StoreError:
-        return {}
+        return None
 
 
 @lru_cache(maxsize=8)
-def _report(gateway: Gateway, folder: Path, name: str, standing: str) -> Markup:
-    """Drawn once for each `standing`, however many people watch."""
+def _drawn(gateway: Gateway, folder: Path, name: str, version: object) -> Markup:
+    """Drawn once for each `version`, however many people watch."""
     with open_run(folder) as run:
         return report_body(run, name, gateway.plugins)

@@ -9,14 +9,16 @@ import psutil
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.routing import iter_route_contexts
 
-from meta_harness.server.access import AnyKey, Needs, Observer
+from meta_harness.server.access import AnyKey, Caller, Needs, Observer
 from meta_harness.server.gateway import Gateway
+from meta_harness.server.keys import Scope
 from meta_harness.server.routes.harnesses import add_to_openapi
+from meta_harness.server.team.drive import TABLE_SUFFIXES, latest_files, suffix_of
 from meta_harness.server.wire import PROTOCOL, ROOT, VERSION, Json, Reply
 
 public = APIRouter(tags=["public"])
 router = APIRouter(tags=["about"])
-Format = Literal["json", "markdown"]
+Format = Literal["json", "markdown", "md"]
 
 _ERROR_BODY = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
 _ERROR = {"description": "A refusal", "content": {"application/json": {"schema": _ERROR_BODY}}}
@@ -26,6 +28,7 @@ _POLICIES = {
     "operatorCodeOnly": "Clients send specs and cases. Only the operator's library runs.",
     "independentAudit": "No node can audit its own result.",
 }
+POLICIES = {name: {"enforced": True, "description": text} for name, text in _POLICIES.items()}
 
 
 def vitals(gateway: Gateway) -> Json:
@@ -41,9 +44,6 @@ def markdown(request: Request, text: str) -> Response:
     return Response(text, media_type="text/markdown")
 
 
-@public.get("/status")
-@public.get("/api/status")
-@public.get("/api/v1/health")
 @public.get(ROOT + "/status")
 async def status(request: Request) -> Json:
     """Whether the server is up."""
@@ -59,31 +59,30 @@ async def status(request: Request) -> Json:
     }
 
 
-@public.get("/api/spec")
-@public.get("/docs/spec")
 @public.get(ROOT + "/spec")
 async def spec(request: Request, format: Format = "json") -> Response:
     """The routes that are served, each with its scope."""
     routes = list(_routes(request.app))
-    rows = [f"| `{r['method']} {r['path']}` | {r['scope']} | {r['summary']} |" for r in routes]
+    rows = [
+        f"| `{r['method']} {r['path']}` | {' or '.join([r['scope'], *r['orScopes']])} | {r['summary']} |"
+        for r in routes
+    ]
     text = "\n".join(
         [f"# PolarisLink {VERSION}, as served here", "", "| Route | Needs | |", "|---|---|---|", *rows, ""]
     )
     envelope = {"protocol": PROTOCOL, "version": VERSION, "routes": routes, "markdown": text}
-    return markdown(request, text) if format == "markdown" else Reply(envelope)
+    return markdown(request, text) if format != "json" else Reply(envelope)
 
 
-@public.get("/api/changelog")
-@public.get("/docs/changelog")
 @public.get(ROOT + "/changelog")
 async def changelog(request: Request, format: Format = "json") -> Response:
     """This server's release, and the version of the protocol that it speaks."""
     release = version("meta-bt-harness")
-    summary = f"Serves the core, compute and the coordination plane of PolarisLink {VERSION}."
+    summary = f"Serves PolarisLink {VERSION}, with plugins as its domain modules."
     text = f"# Changelog\n\n## meta-bt-harness {release}\n\n{summary}\n"
     releases = [{"version": release, "protocolVersion": VERSION, "summary": summary}]
     envelope = {"version": VERSION, "releases": releases, "markdown": text}
-    return markdown(request, text) if format == "markdown" else Reply(envelope)
+    return markdown(request, text) if format != "json" else Reply(envelope)
 
 
 @router.get(ROOT + "/telemetry")
@@ -103,18 +102,29 @@ async def telemetry(caller: Observer) -> Json:
 
 
 @router.get(ROOT + "/knowledge")
-async def knowledge(caller: Observer) -> Json:
-    """The rules that are enforced, and the harnesses and leaves that can run."""
+def knowledge(caller: Observer) -> Json:
+    """The rules that are enforced, the harnesses and leaves that can run, and the drive's tables."""
     gateway = caller.gateway
+    topology = {"primaryNode": "bth serve", "cores": gateway.setup.cores, "model": gateway.setup.model}
     return {
         "gateway": "bth serve",
         "version": VERSION,
-        "governancePolicies": {
-            name: {"enforced": True, "description": text} for name, text in _POLICIES.items()
-        },
+        "governancePolicies": POLICIES,
         "modules": {"harnesses": sorted(gateway.harnesses), "leaves": sorted(gateway.library.signatures)},
-        "topology": {"cores": gateway.setup.cores, "model": gateway.setup.model},
+        "datasets": {"universes": _tables(caller)},
+        "clusterTopology": topology,
+        "topology": topology,
     }
+
+
+def _tables(caller: Caller) -> list[Json]:
+    if not caller.key.may(Scope.RUNS_READ):
+        return []
+    return [
+        {"id": file["id"], "name": name, "endpoint": f"{ROOT}/drive/files/{file['id']}"}
+        for name, file in latest_files(caller).items()
+        if suffix_of(name) in TABLE_SUFFIXES
+    ]
 
 
 @router.get("/openapi.json")
@@ -142,7 +152,14 @@ def _routes(app: FastAPI) -> Iterator[Json]:
     for route in iter_route_contexts(app.routes):
         if getattr(route, "include_in_schema", True):
             calls = [dependency.call for dependency in route.dependant.dependencies]
-            scope = next((call.scope or "any key" for call in calls if isinstance(call, Needs)), "no key")
+            needs = [call.scopes or ["any key"] for call in calls if isinstance(call, Needs)]
+            scope, *others = needs[0] if needs else ["no key"]
             summary = (route.endpoint.__doc__ or "").partition("\n")[0]
             for method in sorted(route.methods or ["WEBSOCKET"]):
-                yield {"method": method, "path": route.path, "scope": scope, "summary": summary}
+                yield {
+                    "method": method,
+                    "path": route.path,
+                    "scope": scope,
+                    "orScopes": others,
+                    "summary": summary,
+                }

@@ -9,12 +9,14 @@ from fastapi import APIRouter, Request, Response, WebSocket, WebSocketDisconnect
 from bt_harness import Harness, InputError
 from bt_harness.interop.schemas import input_schema, output_schema
 from bt_harness.protocol import Tool, create_bt_harness_tool
-from bt_harness.protocol.frames import URGENT, Frame, Malformed, from_line, pack_answer, parse
+from bt_harness.protocol.frames import TYPES, URGENT, Frame, Malformed, from_line, is_id, pack_answer
 from bt_harness.protocol.tool import STATUSES, TickMode
 from bt_harness.runtime import Hook
 from bt_harness.runtime.trace import Span
 from bt_harness.spec.messages import shorten, suggest
 from meta_harness.server.access import Caller, HarnessUser
+from meta_harness.server.bodies import json_of, paced
+from meta_harness.server.parsing import PIECE_BYTES, parse_body
 from meta_harness.server.streams import SSE, Emit, reporting, while_connected
 from meta_harness.server.wire import Json, Refusal, encode
 
@@ -47,7 +49,7 @@ async def get_harness(caller: HarnessUser, name: str) -> Json:
 async def call(caller: HarnessUser, name: str, request: Request) -> Response:
     """Run it once. The body holds its inputs, and the reply is its TOOL_RESULT."""
     harness, inputs = served(caller, name), await _inputs(request)
-    result = await while_connected(request.receive, lambda: _run(harness, inputs))
+    result = await while_connected(request.receive, paced(request, lambda: _run(harness, inputs)))
     return Response(result, media_type="application/json")
 
 
@@ -55,8 +57,13 @@ async def call(caller: HarnessUser, name: str, request: Request) -> Response:
 async def stream(caller: HarnessUser, name: str, request: Request) -> Response:
     """Run it once, as events: `node` at each start and end, `progress` from leaves, and last `result`."""
     harness, inputs = served(caller, name), await _inputs(request)
-    harness.prepare(inputs)  # Bad inputs are refused now, while the response can still have a status.
-    return reporting(lambda emit: _run(harness.observed_by(NodeEvents(emit)), inputs, emit))
+    # Bad inputs are refused now, while the response can still have a status.
+    await trio.to_thread.run_sync(harness.prepare, inputs)
+
+    async def work(emit: Emit) -> bytes:
+        return await paced(request, lambda: _run(harness.observed_by(NodeEvents(emit)), inputs, emit))()
+
+    return reporting(work)
 
 
 @router.websocket("/{name}/frames")
@@ -82,12 +89,25 @@ async def frames(
 
 async def _take_in(caller: Caller, socket: WebSocket, tool: Tool) -> None:
     while (message := await socket.receive())["type"] == "websocket.receive":
-        frame = from_line(message.get("bytes") or (message.get("text") or "").encode())
+        line = message.get("bytes") or (message.get("text") or "").encode()
+        frame = (
+            from_line(line) if len(line) <= PIECE_BYTES else await trio.to_thread.run_sync(_large_frame, line)
+        )
         if frame.type not in URGENT:
             await tool.sink.room.opened()
         if not tool.sink.closed:
             tool.sink.admit(_metered(caller, frame))
     raise WebSocketDisconnect
+
+
+def _large_frame(line: bytes) -> Frame:
+    try:
+        data = parse_body(line)
+    except Refusal as refusal:
+        return Malformed(refusal.message)
+    if isinstance(data, dict) and data.get("type") in TYPES and (data.get("id") is None or is_id(data["id"])):
+        return Frame(data["type"], line, data)
+    return from_line(line)
 
 
 def _metered(caller: Caller, frame: Frame) -> Frame:
@@ -109,7 +129,9 @@ def served(caller: Caller, name: str) -> Harness:
 
 
 async def _inputs(request: Request) -> Json:
-    inputs = parse(await request.body() or b"{}")
+    async for _ in request.stream():  # Only after its end can a client be seen to leave.
+        pass
+    inputs = json_of(request)
     if not isinstance(inputs, dict):
         raise InputError(f"the body is a JSON object of the tree's inputs, not {type(inputs).__name__}")
     return inputs

@@ -3,11 +3,12 @@
 import secrets
 from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 from pydantic import Field
 
 from meta_harness.server.access import Admin, Observer, Provisioner
 from meta_harness.server.keys import AGENT_SCOPES, Key, Scope
+from meta_harness.server.routes.compute import jobs_of
 from meta_harness.server.wire import ROOT, Body, Json, Name, Refusal, Title
 
 router = APIRouter(prefix=ROOT + "/workspaces", tags=["keys"])
@@ -23,6 +24,7 @@ class NewKey(Body):
     agent_name: Name | None = None
     node_id: Name | None = Field(None, description="By default `agentName`, or else `name`.")
     scopes: list[Scope] | None = Field(None, min_length=1)
+    platform: bool = Field(False, description="Whether it may make keys itself.")
     rate_limit_per_min: int = Field(600, ge=1, le=10**9)
 
 
@@ -47,6 +49,8 @@ async def create_key(caller: Provisioner, body: NewKey) -> Json:
     """Make a key for one node of this workspace. `rawToken` is shown only here."""
     keys, maker = caller.gateway.keys, caller.key
     scopes = set(body.scopes or filter(maker.may, AGENT_SCOPES))
+    if body.platform:
+        scopes.add(Scope.PROVISION)
     _check_delegation(maker, scopes, body.rate_limit_per_min)
     name = body.name or body.node_id or body.agent_name or "node-" + secrets.token_hex(4)
     with caller.database.transaction():
@@ -70,8 +74,8 @@ async def list_keys(caller: Provisioner) -> Json:
 
 
 @router.delete("/{workspace}/keys/{id}")
-async def revoke_key(caller: Provisioner, id: str) -> Json:
-    """Revoke a key and those that it made. Their open streams end."""
+async def revoke_key(caller: Provisioner, request: Request, id: str) -> Json:
+    """Revoke a key and those that it made. Their streams, logins, jobs and councils end."""
     found = caller.gateway.keys.describe(caller.workspace, id)
     if not found:
         raise Refusal(404, "this workspace has no key with that id")
@@ -80,6 +84,8 @@ async def revoke_key(caller: Provisioner, id: str) -> Json:
     with caller.database.transaction():
         if revoked := caller.gateway.keys.revoke(id):
             caller.record("keys", "key_revoked", f"revoked {', '.join(revoked)}", {})
+        for key_id in revoked:
+            jobs_of(request).cancel_those_of(key_id, caller.key.principal)
     return {"success": True, "revoked": revoked}
 
 

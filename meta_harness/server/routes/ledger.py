@@ -1,17 +1,17 @@
 """The run ledger, the activity log and the event streams."""
 
 import secrets
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Response
 from pydantic import ConfigDict
 
-from meta_harness.server.access import Caller, RunReader, RunWriter, SwarmReader
+from meta_harness.server.access import Caller, RunFollower, RunReader, RunWriter, SwarmReader
 from meta_harness.server.database import matching
-from meta_harness.server.events import Channel
+from meta_harness.server.events import READABLE, Channel
 from meta_harness.server.gateway import Gateway
-from meta_harness.server.routes.about import vitals
+from meta_harness.server.routes.about import POLICIES, vitals
 from meta_harness.server.streams import SSE, EventStream, Write, event
 from meta_harness.server.wire import (
     PROTOCOL,
@@ -27,7 +27,7 @@ from meta_harness.server.wire import (
     Text,
     Title,
     encode,
-    iso,
+    iso_of,
 )
 
 router = APIRouter(tags=["ledger"])
@@ -56,7 +56,8 @@ class Milestone(Body):
 def add_run(gateway: Gateway, workspace: str, agent: str, role: str, fields: Json) -> Json:
     database, name = gateway.database, fields["strategyName"]
     own = {"id": "run-" + secrets.token_hex(8), "workspaceId": workspace}
-    run = fields | own | {"agentName": agent, "agentRole": role, "createdAt": database.now()}
+    run = own | fields | own  # The id stays first, since a client takes the first that it finds.
+    run |= {"agentName": agent, "agentRole": role, "createdAt": database.now()}
     announcement = {"type": "run", "payload": {"action": "logged", "run": run}}
     with database.transaction():
         database.insert("runs", own | {"strategyName": name, "run": run})
@@ -76,9 +77,7 @@ async def record_run(caller: RunWriter, body: NewRun) -> Json:
 
 
 @router.get(ROOT + "/runs")
-async def list_runs(
-    caller: RunReader, strategy: str | None = None, limit: Limit = 50, offset: Offset = 0
-) -> Json:
+def list_runs(caller: RunReader, strategy: str | None = None, limit: Limit = 50, offset: Offset = 0) -> Json:
     """Runs, the newest first."""
     page = "ORDER BY rowid DESC LIMIT ? OFFSET ?"
     rows = caller.database.find(
@@ -95,18 +94,15 @@ async def get_run(caller: RunReader, id: str) -> Json:
 
 @router.get(ROOT + "/activity")
 @router.get(ROOT + "/workspaces/{workspace}/activity")
-async def list_activity(
+def list_activity(
     caller: RunReader, actor: str | None = None, limit: Limit = 100, offset: Offset = 0
 ) -> Json:
     """Every write, the oldest first."""
     where, values = matching(workspaceId=caller.visible, actor=actor)
-    rows = caller.database.all(
-        f"{_ACTIVITY} WHERE {where} ORDER BY id LIMIT ? OFFSET ?", *values, limit, offset
-    )
-    return {
-        "total": caller.database.count("events", workspaceId=caller.visible, actor=actor),
-        "activity": rows,
-    }
+    where, values = f"{where} AND {READABLE}", [*values, caller.key.reader]
+    database, page = caller.database, "ORDER BY id LIMIT ? OFFSET ?"
+    (counted,) = database.all(f"SELECT count(*) AS total FROM events WHERE {where}", *values)
+    return counted | {"activity": database.all(f"{_ACTIVITY} WHERE {where} {page}", *values, limit, offset)}
 
 
 @router.post(ROOT + "/activity", status_code=201)
@@ -127,33 +123,37 @@ async def _position(
     """Where a stream starts: after an id, at a time, or now."""
     if last_event_id is not None or since is None:
         return last_event_id
-    seconds = since.replace(tzinfo=since.tzinfo or UTC).timestamp()
-    return iso(min(max(0, seconds), 2**36))
+    return iso_of(since)
 
 
 Position = Annotated[int | str | None, Depends(_position)]
 
 
 @router.get(ROOT + "/stream", response_class=Response, responses=SSE)
-async def follow_runs(caller: RunReader, position: Position) -> Response:
-    """Runs, milestones and jobs as they happen. `Last-Event-ID` or `since` replays."""
-    return _stream(caller, ("runs", "compute"), position)
+async def follow_runs(caller: RunFollower, position: Position) -> Response:
+    """Runs, jobs, tasks, files, issues and debates as they happen. `Last-Event-ID` or `since` replays."""
+    return _stream(caller, "runs", position)
 
 
 @router.get(ROOT + "/swarm/stream", response_class=Response, responses=SSE)
 @router.get(SWARM + "/events", response_class=Response, responses=SSE)
 async def follow_swarm(caller: SwarmReader, position: Position) -> Response:
-    """Leases, scars, audits and jobs as they happen. `Last-Event-ID` or `since` replays."""
-    return _stream(caller, ("swarm", "compute"), position)
+    """Leases, scars, audits, jobs, issues and debates as they happen. `Last-Event-ID` or `since` replays."""
+    return _stream(caller, "swarm", position)
 
 
-def _stream(caller: Caller, channels: tuple[Channel, ...], position: int | str | None) -> EventStream:
+def _stream(caller: Caller, own: Channel, position: int | str | None) -> EventStream:
+    channels = sorted({own, "compute", "issues", "debates"} & caller.key.channels)
     events = caller.gateway.events
     after = min(position, events.last_id()) if isinstance(position, int) else events.last_id(position)
 
     async def produce(write: Write) -> None:
         # With an id, a client that drops before its first event still misses nothing.
         await write(event("connected", {"gateway": f"bth serve v{VERSION}", "protocol": PROTOCOL}, after))
-        await events.follow(write, caller.visible, channels, after, lambda: vitals(caller.gateway))
+        if own == "runs":
+            await write(event("knowledge_sync", {"version": VERSION, "governancePolicies": POLICIES}))
+        await events.follow(
+            write, caller.visible, caller.key.reader, channels, after, lambda: vitals(caller.gateway)
+        )
 
     return EventStream(produce)

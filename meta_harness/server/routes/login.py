@@ -4,7 +4,7 @@ import base64
 import hashlib
 
 from fastapi import APIRouter, Request, Response
-from starlette.responses import HTMLResponse
+from starlette.responses import HTMLResponse, RedirectResponse
 from starlette.types import Scope
 
 from meta_harness.server.access import AnyKey
@@ -22,8 +22,10 @@ async function logIn(key) {
   } catch (error) { problem.textContent = error.message; }
 }
 form.onsubmit = (event) => { event.preventDefault(); logIn(form.elements.key.value); };
-const linked = new URLSearchParams(location.hash.slice(1)).get("key");
-if (linked) { history.replaceState(null, "", location.pathname + location.search); logIn(linked); }
+(onhashchange = () => {
+  const linked = new URLSearchParams(location.hash.slice(1)).get("key");
+  if (linked) { history.replaceState(null, "", location.pathname + location.search); logIn(linked); }
+})();
 """
 _PAGE = f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
@@ -55,6 +57,14 @@ def cookie_name(scope: Scope) -> str:
     return f"bth-{(scope.get('server') or (None, 0))[1]}"
 
 
+@router.get("/login", response_model=None)
+async def show_login(caller: AnyKey, request: Request) -> Json | Response:
+    """Whose key this is. A browser that has logged in goes on to the runs."""
+    if "text/html" in request.headers.get("accept", ""):
+        return RedirectResponse("/", 303)
+    return {"principalId": caller.key.principal}
+
+
 @router.post("/login")
 async def log_in(caller: AnyKey, request: Request, response: Response) -> Json:
     """Trade a key for a cookie that lasts a week."""
@@ -69,6 +79,6 @@ async def log_in(caller: AnyKey, request: Request, response: Response) -> Json:
 @router.post("/logout")
 async def log_out(caller: AnyKey, request: Request, response: Response) -> Json:
     """End this browser's login."""
-    caller.gateway.keys.log_out(request.cookies.get(cookie_name(request.scope), ""))
+    caller.gateway.keys.log_out(caller.key, request.cookies.get(cookie_name(request.scope), ""))
     response.delete_cookie(cookie_name(request.scope))
     return {"success": True}

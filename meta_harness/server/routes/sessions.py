@@ -1,16 +1,18 @@
 """Conversations with a served spec. Each workspace has its own, and every change is saved as it is made."""
 
 import time
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
 from bt_harness.sessions import Checkpoint, Session, Sessions, Turn
 from meta_harness.server.access import Caller, HarnessUser
+from meta_harness.server.bodies import ParsedOnce, paced
 from meta_harness.server.streams import SSE, Emit, reporting, while_connected
 from meta_harness.server.wire import Body, Json, Limit, Name, Offset, Refusal, StrictBody
 
-router = APIRouter(prefix="/v1/sessions", tags=["sessions"])
+router = APIRouter(prefix="/v1/sessions", tags=["sessions"], route_class=ParsedOnce)
 
 
 class NewSession(StrictBody):
@@ -102,19 +104,26 @@ def uptime(caller: HarnessUser, id: str) -> Json:
 async def take_turn(caller: HarnessUser, id: str, request: Request, body: NewTurn | None = None) -> Turn:
     """Run one turn. Its status is `waiting` if it has questions for a person."""
     session = _session(caller, id)
-    turn = await while_connected(request.receive, lambda: session.aturn(body.inputs if body else None))
+    turn = await while_connected(
+        request.receive, paced(request, lambda: session.aturn(body.inputs if body else None))
+    )
     _log(caller, id, "turn")
     return turn
 
 
 @router.post("/{id}/turns/stream", response_class=Response, responses=SSE)
-async def stream_turn(caller: HarnessUser, id: str, body: NewTurn | None = None) -> Response:
+async def stream_turn(
+    caller: HarnessUser, id: str, request: Request, body: NewTurn | None = None
+) -> Response:
     """Run one turn, as events: `progress` from leaves, and last `result`."""
     session = _session(caller, id)
 
     async def work(emit: Emit) -> Json:
         inputs = body.inputs if body else None
-        turn = await session.aturn(inputs, on_event=lambda content: emit("progress", {"content": content}))
+        taking = partial(
+            session.aturn, inputs, on_event=lambda content: emit("progress", {"content": content})
+        )
+        turn = await paced(request, taking)()
         _log(caller, id, "turn")
         return turn.model_dump()
 
@@ -125,7 +134,9 @@ async def stream_turn(caller: HarnessUser, id: str, body: NewTurn | None = None)
 async def resume(caller: HarnessUser, id: str, request: Request, body: Answers | None = None) -> Turn:
     """Go on with the turn that waits. `answers` are by the ids of its questions."""
     session = _session(caller, id)
-    turn = await while_connected(request.receive, lambda: session.aresume(body.answers if body else None))
+    turn = await while_connected(
+        request.receive, paced(request, lambda: session.aresume(body.answers if body else None))
+    )
     _log(caller, id, "resumed")
     return turn
 

@@ -2,8 +2,19 @@
 
 from fastapi import APIRouter
 
-from meta_harness.server.swarm import assistance, audits, frontiers, nodes, overview, scars
+from meta_harness.server.swarm import (
+    assistance,
+    audits,
+    debates,
+    dispositions,
+    frontiers,
+    nodes,
+    overview,
+    patrol,
+    scars,
+    waves,
+)
 
 router = APIRouter(tags=["coordination"])
-for _module in (overview, nodes, frontiers, assistance, audits, scars):
+for _module in (overview, nodes, frontiers, assistance, audits, scars, debates, patrol, waves, dispositions):
     router.include_router(_module.router)

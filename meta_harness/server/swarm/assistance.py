@@ -21,7 +21,7 @@ class Return(Body):
 
 
 @router.get("/assistance/requests")
-async def list_requests(
+def list_requests(
     caller: SwarmReader,
     status: Literal["OPEN", "CLAIMED", "RESOLVED"] | None = None,
     node: Annotated[str | None, Query(alias="forNodeId")] = None,
@@ -65,6 +65,19 @@ async def adopt(caller: Worker, id: str, body: Adoption) -> Json:
         lease |= {"requestId": id, "workloadSummary": request["workloadSummary"]}
         leases.announce(caller, "assistance_claimed", f"{node} took over {frontier['id']}", lease)
     return {"success": True} | lease
+
+
+@router.post("/assistance/reconcile")
+async def reconcile(caller: Worker) -> Json:
+    """Check the leases now, as the server does every few seconds, and count the requests that end."""
+
+    def count(status: str) -> int:
+        return caller.database.count("assistance", swarmId=caller.workspace, status=status)
+
+    resolved = count("RESOLVED")
+    leases.sweep(caller.gateway)
+    counts = {"reconciledCount": count("RESOLVED") - resolved, "openRequests": count("OPEN")}
+    return {"success": True, "swarmId": caller.workspace} | counts
 
 
 @router.post("/frontiers/{id}/reclaim")

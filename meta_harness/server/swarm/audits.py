@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field
 from meta_harness.server.access import Caller, SwarmReader, Worker
 from meta_harness.server.database import matching
 from meta_harness.server.swarm import leases
+from meta_harness.server.team import issues
 from meta_harness.server.wire import SWARM, Body, Json, Limit, Name, Refusal, Text
 
 router = APIRouter(prefix=SWARM)
@@ -50,17 +51,20 @@ def discoveries(caller: Caller, tail: str = "", *values: Any, **equal: Any) -> l
 
 
 @router.get("/discoveries")
-async def list_discoveries(
+def list_discoveries(
     caller: SwarmReader, status: AuditStatus | None = None, domain: str | None = None, limit: Limit = 50
 ) -> Json:
     """Completed frontiers, the newest first, each with how its audit stands."""
     found = discoveries(caller, "ORDER BY completedAt DESC LIMIT ?", limit, auditStatus=status, domain=domain)
-    return {"swarmId": caller.workspace, "totalDiscoveries": len(found), "discoveries": found}
+    where, wanted = matching(swarmId=caller.workspace, auditStatus=status, domain=domain)
+    sql = f"SELECT count(*) AS totalDiscoveries FROM ({_DISCOVERIES}) WHERE {where}"
+    (total,) = caller.database.all(sql, caller.database.now(), *wanted)
+    return {"swarmId": caller.workspace, **total, "discoveries": found}
 
 
 @router.get("/audits")
 @router.get("/cross-audit/queue")
-async def audit_queue(
+def audit_queue(
     caller: SwarmReader,
     domain: str | None = None,
     excluded: Annotated[str | None, Query(alias="excludeNodeId")] = None,
@@ -93,7 +97,7 @@ async def claim_audit(caller: Worker, body: AuditClaim) -> Json:
 
 @router.post("/cross-audit/verdict")
 async def give_verdict(caller: Worker, body: Finding) -> Json:
-    """End an audit with its verdict, which is final."""
+    """End an audit with its verdict, which is final. A falsification files an issue."""
     database, id = caller.database, body.frontier_id
     with database.transaction():
         node, result = leases.check_in(caller, body.auditor_node_id)["nodeId"], _discovery(caller, id)
@@ -105,7 +109,15 @@ async def give_verdict(caller: Worker, body: Finding) -> Json:
             "audits", finding | {"auditedAt": database.now()}, swarmId=caller.workspace, frontierId=id
         )
         data = finding | {"auditId": body.audit_id, "frontierId": id, "auditorNodeId": node}
-        leases.announce(caller, "AUDIT_VERDICT", f"{node} found {id} {body.verdict}", data)
+        leases.announce(
+            caller, "AUDIT_VERDICT", f"{node} found {id} {body.verdict}", data, "peer_audit_verdict"
+        )
+        if body.verdict == "CHALLENGED_FALSIFIED":
+            title = f"An audit falsified {result['frontierName']}"
+            why = (
+                f"{node} could not reproduce the result of {result['completedByNodeId']}. {body.notes or ''}"
+            )
+            issues.report(caller.gateway, caller.workspace, title, why.strip(), "Audit", frontierId=id)
     return {"success": True, "auditStatus": body.verdict} | data
 
 

@@ -5,14 +5,15 @@ from typing import Annotated
 from fastapi import APIRouter
 from pydantic import AliasChoices, Field
 
-from meta_harness.server.access import SwarmReader, Worker
+from meta_harness.server.access import Caller, SwarmReader, Worker
+from meta_harness.server.bodies import ParsedOnce
 from meta_harness.server.database import Database
 from meta_harness.server.swarm import leases
 from meta_harness.server.swarm.nodes import nodes_of
 from meta_harness.server.swarm.scars import vetoes
 from meta_harness.server.wire import SWARM, Body, Json, Limit, Name, Offset, Refusal, Text, Title, epoch
 
-router = APIRouter(prefix=SWARM)
+router = APIRouter(prefix=SWARM, route_class=ParsedOnce)
 MAX_LEASE_SECONDS = 7 * 24 * 3600
 
 
@@ -45,7 +46,7 @@ class Release(Body):
 
 
 @router.get("/frontiers")
-async def list_frontiers(
+def list_frontiers(
     caller: SwarmReader,
     domain: str | None = None,
     status: str | None = None,
@@ -68,21 +69,29 @@ async def list_frontiers(
 
 
 @router.post("/frontiers/batch", status_code=201)
-async def register_frontiers(caller: Worker, body: Batch) -> Json:
+def register_frontiers(caller: Worker, body: Batch) -> Json:
     """Add work items. One that names a scar's forbidden keyword is vetoed."""
+    return {"success": True, **register(caller, body.frontiers, body.pre_screen_against_scars)}
+
+
+def register(caller: Caller, frontiers: list[Frontier], screened: bool) -> dict[str, list[object]]:
+    """Add those that are new and, if `screened`, not vetoed. Returns what came of each."""
     outcome: dict[str, list[object]] = {"registered": [], "existing": [], "vetoed": []}
-    veto = vetoes(caller) if body.pre_screen_against_scars else None
+    veto = vetoes(caller) if screened else None
+    rows = []
+    for item in frontiers:
+        row = item.model_dump() | {"swarmId": caller.workspace, "title": item.title or item.id}
+        if veto and (scar := veto(f"{row['title']}\n{item.description or ''}")):
+            outcome["vetoed"].append({"id": item.id, "scarCode": scar})
+        else:
+            rows.append(row)
     with caller.database.transaction():
-        for item in body.frontiers:
-            row = item.model_dump() | {"swarmId": caller.workspace, "title": item.title or item.id}
-            if veto and (scar := veto(f"{row['title']}\n{item.description or ''}")):
-                outcome["vetoed"].append({"id": item.id, "scarCode": scar})
-            else:
-                is_new = caller.database.insert("frontiers", row, "IGNORE")
-                outcome["registered" if is_new else "existing"].append(item.id)
+        for row in rows:
+            is_new = caller.database.insert("frontiers", row, "IGNORE")
+            outcome["registered" if is_new else "existing"].append(row["id"])
         if added := outcome["registered"]:
             leases.announce(caller, "frontiers_registered", f"added {len(added)} frontier(s)", {"ids": added})
-    return {"success": True, **outcome}
+    return outcome
 
 
 @router.post("/leases/claim")
@@ -100,7 +109,7 @@ async def claim(caller: Worker, body: Claim) -> Json:
         if frontier["status"] != "AVAILABLE":
             raise Refusal(409, f"{id} awaits assistance; claim its request, or reclaim it if it was yours")
         lease = leases.grant(database, frontier, node, body.ttl_seconds)
-        leases.announce(caller, "lease_claimed", f"{node} claimed {id}", lease)
+        leases.announce(caller, "lease_claimed", f"{node} claimed {id}", lease, "frontier_claimed")
     return lease
 
 
@@ -121,8 +130,9 @@ async def release(caller: Worker, body: Release) -> Json:
         leases.end(database, frontier, completion if body.completed else None)
         done, data = "completed" if body.completed else "released", {"frontierId": id, "nodeId": node}
         said = {"completed": body.completed, "summary": body.summary}
-        leases.announce(caller, "lease_released", f"{node} {done} {id}", data | said)
-    return {"success": True, "status": done} | data
+        alias = "frontier_completed" if body.completed else None
+        leases.announce(caller, "lease_released", f"{node} {done} {id}", data | said, alias)
+    return {"success": True, "status": "released", "completed": body.completed} | data
 
 
 @router.get("/leases")

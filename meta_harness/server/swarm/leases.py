@@ -11,15 +11,15 @@ from bt_harness.spec.messages import shorten
 from meta_harness.server.access import Caller
 from meta_harness.server.database import Database
 from meta_harness.server.gateway import Gateway
-from meta_harness.server.wire import Json, Refusal, epoch
+from meta_harness.server.wire import Json, Refusal, epoch, iso
 
 SILENCE_SECONDS = 180
 HELD = ("LEASED", "ASSISTED_EXECUTION")
 _NO_LEASE = {"nodeId": None, "claimedAt": None, "expiresAt": None}
 
 
-def announce(caller: Caller, name: str, detail: str, data: Json) -> None:
-    caller.record("swarm", name, detail, {"swarmId": caller.workspace} | data)
+def announce(caller: Caller, name: str, detail: str, data: Json, alias: str | None = None) -> None:
+    caller.record("swarm", name, detail, {"swarmId": caller.workspace} | data, alias)
 
 
 def check_in(caller: Caller, node: str | None) -> Json:
@@ -59,10 +59,12 @@ def conflict(database: Database, what: str, holder: str, expires_at: str) -> Ref
 
 
 def grant(database: Database, frontier: Json, node: str, seconds: int, status: str = "LEASED") -> Json:
+    # To a hundredth of a second: the protocol's C++ client takes a reply with "409" in it for a conflict.
+    now = round(database.clock(), 2)
     lease = {
         "nodeId": node,
-        "claimedAt": database.now(),
-        "expiresAt": database.now(seconds),
+        "claimedAt": iso(now),
+        "expiresAt": iso(now + seconds),
         "ttlSeconds": seconds,
     }
     change(database, frontier, lease | {"status": status})

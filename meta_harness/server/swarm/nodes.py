@@ -1,5 +1,6 @@
 """Nodes: their heartbeats, and an operator's hold on them."""
 
+from collections import defaultdict
 from typing import Literal
 
 from fastapi import APIRouter
@@ -53,21 +54,48 @@ async def list_nodes(caller: SwarmReader) -> Json:
     return {"swarmId": caller.workspace, "totalNodes": len(nodes), "activeNodes": active, "nodes": nodes}
 
 
+@router.get("/personas")
+def list_personas(caller: SwarmReader) -> Json:
+    """Each node as a researcher, with the domains in which it has completed work."""
+    domains = defaultdict(list)
+    for row in caller.database.all(
+        "SELECT DISTINCT nodeId, domain FROM frontiers "
+        "WHERE swarmId = ? AND status = 'COMPLETED' AND domain IS NOT NULL ORDER BY domain",
+        caller.workspace,
+    ):
+        domains[row["nodeId"]].append(row["domain"])
+    personas = [
+        {"id": id, "name": id, "authorizedNodes": [id], "domains": domains[id]}
+        for id in (node["id"] for node in nodes_of(caller))
+    ]
+    return {"swarmId": caller.workspace, "totalPersonas": len(personas), "personas": personas}
+
+
+@router.get("/personas/{id}")
+def get_persona(caller: SwarmReader, id: str) -> Json:
+    """One of them."""
+    for persona in list_personas(caller)["personas"]:
+        if persona["id"] == id:
+            return {"persona": persona}
+    raise Refusal(404, "no node of that name has been heard from in this cluster")
+
+
 @router.post("/heartbeat")
 async def heartbeat(caller: Worker, body: Heartbeat) -> Json:
-    """Report that a node is alive, and extend its lease on `activeFrontier`."""
-    database, swarm, expires_at = caller.database, caller.workspace, None
+    """Report that a node is alive, and extend its lease on `activeFrontier`, or else all its leases."""
+    database, swarm, ends = caller.database, caller.workspace, []
     with database.transaction():
         node = leases.check_in(caller, body.node_id)
         state = {"status": body.status, "workload": body.model_dump(exclude={"node_id", "status"})}
         database.update("nodes", state, swarmId=swarm, nodeId=node["nodeId"])
-        for frontier in database.find("frontiers", swarmId=swarm, id=body.active_frontier or ""):
-            if frontier["nodeId"] == node["nodeId"] and frontier["status"] in leases.HELD:
-                expires_at = database.now(frontier["ttlSeconds"])
-                leases.change(database, frontier, {"expiresAt": expires_at})
+        own = {"swarmId": swarm, "nodeId": node["nodeId"], "id": body.active_frontier}
+        for frontier in database.find("frontiers", "AND status IN (?, ?)", *leases.HELD, **own):
+            ends.append(database.now(frontier["ttlSeconds"]))
+            leases.change(database, frontier, {"expiresAt": ends[-1]})
     hold = {"operatorHold": bool(node["isPaused"]), "pauseReason": node["pauseReason"]}
-    lease = {"leaseExtended": expires_at is not None, "expiresAt": expires_at}
-    return {"success": True, "nodeId": node["nodeId"], "timestamp": node["lastSeen"]} | hold | lease
+    lease = {"leaseExtended": bool(ends), "expiresAt": min(ends, default=None)}
+    heard = {"success": True, "acknowledged": True, "nodeId": node["nodeId"], "timestamp": node["lastSeen"]}
+    return heard | hold | lease
 
 
 @router.post("/nodes/{node}/pause")

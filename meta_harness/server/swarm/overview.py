@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from meta_harness.server.access import Caller, SwarmReader
 from meta_harness.server.routes.about import markdown
-from meta_harness.server.swarm import leases
+from meta_harness.server.swarm import debates, leases
 from meta_harness.server.swarm.audits import discoveries
 from meta_harness.server.swarm.nodes import nodes_of
 from meta_harness.server.wire import PROTOCOL, ROOT, SWARM, VERSION, Json, Reply
@@ -15,6 +15,10 @@ from meta_harness.server.wire import PROTOCOL, ROOT, SWARM, VERSION, Json, Reply
 router = APIRouter()
 LOG_ROWS = 1000
 """The latest of each kind."""
+_CAPABILITIES = [
+    *("leases", "assistance", "scars", "cross-audit", "debates", "patrol", "waves", "dispositions"),
+    *("compute", "issues", "tasks", "drive", "notifications"),
+]
 
 
 @router.get(ROOT + "/swarm")
@@ -38,19 +42,28 @@ async def cluster_status(caller: SwarmReader) -> Json:
     return about | {"timestamp": caller.database.now(), "nodes": nodes_of(caller), "stats": _stats(caller)}
 
 
+@router.get(SWARM + "/capabilities")
+async def capabilities(caller: SwarmReader) -> Json:
+    """What a node can do here, and the rules that it has to keep."""
+    rules = {
+        "silenceSeconds": leases.SILENCE_SECONDS,
+        "repliesPerThread": debates.MAX_REPLIES,
+        "replyWindowSeconds": debates.REPLY_SECONDS,
+        "selfAudit": False,
+    }
+    about = {"swarmId": caller.workspace, "version": VERSION, "protocol": PROTOCOL}
+    return about | {"capabilities": _CAPABILITIES, "rules": rules, "scopes": sorted(caller.key.scopes)}
+
+
 @router.get(ROOT + "/swarm/export/research-log")
-async def export_log(
-    caller: SwarmReader, swarm: Annotated[str | None, Query(alias="swarmId")] = None
-) -> Json:
+def export_log(caller: SwarmReader, swarm: Annotated[str | None, Query(alias="swarmId")] = None) -> Json:
     """The research log as Markdown, in a JSON envelope."""
     caller = caller.within(swarm)
     return {"success": True, "swarmId": caller.workspace, "markdown": _research_log(caller)}
 
 
 @router.get(ROOT + "/reports")
-async def reports(
-    caller: SwarmReader, request: Request, type: Literal["research-log"] | None = None
-) -> Response:
+def reports(caller: SwarmReader, request: Request, type: Literal["research-log"] | None = None) -> Response:
     """The catalog of reports. With `type=research-log`, that log as Markdown."""
     if type:
         return markdown(request, _research_log(caller))

@@ -8,10 +8,11 @@ from fastapi import APIRouter
 from pydantic import Field
 
 from meta_harness.server.access import Caller, SwarmReader, Worker
+from meta_harness.server.bodies import ParsedOnce
 from meta_harness.server.swarm import leases
 from meta_harness.server.wire import SWARM, Body, Json, Limit, Name, Offset, Refusal, Text, Title
 
-router = APIRouter(prefix=SWARM)
+router = APIRouter(prefix=SWARM, route_class=ParsedOnce)
 MAX_KEYWORD_WORDS = 4
 Keyword = Annotated[Name, Field(pattern=rf"^\W*\w+(\W+\w+){{0,{MAX_KEYWORD_WORDS - 1}}}\W*$")]
 
@@ -33,7 +34,7 @@ class Scars(Body):
 
 
 @router.get("/scars")
-async def list_scars(
+def list_scars(
     caller: SwarmReader, problem: str | None = None, limit: Limit = 1000, offset: Offset = 0
 ) -> Json:
     """Scars, the oldest first."""
@@ -46,24 +47,25 @@ async def list_scars(
 @router.post("/scars", status_code=201)
 async def publish_scar(caller: Worker, body: Scar) -> Json:
     """Publish a scar to every node."""
+    return {"success": True, "status": "broadcasted", "scar": publish(caller, body)}
+
+
+def publish(caller: Caller, given: Scar) -> Json:
     with caller.database.transaction():
-        scar = _row(caller, body)
+        scar = _row(caller, given)
         if not caller.database.insert("scars", scar, "IGNORE"):
-            raise Refusal(409, f"there is already a scar {body.scar_id}")
-        data = {"scarIds": [body.scar_id], "scar": scar}
-        leases.announce(caller, "scar_broadcast", f"published {body.scar_id}: {body.title}", data)
-    return {"success": True, "scar": scar}
+            raise Refusal(409, f"there is already a scar {given.scar_id}")
+        data = {"scarIds": [given.scar_id], "scar": scar}
+        leases.announce(caller, "scar_broadcast", f"published {given.scar_id}: {given.title}", data)
+    return scar
 
 
 @router.post("/scars/batch", status_code=201)
-async def publish_scars(caller: Worker, body: Scars) -> Json:
+def publish_scars(caller: Worker, body: Scars) -> Json:
     """Publish many scars with one event. Those that are known are skipped."""
+    rows = [_row(caller, scar) for scar in body.scars]
     with caller.database.transaction():
-        new = [
-            scar.scar_id
-            for scar in body.scars
-            if caller.database.insert("scars", _row(caller, scar), "IGNORE")
-        ]
+        new = [row["scarCode"] for row in rows if caller.database.insert("scars", row, "IGNORE")]
         if new:
             leases.announce(
                 caller, "scar_broadcast", f"published {len(new)} scar(s)", {"scarIds": new, "scar": None}

@@ -34,6 +34,18 @@ class Client(httpx2.Client):
             assert response.status_code == 200, response.read()
             yield read(response.iter_lines())
 
+    def upload(self, name, content):
+        """Put a file in the drive."""
+        reply = self.post("/api/polarislink/drive/upload", files={"file": (name, content)})
+        assert reply.status_code == 201, reply.text
+        return reply.json()["file"]
+
+    def until_ended(self, id):
+        """The job, once its process has gone."""
+        with self.events("/api/polarislink/stream", headers={"Last-Event-ID": "0"}) as events:
+            next(e for e in events if e["data"].get("jobId") == id and "durationSeconds" in e["data"])
+        return self.get(f"/api/polarislink/compute/jobs/{id}").json()["job"]
+
 
 class Served:
     """A real server on a free loopback port, whose clock a test can move."""

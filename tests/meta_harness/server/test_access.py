@@ -1,6 +1,7 @@
 """Walks every route of the app, whoever added it."""
 
 import re
+from functools import cache
 
 import pytest
 from fastapi.routing import iter_route_contexts
@@ -24,7 +25,7 @@ def routes(server):
 
 def needs(dependant):
     for dependency in dependant.dependencies:
-        yield from [dependency.call.scope] if isinstance(dependency.call, Needs) else needs(dependency)
+        yield from [dependency.call.scopes] if isinstance(dependency.call, Needs) else needs(dependency)
 
 
 def status(client, method, path):
@@ -43,7 +44,7 @@ def status(client, method, path):
 def test_every_route_refuses_no_key_the_wrong_scope_and_another_workspace(server):
     everything = set(Scope) - {Scope.ADMIN}
     nobody, unknown, foreign = server.client(), server.client("bth_x"), server.node("x", "other", everything)
-    lacking = {scope: server.node("y", scopes=everything - {scope}) for scope in Scope}
+    lacking = cache(lambda scopes: server.node("y", scopes=everything - set(scopes)))
     walked = list(routes(server))
     assert len(walked) > 10
     for method, path, scopes in walked:
@@ -51,7 +52,7 @@ def test_every_route_refuses_no_key_the_wrong_scope_and_another_workspace(server
         assert status(nobody, method, path) == status(unknown, method, path) == 401, (method, path)
         assert status(foreign, method, path) == 403, (method, path)
         for scope in filter(None, scopes):
-            assert status(lacking[scope], method, path) == 403, (method, path)
+            assert status(lacking(scope), method, path) == 403, (method, path)
 
 
 def test_probes_and_the_spec_are_public(server):
@@ -90,3 +91,21 @@ def test_a_login_expires(server):
     browser.post("/login", headers={"X-API-Key": server.admin.token})
     server.skipped = 8 * 24 * 3600
     assert browser.get(P + "/runs").status_code == 401
+
+
+def test_a_browser_that_is_refused_gets_a_page_with_a_way_back(server):
+    narrow, as_page = server.node("a", scopes=[Scope.HARNESS]), {"Accept": "text/html,*/*"}
+    for client, path, status, cause in [
+        (server.admin, "/runs/job-0", 404, "There is no job"),
+        (server.admin, "/council/0", 404, "There is no council"),
+        (server.admin, "/?offset=x", 422, "Offset"),
+        (server.admin, "/nowhere", 404, "Not Found"),
+        (narrow, "/", 403, "lacks the scope runs:read"),
+        (narrow, "/playground", 403, "lacks the scope compute:dispatch"),
+    ]:
+        reply = client.get(path, headers=as_page)
+        assert (reply.status_code, reply.headers["content-type"]) == (status, "text/html; charset=utf-8")
+        assert all(part in reply.text for part in (cause, 'href="/"', "Log out")), path
+        assert "error" in client.get(path).json()
+    assert server.admin.get("/login", headers=as_page).headers["location"] == "/"
+    assert "<form" in server.client().get("/login", headers=as_page).text

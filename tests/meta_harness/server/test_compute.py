@@ -1,8 +1,12 @@
 import os
+import re
 
 import pytest
 
+from bt_harness import ConfigurationError, Harness
 from meta_harness import demo
+from meta_harness.cli.model_options import ModelOptions
+from tests.model_server import ModelServer
 
 P = "/api/polarislink"
 C = P + "/compute"
@@ -32,12 +36,6 @@ def dispatch(client, parameters=(), **more):
     )
 
 
-def until_ended(client, id):
-    with client.events(P + "/stream", headers={"Last-Event-ID": "0"}) as events:
-        next(e for e in events if e["data"].get("jobId") == id and "durationSeconds" in e["data"])
-    return client.get(f"{C}/jobs/{id}").json()["job"]
-
-
 def test_jobs_run_by_priority_and_land_in_the_ledger(server):
     node = server.node("a")
     endless = dispatch(node, {"seconds": 600}).json()["jobId"]
@@ -53,7 +51,7 @@ def test_jobs_run_by_priority_and_land_in_the_ledger(server):
     assert server.node("b").delete(f"{C}/jobs/{endless}").status_code == 403
     assert server.node("c", "lab").get(f"{C}/jobs/{endless}").status_code == 404
     assert [node.delete(f"{C}/jobs/{id}").json()["status"] for id in (dropped, endless)] == ["CANCELLED"] * 2
-    searched, scored = until_ended(node, search), until_ended(node, scoring)
+    searched, scored = node.until_ended(search), node.until_ended(scoring)
     assert (searched["status"], searched["error"]) == ("COMPLETED", None), searched["logs"]
     assert scored["endedAt"] <= searched["startedAt"]
     assert searched["metrics"]["bestScore"] > searched["metrics"]["baseScore"] == scored["metrics"]["score"]
@@ -72,21 +70,89 @@ def test_a_search_resumes_after_a_restart_and_a_cancel_keeps_its_best(start_serv
     client = start_server(specs=[], library=None, evaluate=str(scorer)).admin
     pipe.read_text()
     client.delete(f"{C}/jobs/{id}")
-    job = until_ended(client, id)
+    job = client.until_ended(id)
     assert (job["status"], job["metrics"]["evaluations"] > 100) == ("CANCELLED", True), job["logs"]
 
 
 def test_a_job_that_runs_out_of_time_fails(server):
-    job = until_ended(
-        server.admin, dispatch(server.admin, {"seconds": 600}, timeoutSeconds=0.01).json()["jobId"]
+    job = server.admin.until_ended(
+        dispatch(server.admin, {"seconds": 600}, timeoutSeconds=0.01).json()["jobId"]
     )
     assert (job["status"], job["error"]) == ("FAILED", "it ran out of its 0.01 seconds")
+    (issue,) = server.admin.get(P + "/issues").json()["issues"]
+    assert (issue["jobId"], issue["author"], job["error"] in issue["description"]) == (
+        job["id"],
+        "bth serve",
+        True,
+    )
+    for page in ("/", f"/runs/{job['id']}"):
+        assert states_on(server.admin.get(page)) == ["timed out"]
+
+
+def states_on(page):
+    return re.findall(r'class="pill state \w+">([^<]+)<', page.text)
+
+
+def test_a_job_that_is_cancelled_at_once_or_as_the_server_stops_has_a_result(start_server):
+    server = start_server(specs=[], library=None)
+    running, waiting = (dispatch(server.admin, {"seconds": 600}).json()["jobId"] for _ in range(2))
+    server.gateway.database.all(  # As if the server were killed before the job's process had gone.
+        "CREATE TEMP TRIGGER killed BEFORE UPDATE OF durationSeconds ON jobs BEGIN SELECT RAISE(IGNORE); END"
+    )
+    for id in (waiting, running):
+        assert server.admin.delete(f"{C}/jobs/{id}").json()["job"]["metrics"]["bestSpec"] == SPEC
+    server.stop()
+    admin = start_server(specs=[], library=None).admin
+    assert admin.until_ended(running)["durationSeconds"] is not None
+    for id in (waiting, running):
+        page = admin.get(f"/runs/{id}")
+        assert (states_on(page), "<div data-live" in page.text) == (["cancelled"], False)
+
+
+def test_revoking_a_key_ends_its_jobs(server):
+    made = server.admin.post(P + "/workspaces/default/keys", json={}).json()
+    ids = [dispatch(server.client(made["rawToken"]), {"seconds": 600}).json()["jobId"] for _ in range(2)]
+    others = dispatch(server.node("b"), {"kind": "score"}).json()["jobId"]
+    server.admin.delete(f"{P}/workspaces/default/keys/{made['key']['id']}")
+    assert server.admin.until_ended(others)["status"] == "COMPLETED"
+    running, waiting = (server.admin.get(f"{C}/jobs/{id}").json()["job"] for id in ids)
+    assert {(job["status"], job["error"]) for job in (running, waiting)} == {
+        ("CANCELLED", "its key was revoked")
+    }
+    assert waiting["startedAt"] is None
+
+
+def test_a_job_names_files_in_the_drive_and_keeps_its_own_copies(server):
+    node = server.node("a")
+    rows = "".join(f"{case['ticket']};{case['team'].upper()}\r\n" for case in CASES)
+    node.upload("cases/Tickets.CSV", b"ticket;team\nstale;")
+    table = node.upload("cases/Tickets.CSV", f"Ticket;Team\r\n{rows}".encode("utf-8-sig"))
+    node.upload("triage.bt", SPEC.encode("utf-8-sig"))
+    named = {"kind": "score", "spec": None, "specFile": "triage.bt", "cases": "cases/Tickets.CSV"}
+    id = dispatch(node, named).json()["jobId"]
+    node.delete(f"{P}/drive/files/{table['id']}")
+    with Harness(SPEC) as harness:
+        right = [harness.run({"ticket": case["ticket"]}).outputs["team"] == case["team"] for case in CASES]
+    assert node.until_ended(id)["metrics"]["score"] == pytest.approx(sum(right) / len(CASES))
+    node.upload("bad.csv", b"subject,team\nx,billing")
+    assert dispatch(node, {"cases": "bad.csv"}).json()["error"].startswith("bad.csv")
+    assert "no file" in dispatch(server.node("b", "lab"), named).json()["error"]
+
+
+def test_a_ceiling_in_dollars_needs_prices_and_binds_clients(start_server):
+    for named in [{"model": "unpriced"}, {"proposer_model": "unpriced"}]:
+        with ModelServer("hi") as models, pytest.raises(ConfigurationError, match="--price unpriced=IN,OUT"):
+            start_server(usd=1, base_url=models.url, **named)
+    assert "at most $1" in dispatch(start_server(usd=1).admin, {"usd": 2}).json()["error"]
 
 
 def test_a_bad_job_is_refused_at_the_door(server):
     for cause, parameters, more in [
         ("never code", {}, {"backtestScript": "import os"}),
-        ("never code", {"spec": None}, {}),
+        ("never code", {"spec": None, "cases": None}, {}),
+        ("never code", {"harness": "triage"}, {}),
+        ("no file 'a.csv'", {"cases": "a.csv"}, {}),
+        ("cases:1", {"cases": [1]}, {}),
         ("parameters.library", {"library": "os"}, {}),
         ("parameters.evaluate", {"evaluate": "os:system"}, {}),
         ("<spec>:2:", {"spec": "tree t\n  action shell"}, {}),
@@ -96,6 +162,38 @@ def test_a_bad_job_is_refused_at_the_door(server):
         ("priority", {}, {"priority": 11}),
     ]:
         reply = dispatch(server.admin, parameters, **more)
-        assert (reply.status_code, cause in reply.json()["error"]) == (422, True), reply.text
+        assert (reply.status_code, cause in reply.json()["error"]) == (400, True), reply.text
         assert str(server.gateway.folder) not in reply.text
     assert list(server.gateway.folder.glob("jobs/*")) == server.admin.get(C + "/jobs").json()["jobs"] == []
+
+
+def test_jobs_get_the_servers_flags_for_models(start_server):
+    with ModelServer("hi") as models:
+        options = ModelOptions(
+            base_url=models.url, price=["1000000,0", "proposer=1,1"], header=["X-Team: lab"]
+        )
+        admin = start_server(model="agent", proposer_model="proposer", usd=900, model_options=options).admin
+        spec = 'tree t(x: str) -> y\n  action llm("{x}") -> y'
+        id = dispatch(admin, {"kind": "score", "spec": spec, "cases": [{"x": "a", "y": "hi"}]}).json()[
+            "jobId"
+        ]
+        job = admin.until_ended(id)
+    assert (job["status"], models.calls[0].headers["x-team"]) == ("COMPLETED", "lab"), job["logs"]
+
+
+def test_a_clients_functions_need_allow_code(start_server, tmp_path):
+    def statuses(server, text):
+        job = dispatch(server.admin, {"kind": "score", "spec": text, "cases": [{"n": 1, "m": 2}]})
+        server.admin.upload("t.bt", text.encode())
+        stored = dispatch(server.admin, {"spec": None, "specFile": "t.bt", "cases": None})
+        ran = server.admin.post("/playground/run", json={"spec": text, "inputs": {"n": "21"}})
+        checked = server.admin.post("/playground/check", json={"spec": text})
+        return ["--allow-code" not in reply.text for reply in (job, stored, ran, checked)]
+
+    spec = "def twice(n: int) -> int:\n    return 2 * n\n\ntree t(n: int) -> m\n  action twice(n) -> m\n"
+    (served := tmp_path / "served.bt").write_text(spec)
+    server = start_server(specs=[served], library=None)
+    assert statuses(server, spec) == [True] * 4
+    assert statuses(server, spec.replace("2 *", "3 *")) == [False] * 4
+    server.stop()
+    assert statuses(start_server(specs=[], library=None, allow_code=True), spec) == [True] * 4

@@ -5,7 +5,7 @@ import sqlite3
 import pytest
 
 from bt_harness import ConfigurationError
-from meta_harness.server import Gateway, events, guard
+from meta_harness.server import Gateway, bodies, events
 
 P = "/api/polarislink"
 
@@ -52,7 +52,7 @@ def test_a_stream_follows_its_workspace_and_replays_after_a_restart(start_server
     node = server.node("a")
     record(node, "before")
     with node.events(P + "/stream") as stream:
-        assert next(stream)["event"] == "connected"
+        assert [next(stream)["event"] for _ in range(2)] == ["connected", "knowledge_sync"]
         record(server.node("b", "lab"), "foreign")
         record(node, "line\nbreak")
         seen = next(stream)
@@ -66,7 +66,7 @@ def test_a_stream_follows_its_workspace_and_replays_after_a_restart(start_server
         {"params": {"since": missed[0]["createdAt"]}},
     ]:
         with node.events(P + "/stream", **asked) as stream:
-            next(stream)
+            next(stream), next(stream)
             assert [name_in(next(stream)) for _ in missed] == [run["strategyName"] for run in missed]
 
 
@@ -91,7 +91,7 @@ def test_a_reader_that_stalls_holds_nobody_up(server):
         server.admin.events(P + "/stream") as stream,
     ):
         assert b"200" in stalled.recv(12)
-        next(stream)
+        next(stream), next(stream)
         for number in range(12):
             record(server.admin, str(number), metrics={"filler": "x" * 900_000})
             assert name_in(next(stream)) == str(number)
@@ -103,7 +103,7 @@ def test_an_oversized_body_is_refused_before_it_is_sent(server):
 
 
 def test_a_client_that_sends_it_anyway_reads_why(server, monkeypatch):
-    monkeypatch.setattr(guard, "MAX_BODY_BYTES", 100_000)
+    monkeypatch.setattr(bodies, "MAX_RECORD_BYTES", 100_000)
     for body in [b" " * 3_000_000, iter([b" " * 10_000] * 300)]:
         reply = server.admin.post(P + "/runs", content=body)
         assert (reply.status_code, "100,000 bytes" in reply.json()["error"]) == (413, True)
@@ -117,37 +117,21 @@ def test_bad_bodies_get_their_cause(server):
         (b'{"strategyName": "s", "metrics": {"x": NaN}}', 400, "not valid JSON"),
         (b'{"strategyName": "s", "x": ' + b"[" * 150 + b"]" * 150 + b"}", 400, "nested"),
         (b'{"strategyName": "s", "x": "' + b"x" * 1_000_000 + b'"}', 413, "the run is over"),
-        (b"{}", 422, "strategyName: Field required"),
-        (b"[]", 422, "body"),
-        (b"", 422, "body"),
+        (b"{}", 400, "strategyName: Field required"),
+        (b"[]", 400, "body"),
+        (b"", 400, "body"),
     ]:
         reply = server.admin.post(P + "/runs", content=body)
         assert (reply.status_code, cause in reply.json()["error"]) == (status, True), reply.text
     assert server.admin.post(P + "/runs", content=b'\xef\xbb\xbf{"strategyName": "s"}').status_code == 201
 
 
-def test_what_is_not_served_says_so(server):
-    paths = ["issues/3/comments", "work/tasks", "workspaces/default/tasks", "workspaces/default/drive/upload"]
-    for path in [
-        *paths,
-        "swarm/default/patrol/notice",
-        "swarm/default/debates",
-        "notifications",
-        "quant/bars",
-    ]:
-        reply = server.admin.post(f"{P}/{path}")
-        assert (reply.status_code, reply.headers["content-type"]) == (501, "application/problem+json")
-        assert "not served" in reply.json()["error"]
-    assert "/api/spec" in server.admin.get("/nowhere").json()["error"]
-    assert "triage" in server.admin.get(P + "/knowledge").json()["modules"]["harnesses"]
-
-
 def test_a_folder_serves_one_server_and_one_format(server, tmp_path):
     with pytest.raises(ConfigurationError, match="another server"):
         Gateway(server.gateway.folder)
-    server.gateway.database.all("PRAGMA user_version = 2")
+    server.gateway.database.all("PRAGMA user_version = 99")
     server.stop()
-    with pytest.raises(ConfigurationError, match="version 2"):
+    with pytest.raises(ConfigurationError, match="version 99"):
         Gateway(server.gateway.folder)
 
 

@@ -58,9 +58,9 @@ def test_a_stream_shows_each_node_and_ends_with_the_result(server):
     assert [e["data"]["status"] for e in nodes if e["data"]["name"] == "mentions"] == ["running", "success"]
 
 
-@pytest.mark.parametrize("route", ["call", "stream"])
-def test_a_run_is_halted_when_its_client_leaves(server, leaves, route):
-    body = '{"ticket": "linger"}'
+@pytest.mark.parametrize(("route", "padding"), [("call", 0), ("stream", 0), ("call", 100_000)])
+def test_a_run_is_halted_when_its_client_leaves(server, leaves, route, padding):
+    body = '{"ticket": "linger"}' + " " * padding
     head = f"Host: here\r\nX-API-Key: {server.admin.token}\r\nContent-Length: {len(body)}"
     with socket.create_connection(("127.0.0.1", server.admin.base_url.port)) as connection:
         connection.sendall(f"POST {H}/{route} HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
@@ -125,3 +125,18 @@ def test_a_session_waits_for_a_person_across_a_restart(start_server):
     assert "small" in [each["name"] for each in client.get(path + "/checkpoints").json()["checkpoints"]]
     assert client.get(path + "/uptime").json()["uptimeSeconds"] > 0
     assert [client.delete(path).status_code for _ in range(2)] == [200, 404]
+
+
+def test_a_large_call_gives_the_same_on_every_route(server):
+    inputs = {"ticket": "word " * 100_000 + "refund"}
+    assert server.admin.post(H + "/call", json=inputs).json()["content"] == {"label": "billing"}
+    with server.admin.events(H + "/stream", "POST", json=inputs) as events:
+        assert list(events)[-1]["data"]["content"] == {"label": "billing"}
+    with frames(server.admin) as tool:
+        tool.send(call(1, inputs["ticket"]))
+        assert json.loads(tool.recv())["content"] == {"label": "billing"}
+    server.admin.post("/v1/sessions", json={"id": "s", "agent": "triage"})
+    assert (
+        server.admin.post("/v1/sessions/s/turns", json={"inputs": inputs}).json()["outputs"]["label"]
+        == "billing"
+    )

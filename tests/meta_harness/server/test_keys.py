@@ -42,6 +42,12 @@ def test_delegation_goes_one_level_and_never_upward(server):
     assert platform.delete(f"{KEYS}/{made_by(server, server.admin).id}").status_code == 403
 
 
+def test_a_platform_key_is_asked_for_by_name(server):
+    platform = made_by(server, server.admin, platform=True)
+    assert made_by(server, platform).post(P + "/issues", json={"title": "t"}).status_code == 201
+    assert platform.post(KEYS, json={"platform": True}).status_code == 403
+
+
 def test_revoking_a_key_ends_its_children_and_their_streams_and_logins(server):
     platform = made_by(server, server.admin, scopes=PLATFORM)
     agent, browser = made_by(server, platform), server.client()
@@ -67,7 +73,7 @@ def test_a_key_is_held_to_its_rate(server):
 def test_a_workspace_hides_what_it_holds(server):
     assert server.admin.post(P + "/workspaces", json={"id": "lab"}).status_code == 201
     assert server.admin.post(P + "/workspaces", json={"id": "lab"}).status_code == 409
-    assert server.admin.post(P + "/workspaces", json={"id": "../x"}).status_code == 422
+    assert server.admin.post(P + "/workspaces", json={"id": "../x"}).status_code == 400
     assert "lab" in server.admin.get(P + "/runs?workspace=lbb").json()["error"]
     ours, theirs = server.node("a"), server.node("b", "lab")
     run = ours.post(P + "/runs", json={"strategyName": "s"}).json()["run"]["id"]

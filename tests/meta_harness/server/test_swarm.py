@@ -60,12 +60,32 @@ def test_a_lease_is_extended_by_heartbeats_and_ends_without_them(server, a, b):
     assert claim(b).status_code == 200
 
 
+def test_a_heartbeat_that_names_no_frontier_extends_all_its_nodes_leases(server, a, b):
+    operator = server.node("operator", scopes=["ops:swarm:manage"])
+    for node, id in [(operator, "f"), (operator, "g"), (b, "h")]:
+        claim(node, id, ttlSeconds=100)
+    server.skipped = 90
+    operator.post(S + "/heartbeat", json={})
+    server.skipped = 110
+    assert [lease["frontierId"] for lease in a.get(S + "/leases").json()["leases"]] == ["f", "g"]
+
+
+def test_the_total_of_discoveries_is_not_that_of_the_page(a):
+    for id in "fg":
+        claim(a, id)
+        complete(a, id)
+    assert a.get(S + "/discoveries?limit=1").json()["totalDiscoveries"] == 2
+
+
 def test_no_node_can_speak_for_another(a):
     for path, body in {
         "leases/claim": {"nodeId": "b", "frontierId": "f"},
         "leases/release": {"nodeId": "b", "frontierId": "f"},
         "heartbeat": {"nodeId": "b"},
         "scars": {"sourceNode": "b", "scarId": "s", "title": "t"},
+        "debates": {"nodeId": "b", "title": "t", "body": "b"},
+        "patrol/notice": {"authorNodeId": "b", "details": "d", "violationType": "v"},
+        "dispositions": {"nodeId": "b", "strategyId": "s", "strategyName": "s", "disposition": "CANDIDATE"},
         "frontiers/f/reclaim": {"nodeId": "b"},
         "assistance/requests/1/claim": {"assistingNodeId": "b"},
         "cross-audit/claim": {"auditorNodeId": "b", "frontierId": "f"},
@@ -157,6 +177,8 @@ def test_a_result_is_audited_by_another_node(server, a, b):
     (found,) = a.get(S + "/discoveries?status=CHALLENGED_FALSIFIED").json()["discoveries"]
     assert (found["resultsSummary"], found["replication"]) == ("it works", {"replicationTrades": 3})
     assert audit(b).status_code == 409
+    (issue,) = a.get(P + "/issues?category=Audit").json()["issues"]
+    assert (issue["title"], issue["frontierId"]) == ("An audit falsified f", "f")
 
 
 def test_scars_are_broadcast_and_screen_new_frontiers(a, b):

@@ -1,56 +1,77 @@
 const element = (id) => document.getElementById(id);
-const complain = (text) => (element("trouble").textContent = text);
+const keyId = document.querySelector("nav").dataset.key;
+const NO_ANSWER = "The server does not answer.";
+const WATCH_MILLISECONDS = 3000;
 
-// The server has escaped everything in a painting.
-function paint(painting) {
-  for (const [id, html] of Object.entries(painting)) element(id).innerHTML = html;
+function complain(text) {
+  element("trouble").textContent = text;
 }
 
-async function post(path, body, signal) {
-  const reply = await fetch(path, { method: "POST", body: JSON.stringify(body), signal });
-  if (!reply.ok) throw new Error((await reply.json()).error);
-  complain("");
-  return reply;
+// Nothing stays readable. In place of this page, the server will ask for a key.
+function lockOut() {
+  document.body.hidden = true;
+  location.reload();
 }
 
-async function* events(reply) {
-  const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", piece; !(piece = await reader.read()).done; ) {
-    const blocks = (rest + piece.value).split("\n\n");
-    rest = blocks.pop();
-    for (const block of blocks) {
-      const [, name, data] = block.match(/^event: (\w+)\ndata: (.*)$/s) ?? [];
-      if (name) yield [name, JSON.parse(data)];
-    }
-  }
-}
-
-let running = null;
-
-// Paints a run as it goes, and gives the number of paintings. While it runs, the button stops it.
-async function runOrStop(path, body) {
-  if (running) return running.abort();
-  const button = element("go"), label = button.textContent;
-  running = new AbortController();
-  button.textContent = "Stop";
-  document.body.classList.add("busy");
-  paint({ outcome: "" });
+// A request to the server, which throws an error in words unless it succeeds.
+async function ask(path, options = {}) {
+  let reply;
   try {
-    let count = 0;
-    for await (const [name, data] of events(await post(path, body, running.signal))) {
-      if (name === "error") throw new Error(data.error);
-      paint(data);
-      count += 1;
-      if (name === "result") return count;
-    }
-    throw new Error("The server ended the run early.");
+    reply = await fetch(path, options);
   } catch (error) {
-    element("outcome").textContent = running.signal.aborted ? "Stopped." : error.message;
-  } finally {
-    running = null;
-    button.textContent = label;
-    document.body.classList.remove("busy");
+    throw options.signal?.aborted ? error : new Error(NO_ANSWER);
   }
+  if (reply.status === 401) lockOut();
+  if (reply.ok || reply.status === 304) return reply;
+  const refusal = await reply.json().catch(() => ({ error: `The server answered ${reply.status}.` }));
+  throw new Error(refusal.error);
 }
 
-element("logout").onclick = () => post("/logout", {}).finally(() => location.reload());
+const post = (path, body, signal) => ask(path, { method: "POST", body: JSON.stringify(body), signal });
+
+// What was typed and not yet sent. Each tab has its own, and a new tab starts from the latest.
+const drafts = {
+  read(name) {
+    const place = `bth ${keyId} ${name}`;
+    return JSON.parse(sessionStorage.getItem(place) ?? localStorage.getItem(place));
+  },
+  write(name, value) {
+    for (const storage of [sessionStorage, localStorage]) storage.setItem(`bth ${keyId} ${name}`, JSON.stringify(value));
+  },
+};
+
+let isReachable = true;
+
+// Notices a key that was revoked, and a server that has gone or come back.
+async function watchLogin() {
+  if (document.hidden) return;
+  const problem = await ask("/login").then(() => null, (error) => error.message);
+  if (isReachable === (problem !== NO_ANSWER)) return;
+  isReachable = !isReachable;
+  complain(isReachable ? "" : `${NO_ANSWER} This page may be out of date.`);
+  document.dispatchEvent(new Event("reachability"));
+}
+
+if (keyId) {
+  const otherTabs = new BroadcastChannel("bth");
+  otherTabs.onmessage = () => (sessionStorage.clear(), lockOut());
+  element("logout").onclick = async () => {
+    try {
+      await post("/logout", {});
+    } catch (error) {
+      return complain(`You are not logged out. ${error.message}`);
+    }
+    for (const storage of [sessionStorage, localStorage]) storage.clear();
+    otherTabs.postMessage("logged out");
+    lockOut();
+  };
+  setInterval(watchLogin, WATCH_MILLISECONDS);
+  document.addEventListener("visibilitychange", watchLogin);
+}
+
+// The second half of a double click would land on whatever the first has put there.
+document.addEventListener("click", (event) => {
+  if (event.detail < 2 || !event.target.closest("#go, [data-delete]")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, true);

@@ -1,26 +1,81 @@
-// Asks for this page again while it can still change, and less often the longer the server takes to draw it.
-async function refresh() {
-  const live = element("live"), began = performance.now();
-  if (!live.querySelector("[data-live]")) return;
-  try {
-    if (!document.hidden) await replace(live);
-    complain("");
-  } catch (error) {
-    complain(`Not updating: ${error.message}`);
+// Keeps a page up to date. Only what the server has changed is touched, so focus, selection and scrolling stay.
+const onScreen = new WeakMap(); // From a node as the server sent it to the node that shows it.
+let sent = element("live").cloneNode(true);
+let refreshTimer;
+
+function pairUp(original, shown) {
+  onScreen.set(original, shown);
+  original.childNodes.forEach((child, index) => pairUp(child, shown.childNodes[index]));
+  return shown;
+}
+
+const copyOf = (original) => pairUp(original, document.importNode(original, true));
+const identity = (node) => `${node.nodeName} ${node.id ?? ""}`;
+
+function patch(before, after) {
+  const shown = onScreen.get(before);
+  if (before.nodeName === "TEMPLATE" && before.outerHTML !== after.outerHTML) return shown.replaceWith(copyOf(after));
+  onScreen.set(after, shown);
+  if (before.nodeType !== Node.ELEMENT_NODE) {
+    if (before.nodeValue !== after.nodeValue) shown.nodeValue = after.nodeValue;
+    return;
   }
-  setTimeout(refresh, Math.max(1000, 4 * (performance.now() - began)));
+  for (const { name } of before.attributes) if (!after.hasAttribute(name)) shown.removeAttribute(name);
+  for (const attribute of after.attributes) {
+    if (before.getAttribute(attribute.name) !== attribute.value) shown.setAttributeNode(attribute.cloneNode());
+  }
+  patchChildren(before, after, shown);
 }
 
-async function replace(live) {
-  const reply = await fetch(location.href, { headers: { "If-None-Match": live.dataset.tag } });
+function patchChildren(before, after, shown) {
+  const unmatched = Map.groupBy(before.childNodes, identity);
+  const pairs = [...after.childNodes].map((child) => [unmatched.get(identity(child))?.shift(), child]);
+  for (const gone of [...unmatched.values()].flat()) onScreen.get(gone).remove();
+  let previous = null;
+  for (const [old, child] of pairs) {
+    if (old) patch(old, child);
+    const node = old ? onScreen.get(child) : copyOf(child);
+    if (old && node.parentNode !== shown) continue; // The page's own script has put it aside.
+    const place = previous ? previous.nextSibling : shown.firstChild;
+    const isInOrder = old && (!previous || previous.compareDocumentPosition(node) & Node.DOCUMENT_POSITION_FOLLOWING);
+    if (!isInOrder) shown.insertBefore(node, place);
+    if (node.nodeType === Node.ELEMENT_NODE || !old) previous = node;
+  }
+}
+
+// Asks again while the page can still change, and less often the longer the server takes to draw it.
+async function refresh() {
+  clearTimeout(refreshTimer);
+  if (!sent.querySelector("[data-live]")) return;
+  const began = performance.now();
+  try {
+    if (!document.hidden) await update();
+    if (element("trouble").textContent.startsWith("Not updating")) complain("");
+  } catch (error) {
+    complain(`Not updating. ${error.message}`);
+  }
+  clearTimeout(refreshTimer);
+  refreshTimer = setTimeout(refresh, Math.min(15000, Math.max(700, 4 * (performance.now() - began))));
+}
+
+async function update() {
+  const known = sent, reply = await ask(location.href, { headers: { "If-None-Match": known.dataset.tag } });
   if (reply.status === 304) return;
-  if (!reply.ok) throw new Error((await reply.json()).error);
   const fresh = new DOMParser().parseFromString(await reply.text(), "text/html").getElementById("live");
-  const scrolled = all(".scroll").map((box) => [box.scrollLeft, box.scrollTop]), height = scrollY;
-  live.replaceWith(fresh);
-  showChosen();
-  all(".scroll").forEach((box, index) => box.scrollTo(...(scrolled[index] ?? [0, 0])));
-  scrollTo(scrollX, height);
+  if (sent !== known) return; // Another request was quicker.
+  patch(known, fresh);
+  sent = fresh;
+  window.showChosen?.();
 }
 
-setTimeout(refresh, 1000);
+document.addEventListener("click", async (event) => {
+  const button = event.target.closest("[data-delete]");
+  if (!button) return;
+  button.disabled = true;
+  await ask(button.dataset.delete, { method: "DELETE" }).catch((error) => complain(error.message));
+  await refresh();
+  button.disabled = false;
+});
+
+pairUp(sent, element("live"));
+refreshTimer = setTimeout(refresh, 700);

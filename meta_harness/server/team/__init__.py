@@ -1,0 +1,1 @@
+"""What a workspace's members share besides their searches: issues, tasks, files and notifications."""
