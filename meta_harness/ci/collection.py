@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from bt_harness import ConfigurationError, Harness, HarnessError, Library, check_spec
+from bt_harness import ConfigurationError, Harness, HarnessError, Library, Model, check_spec
 from bt_harness.library import plugins_of
 from bt_harness.models import ModelScope
 from bt_harness.spec import load_spec
@@ -38,10 +38,11 @@ def _gate(config: pytest.Config) -> Gate:
             raise ConfigurationError(f"--bt-min takes a finite number, not {option.bt_min}")
         if option.bt_replay and not option.bt_model:
             raise ConfigurationError("--bt-replay needs --bt-model, as when the recording was made")
-        library = load_library(option.bt_library, option.bt_plugin)
-        model = option.bt_model and plugins_of(library).model(option.bt_model, replay=option.bt_replay)
-        with ModelScope(like=model):  # Under --bt-replay, a judge's own model needs no key.
+        # In a replay, a model that the user's code makes as it is imported needs no key.
+        with ModelScope(like=Model(replay=option.bt_replay) if option.bt_replay else None):
+            library = load_library(option.bt_library, option.bt_plugin)
             evaluate = _evaluator(option, library)
+        model = option.bt_model and plugins_of(library).model(option.bt_model, replay=option.bt_replay)
         config.stash[_GATE] = Gate(
             Scorer(library, model, evaluate),
             minimum=option.bt_min,

@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Option
 
 from bt_harness import ConfigurationError
-from bt_harness.models import ModelScope
 from meta_harness.cli.options import AgentOptions, ScoringOptions
 from meta_harness.config import Trials
 from meta_harness.evaluation.metrics import parse_metrics
@@ -35,10 +34,10 @@ class MetricOptions(ScoringOptions):
 
     def evaluator(self, agent: AgentOptions) -> Evaluator | None:
         """What `--metric` or `--evaluate` names, or None if neither is given."""
-        with ModelScope(like=agent.model):  # Under --replay, a judge's own model needs no key.
-            if self.metric:
-                return parse_metrics(self.metric, agent.new_model(self.judge_model))
+        if not self.metric:
             return super().evaluator(agent)
+        with agent.loading():
+            return parse_metrics(self.metric, agent.new_model(self.judge_model))
 
     def trials(self, agent: AgentOptions) -> Trials:
         if self.concurrency is None and self.judge_model:

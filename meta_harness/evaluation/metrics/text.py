@@ -18,7 +18,8 @@ _ARTICLES = ("a", "an", "the")
 _THOUSANDS_MARK = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 # Thai, kana and Han are written without spaces, so each character counts as a word.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_NUMBER_OR_CHARACTER = re.compile(rf"((?<![\w.])-?\d+(?:\.\d+)*(?![^\W{_UNSPACED}])|[{_UNSPACED}])")
+# Compiled on first use: its ranges would add milliseconds to the start of every `bth score`.
+_NUMBER_OR_CHARACTER = rf"((?<![\w.])-?\d+(?:\.\d+)*(?![^\W{_UNSPACED}])|[{_UNSPACED}])"
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ def _words(value: Any) -> list[str]:
     """In lower case, and without punctuation. A number keeps its sign and its decimal point."""
     text = unicodedata.normalize("NFKC", as_text(value)).casefold().replace("\N{MINUS SIGN}", "-")
     words = []
-    for index, piece in enumerate(_NUMBER_OR_CHARACTER.split(_THOUSANDS_MARK.sub("", text))):
+    for index, piece in enumerate(re.split(_NUMBER_OR_CHARACTER, _THOUSANDS_MARK.sub("", text))):
         if index % 2:
             words.append(piece)
         else:
