@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cache, partial
 from typing import Any
 
-from bt_harness.errors import ConfigurationError, InputError, is_fatal, is_outage
+from bt_harness.errors import ConfigurationError, InputError, NodeError, is_fatal, is_outage
+from bt_harness.images import Image, is_image
+from bt_harness.leaves.substeps import RESULT, compile_call, once
 from bt_harness.models.callbacks import call_back
-from bt_harness.runtime import Registry, Run
-from bt_harness.runtime.program import Program, Settings
+from bt_harness.runtime import Registry
+from bt_harness.runtime.annotations import hints_of
 from bt_harness.runtime.registry import Leaf
-from bt_harness.runtime.resources import Resources
-from bt_harness.runtime.values import converter
-from bt_harness.spec import Argument, Node, Spec, Symbol, Tree, Type, variable
+from bt_harness.runtime.state import Frame, Routine
+from bt_harness.runtime.trace import observed
+from bt_harness.runtime.values import converter, json_schema
+from bt_harness.spec import Parameter, Type
 from bt_harness.spec.messages import suggest
 from bt_harness.spec.operations import as_text
 
 Approver = Callable[[str, dict[str, Any]], bool | Awaitable[bool]]
 
 FINISH = "finish"
-_RESULT = "the result"  # No parameter can have this name.
-_SETTINGS = Settings(fuse=True, tick_period=0.01, hooks=(), middleware=())
 _NOT_THE_MODELS_FAULT = ("budget", "configuration")
 
 
@@ -45,6 +47,8 @@ class Toolbox:
         ]
         self._library, self._approve = library, approve
         self._confirmed = _matching(confirm, actions)
+        self._compiled = cache(partial(compile_call, library))
+        self._parameters_schema = cache(self._schema_of)
         self.guards = (*confirm, *deny)
         permitted = (_matching(allow, actions) | self._confirmed) - _matching(deny, actions)
         self.tools: dict[str, Leaf] = {name: library.leaves[name] for name in actions if name in permitted}
@@ -58,13 +62,47 @@ class Toolbox:
                     f"{name} names a symbol of the tree, so it cannot be a tool; deny it"
                 )
 
-    def describe(self, offered: Sequence[str], answer: Type) -> str:
+    def descriptions(self, written: str | None) -> dict[str, str]:
+        """Each tool's docstring, unless `written` has a line `tool: description` for it."""
+        found = {name: " ".join(leaf.signature.doc.split()) for name, leaf in self.tools.items()}
+        for line in filter(None, map(str.strip, (written or "").split("\n"))):
+            name, colon, text = map(str.strip, line.partition(":"))
+            if not colon or name not in found:
+                advice = suggest(name, found)
+                raise InputError(f"each line of descriptions is `tool: text`, not {line!r:.60}; {advice}")
+            found[name] = text
+        return found
+
+    def schemas(self, offered: Sequence[str], descriptions: Mapping[str, str]) -> list[dict[str, Any]]:
+        """The tools as `Model.ask_with_tools` takes them."""
+        return [
+            {"name": name, "description": descriptions[name], "parameters": self._parameters_schema(name)}
+            for name in offered
+        ]
+
+    def _schema_of(self, name: str) -> dict[str, Any]:
+        from pydantic import PydanticUserError, TypeAdapter
+
+        parameters, properties = self._parameters(name), {}
+        shared: dict[str, Any] = {}
+        for parameter in parameters.values():
+            try:
+                # The annotation says more than the spec's type: a range, a date's format, a description.
+                schema = TypeAdapter(hints_of(self.tools[name].function)[parameter.name]).json_schema()
+            except (KeyError, ConfigurationError, PydanticUserError):
+                schema = dict(json_schema(parameter.type, self._library.models))
+            shared |= schema.pop("$defs", {})
+            properties[parameter.name] = schema
+        required = [parameter.name for parameter in parameters.values() if parameter.required]
+        schema = {"type": "object", "properties": properties, "required": required}
+        return schema | {"$defs": shared} if shared else schema
+
+    def listing(self, offered: Sequence[str], descriptions: Mapping[str, str], answer: Type) -> str:
         """Signatures cost fewer tokens than schemas, and weak models do not mistake them for arguments."""
         lines, types = [], [answer]
         for name in offered:
-            signature = self.tools[name].signature
-            parameters = [p for p in signature.parameters if p.direction == "in"]
-            doc = f": {' '.join(signature.doc.split())}" if signature.doc else ""
+            parameters = self._parameters(name).values()
+            doc = f": {descriptions[name]}" if descriptions[name] else ""
             lines.append(f"- {name}({', '.join(map(str, parameters))}){doc}")
             types += [p.type for p in parameters]
         lines.append(f"- {FINISH}(answer: {answer}): Give your final answer.")
@@ -75,43 +113,64 @@ class Toolbox:
             lines.append(f"{name} is: {as_text(self._library.models[name].model_json_schema())}")
         return "\n".join(lines)
 
-    async def call(
-        self, name: str, arguments: dict[str, Any], offered: Sequence[str], resources: Sequence[object]
-    ) -> str:
-        """What the model is told. Only outages and faults of the set-up are raised."""
+    def admit(
+        self, frame: Frame, name: str, arguments: dict[str, Any] | None, offered: Sequence[str]
+    ) -> Routine:
+        """Returns the checked arguments of a call that may go ahead, or else the text that refuses it."""
         if name not in self.tools or name not in offered:
             return f"Denied: you have no tool {name!r}. Your tools: {', '.join(offered)}."
+        if arguments is None:
+            return "Error: the arguments are not a JSON object."
         try:
             checked = self._checked(name, arguments)
         except InputError as error:
             return f"Error: {error}"
-        if name in self._confirmed:
-            assert self._approve
-            if await call_back(self._approve, name, checked) is not True:
-                return "Denied: the user did not approve this call."
-        # As a tree of one node, every kind of leaf runs as it would in a spec. Arguments are its inputs,
-        # so a model's text is never read as a spec or a template.
-        outputs = (_RESULT,) if self.tools[name].signature.returns else ()
-        node = Node("action", name, tuple(Argument(key, variable(key)) for key in checked), targets=outputs)
-        program = Program(Spec((Tree(name, tuple(map(Symbol, checked)), outputs, (), node),)), self._library)
-        borrowed = Resources("run", (), (), None, resources)
-        result = await Run(program, _SETTINGS, checked, borrowed, None, trace=False, offload=True).drive()
-        if result.error:
-            cause = result.error.__cause__ or result.error
-            if (
-                is_outage(result.error)
-                or is_fatal(result.error)
-                or result.error.code in _NOT_THE_MODELS_FAULT
-            ):
-                raise cause
-            return f"Error: {type(cause).__name__}: {cause}"
-        if result.outcome != "success":
-            return "The tool failed."
-        value = result.outputs.get(_RESULT)
-        return "Done." if value is None else as_text(value)
+        if name in self._confirmed and not (
+            yield from once(frame, partial(self._is_approved, name, checked))
+        ):
+            return "Denied: the user did not approve this call."
+        return checked
+
+    async def _is_approved(self, name: str, arguments: dict[str, Any]) -> bool:
+        assert self._approve
+        return await call_back(self._approve, name, arguments) is True
+
+    def call(self, frame: Frame, index: int, name: str, arguments: dict[str, Any]) -> Routine:
+        """Run an admitted call as the agent's child number `index`. Returns what the model is told.
+
+        Only outages and faults of the set-up are raised.
+        """
+        site, action = self._compiled(name, tuple(arguments))
+        own, observer = frame.fork(symbols=dict(arguments), rivals=()), frame.state.observer
+        may_wait = bool(observer and observer.follow)
+
+        def step(frame: Frame) -> Routine:
+            outcome = yield from action(frame)
+            # A turn that waits stores the result, and text can always be stored.
+            if may_wait and frame.symbols.get(RESULT) is not None:
+                frame.symbols[RESULT] = _observation(frame.symbols[RESULT])
+            return outcome
+
+        try:
+            succeeded = yield from (observed(site, index, step) if observer else step)(own)
+        except NodeError as error:
+            cause = error.__cause__ or error
+            if may_wait:
+                # Only the message outlasts a wait, and the model must read the same text after it.
+                told = error.message.removeprefix(site.error("").message)
+            else:
+                told = f"{type(cause).__name__}: {cause}"
+            if not (is_outage(error) or is_fatal(error) or error.code in _NOT_THE_MODELS_FAULT):
+                return f"Error: {told}"
+        else:
+            return _observation(own.symbols.get(RESULT)) if succeeded else "The tool failed."
+        raise cause
+
+    def _parameters(self, name: str) -> dict[str, Parameter]:
+        return {p.name: p for p in self.tools[name].signature.parameters if p.direction == "in"}
 
     def _checked(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        parameters = {p.name: p for p in self.tools[name].signature.parameters if p.direction == "in"}
+        parameters = self._parameters(name)
         checked: dict[str, Any] = {}
         for key, value in arguments.items():
             if (parameter := parameters.get(key)) is None:
@@ -119,12 +178,19 @@ class Toolbox:
             if value is None and parameter.nullable:
                 checked[key] = None
             else:
-                checked[key] = converter(parameter.type, self._library.models, repr(key), parameter.range)(
-                    value
-                )
+                convert = converter(parameter.type, self._library.models, repr(key), parameter.range)
+                checked[key] = convert(value)
+            if parameter.convert:
+                parameter.convert(checked[key])
         if missing := [str(p) for p in parameters.values() if p.required and p.name not in checked]:
             raise InputError(f"{name} needs {' and '.join(missing)}")
         return checked
+
+
+def _observation(value: Any) -> str:
+    if value is None:
+        return "Done."
+    return str(Image(value)) if is_image(value) else as_text(value)
 
 
 def _matching(patterns: Iterable[str], actions: Sequence[str]) -> set[str]:

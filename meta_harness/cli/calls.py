@@ -13,7 +13,8 @@ from bt_harness.models import DEFAULT_MODEL
 from bt_harness.protocol import ProcessTool, create_bt_harness_tool, serve_stdio
 from bt_harness.protocol.duplex import Duplex
 from bt_harness.protocol.frames import pack_answer
-from bt_harness.spec import load_spec
+from bt_harness.spec import Type, load_spec
+from bt_harness.spec.types import IMAGE
 from meta_harness.cli import FAILED
 from meta_harness.cli.destinations import check_destinations
 from meta_harness.cli.options import (
@@ -63,8 +64,18 @@ def _typed_inputs(pairs: list[str], spec: Spec) -> dict[str, Any]:
             raise InputError(f"--input takes NAME=VALUE, and {pair!r} has no '='")
         if name in inputs:
             raise InputError(f"input '{name}' is given twice")
-        inputs[name] = parse_cell(text, types[name], f"input '{name}'") if name in types else text
+        value = parse_cell(text, types[name], f"input '{name}'") if name in types else text
+        inputs[name] = _with_files(value, types[name]) if name in types else value
     return inputs
+
+
+def _with_files(value: Any, declared: Type) -> Any:
+    """On the user's own command line, an image may be named by its path."""
+    if declared.item and isinstance(value, list):
+        return [_with_files(item, declared.item) for item in value]
+    if declared == IMAGE and isinstance(value, str) and not value.startswith("data:"):
+        return Path(value).expanduser()
+    return value
 
 
 def tool(

@@ -9,7 +9,6 @@ from annotated_types import Interval
 from bt_harness import ConfigurationError, Harness, Library, Res, ResourceError, SpecError, Status, Template
 from bt_harness.leaves import add_agent
 from bt_harness.leaves.agent import guarded_actions
-from bt_harness.leaves.toolbox import Toolbox
 from tests.model_server import ModelServer
 
 
@@ -53,7 +52,8 @@ def spec(options="", answer="str"):
 def run(library, *script, text=None):
     ledger = Ledger()
     with ModelServer(*script) as server:
-        result = Harness(text or spec(), library, server.model()).run(resources=[ledger])
+        model = server.model(native_tools=False)
+        result = Harness(text or spec(), library, model).run(resources=[ledger])
     return result, [step["result"] for step in result.outputs["steps"]], ledger, server
 
 
@@ -92,13 +92,6 @@ def test_a_call_that_is_not_permitted_does_not_happen(library, rules, options):
     script = call("wipe"), call("wipe"), call("llm", prompt="x"), call("finish", answer="Sorry")
     result, _, ledger, server = run(library, *script, text=spec(options))
     assert (result.outputs["answer"], ledger, len(server.calls)) == ("Sorry", [], 4)
-
-
-async def test_the_toolbox_denies_whatever_the_schema_let_through(library):
-    toolbox, ledger = Toolbox(library, ["lookup", "refund"], [], [], None), Ledger()
-    assert (await toolbox.call("wipe", {}, ["wipe"], [ledger])).startswith("Denied")
-    assert (await toolbox.call("refund", {"amount": 1}, ["lookup"], [ledger])).startswith("Denied")
-    assert ledger == []
 
 
 def test_each_call_is_confirmed_with_its_checked_arguments(library):

@@ -2,6 +2,7 @@ import json
 import pickle
 from pathlib import Path
 
+import PIL.Image
 import pytest
 
 from bt_harness.plugins import Plugins
@@ -63,3 +64,13 @@ def test_a_run_is_logged_but_never_over_its_spec(bth):
     assert bth("run", "router.bt", "-i", "text=hi", "--log", "runs.jsonl").code == 0
     assert json.loads(Path("runs.jsonl").read_text())["outputs"] == {"label": "other"}
     assert bth("run", "router.bt", "-i", "text=hi", "--log", "router.bt").code == 2
+
+
+def test_an_image_is_given_by_its_path(bth):
+    PIL.Image.new("RGB", (2, 2)).save("dot.png")
+    bth.write("see.bt", 'tree t(photo: image) -> a\n  action llm("See {photo}") -> a')
+    with ModelServer() as server:
+        command = ["run", "see.bt", "--model", "m", "--base-url", server.url, "-i"]
+        assert bth(*command, "photo=dot.png").code == 0
+        assert "see.bt: this is not a PNG" in bth(*command, "photo=see.bt").err
+    assert [call.prompt for call in server.calls] == ["See [image]"]
