@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from py_trees.behaviour import Behaviour
 
 from bt_harness.runtime.annotations import Port
-from bt_harness.runtime.behaviours import BehaviourCall
+from bt_harness.runtime.behaviour_leaves import BehaviourCall
 from bt_harness.runtime.jobs import unless_abandoned
 from bt_harness.runtime.sites import NodeContext, Site
 from bt_harness.runtime.state import FAILURE, SUCCESS, Frame, Routine, Step
