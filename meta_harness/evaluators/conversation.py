@@ -77,6 +77,7 @@ class Conversation:
     def _talk(self, harness: Harness, session: Session, case: Case, resources: list[object]) -> list[Message]:
         tree = harness.spec.entry
         first, *others = (symbol.name for symbol in tree.inputs)
+        reply = next((name for name in tree.outputs if name != _HISTORY), _HISTORY)
         inputs = {name: case[name] for name in others if name in case}
         messages: list[Message] = []
         turn: Turn | None = None
@@ -93,13 +94,14 @@ class Conversation:
             if is_last and not (said := said.replace(_DONE, "").strip()):
                 break
             if _HISTORY in others:
-                inputs[_HISTORY] = list(messages)
+                # A tree that returns its history has kept more in it, such as its tool calls.
+                inputs[_HISTORY] = (turn and turn.outputs.get(_HISTORY)) or list(messages)
             if question:
                 turn = session.answer(said, question.id, resources=resources)
             else:
                 turn = session.turn({**inputs, first: said}, resources=resources)
             messages.append({"role": "user", "content": as_text(said)})
-            messages.append({"role": "assistant", "content": _reply(turn, tree.outputs[0])})
+            messages.append({"role": "assistant", "content": _reply(turn, reply)})
             if is_last and turn.status != "waiting":
                 break
         return messages

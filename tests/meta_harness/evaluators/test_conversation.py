@@ -3,10 +3,12 @@ from dataclasses import dataclass, field
 import pytest
 
 from bt_harness import Harness, InputError, Library, Res
+from bt_harness.leaves import add_agent
 from bt_harness.sessions import add_ask_person
 from bt_harness.testing import ScriptedModel
 from meta_harness import Budget, Score, measure, optimize
 from meta_harness.evaluators.conversation import Conversation
+from tests.model_server import ModelServer, calls_tools
 
 library = Library()
 add_ask_person(library)
@@ -95,6 +97,19 @@ def test_an_agent_without_state_gets_the_history_and_the_check_gets_its_symbols(
     spec += "    set seen = len(history)\n    set reply = name\n"
     evaluate = Conversation(customer(), lambda state, case: state["seen"], turns=3)
     assert evaluate(Harness(spec), {"goal": "Chat.", "name": "Ada"}).objectives == 4
+
+
+def test_a_tool_agent_acts_on_the_state_and_pays_only_for_itself():
+    tools = Library()
+    tools.action(refund)
+    add_agent(tools, allow=["refund"])
+    spec = """tree support(message: str, history: list[dict]) -> history, reply
+  action agent("{message}", history=history) -> reply
+"""
+    with ModelServer("Which order?", calls_tools(("refund", {"order": "A7"})), "Refunded.") as server:
+        measured = measure(Harness(spec, tools, server.model()), support(customer()), [CASE])
+    assert (measured.objectives, measured.outcomes[0].tokens) == ([1], server.tokens)
+    assert "Refund me." in server.calls[-1].text
 
 
 def test_errors_are_not_conversations():
