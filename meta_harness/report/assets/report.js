@@ -57,7 +57,6 @@
     if (path && !row.querySelector(".trace")) row.append(path.content.cloneNode(true));
   };
 
-  window.all = all; // The server's live.js uses it.
   window.showChosen = () => {
     const panel = document.getElementById("candidate");
     if (!panel) return;
