@@ -32,6 +32,12 @@ def file_name(node: Node) -> str | None:
     return str(using.value)
 
 
+def always_answers(node: Node) -> bool:
+    """Whether a node is a `classify` with `confidence=0`, which cannot fail."""
+    confidence = node.option("confidence") if node.name == "classify" and file_name(node) else None
+    return confidence is not None and confidence.op == "const" and confidence.value == 0
+
+
 def names_in(spec: str | Path | Spec) -> list[str]:
     """The names of the fitted files that a spec uses, each once. Most specs use none."""
     nodes = (node for tree in load_spec(spec).trees for _, node in tree.root.walk())

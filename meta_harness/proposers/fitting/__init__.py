@@ -1,0 +1,1 @@
+"""Proposers that fit small models: classifiers, their thresholds, and examples by similarity."""

@@ -1,0 +1,144 @@
+"""Calibrating a classifier by cross-validation, which also tells how it does on cases it has not seen."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, log_softmax
+
+from bt_harness.fitted.archive import Array
+from bt_harness.fitted.classifier import Calibration, Classifier, Predictions, Scores, curve_terms
+from meta_harness.proposers.fitting.training import Checkpoint, Texts, fit_scorers
+
+FOLDS = 5
+_ENOUGH_HELD_OUT = 1500
+"""Once so many cases have been held out, further folds would add time and little else."""
+
+_USUAL_WEIGHTS = {1: [4.0], 4: [1.4, 0.6, 10.0, 0.0]}
+"""By the number of scorers: where their weights start, and stay unless the cases say otherwise."""
+_STRAIGHT_CURVE = np.array([1.0, 1.0, 0.0])
+_UNFAMILIAR_SHARE = {1: 0.05, 4: 0.025}
+"""By the number of scorers: the share of ordinary inputs that is given up to catch other subjects.
+N-grams alone tell them apart less well."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A classifier, and what one like it predicted for cases that it was not fitted on.
+
+    Attributes:
+        rows: The cases that were held out.
+        scores: What the scorers made of those.
+        right: Whether each of those was answered right.
+    """
+
+    classifier: Classifier
+    rows: Array
+    scores: Scores
+    right: Array
+
+    @property
+    def held_out(self) -> Predictions:
+        """The predictions for `rows`."""
+        return self.classifier.calibration.predict(self.scores)
+
+
+def fit_classifier(
+    texts: Texts, targets: Array, labels: Sequence[Any], checkpoint: Checkpoint, *, folds: int = FOLDS
+) -> Fit:
+    """Fit and calibrate a classifier.
+
+    Args:
+        texts: At least two different texts.
+        targets: For each text, the position of its answer in `labels`.
+        labels: At least two answers.
+        checkpoint: Called between steps.
+        folds: The most fifths of the cases to hold out, one after another.
+    """
+    assigned = _assign_folds(texts, targets)
+    held: list[Array] = []
+    parts: list[Scores] = []
+    for fold in np.unique(assigned)[:folds]:
+        inside, outside = np.flatnonzero(assigned != fold), np.flatnonzero(assigned == fold)
+        scorers = fit_scorers(texts[inside], targets[inside], labels, checkpoint)
+        held.append(outside)
+        parts.append(texts[outside].scored_by(scorers))
+        if sum(map(len, held)) >= _ENOUGH_HELD_OUT:
+            break
+    rows = np.concatenate(held)
+    scores = Scores(*map(np.concatenate, zip(*parts, strict=True)))
+
+    calibration = replace(usual_calibration(scores), vote_weights=_vote_weights(scores.votes, targets[rows]))
+    predictions = calibration.predict(scores)
+    right = predictions.best == targets[rows]
+    calibration = replace(calibration, curve=_curve(predictions.probabilities, right))
+    scorers = fit_scorers(texts, targets, labels, checkpoint)
+    return Fit(Classifier(labels, scorers, calibration, texts.encoder), rows, scores, right)
+
+
+def usual_calibration(ordinary: Scores) -> Calibration:
+    """A calibration that takes no answers. It ranks texts well, but its probabilities are rough.
+
+    `ordinary` are the scores of typical inputs that were not fitted on.
+    """
+    scorers = ordinary.votes.shape[2]
+    weights = 1 / np.maximum(ordinary.likeness.std(axis=0), 0.01)
+    # The margin keeps rounding from turning away texts that tie with the least familiar one.
+    least = np.quantile(ordinary.likeness @ weights, _UNFAMILIAR_SHARE[scorers], method="lower") - 1e-3
+    return Calibration(np.array(_USUAL_WEIGHTS[scorers]), _STRAIGHT_CURVE, weights, np.asarray(least))
+
+
+def with_familiarity(calibration: Calibration, ordinary: Scores) -> Calibration:
+    """The same probabilities, with what is familiar decided by the scores of other inputs."""
+    return replace(
+        usual_calibration(ordinary), vote_weights=calibration.vote_weights, curve=calibration.curve
+    )
+
+
+def _assign_folds(texts: Texts, targets: Array) -> Array:
+    """Each label is spread evenly over the folds, and equal texts share one."""
+    shuffled = np.random.default_rng(0).permutation(len(texts))
+    folds = np.empty(len(texts), int)
+    seen: dict[bytes, int] = {}
+    for row in shuffled[np.argsort(targets[shuffled], kind="stable")]:
+        folds[row] = seen.setdefault(texts.ngrams[row].hashes.tobytes(), len(seen) % FOLDS)
+    return folds
+
+
+def _vote_weights(votes: Array, targets: Array) -> Array:
+    """The weights under which the right answers are likeliest."""
+    count, labels, scorers = votes.shape
+    usual = np.array(_USUAL_WEIGHTS[scorers])
+    spread = np.maximum(usual, 2.0)
+    # As in Platt scaling, n right answers are taken to show a chance of (n + 1) / (n + 2), not certainty.
+    wanted = np.full((count, labels), 1 / (count + 2) / (labels - 1))
+    wanted[np.arange(count), targets] = (count + 1) / (count + 2)
+
+    def loss(weights: Array) -> tuple[float, Array]:
+        logarithms = log_softmax(votes @ weights, axis=1)
+        departure = (weights - usual) / spread
+        value = -(wanted * logarithms).sum() + departure @ departure / 2
+        gradient = np.tensordot(np.exp(logarithms) - wanted, votes, 2) + departure / spread
+        return value, gradient
+
+    weights: Array = minimize(loss, usual, jac=True, method="L-BFGS-B").x
+    return weights
+
+
+def _curve(probabilities: Array, right: Array) -> Array:
+    """The rising curve that best turns the highest probability into the chance of being right."""
+    terms = curve_terms(probabilities)
+    wanted = (right * len(right) + 1) / (len(right) + 2)
+
+    def loss(curve: Array) -> tuple[float, Array]:
+        logits, departure = terms @ curve, curve - _STRAIGHT_CURVE
+        value = (np.logaddexp(0, logits) - wanted * logits).sum() + departure @ departure / 2
+        return value, (expit(logits) - wanted) @ terms + departure
+
+    bounds = [(0.05, 10), (0.05, 10), (-10, 10)]
+    curve: Array = minimize(loss, _STRAIGHT_CURVE, jac=True, method="L-BFGS-B", bounds=bounds).x
+    return curve
