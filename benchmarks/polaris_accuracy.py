@@ -35,7 +35,7 @@ from bt_harness.errors import SPOILED_REPLY_CODES
 
 DATA = Path(os.environ.get("BTH_DATA") or Path(__file__).parents[2] / "shared" / "data")
 INSTRUCTION = 'Work it out step by step, briefly. End with the line "Answer: NUMBER".'
-SOLVER = """tree solve(question: str, temperature: float, max_tokens: int) -> answer
+SOLVER = """tree solve(question: str, temperature: float, max_tokens: int = null) -> answer
   symbol answer: str
   action llm("{question}", temperature=temperature, max_tokens=max_tokens) -> answer
 """
@@ -215,7 +215,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--cases", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0, help="picks the problems")
     parser.add_argument("--rounds", type=int, default=3, help="the pipeline's most")
-    parser.add_argument("--max-tokens", type=int, default=600, help="of each reply")
+    parser.add_argument("--max-tokens", type=int, help="of each reply, thinking included")
     parser.add_argument("--timeout", type=float, default=1800, help="seconds for each reply")
     parser.add_argument("--jobs", type=int, default=1, help="problems at once")
     parser.add_argument("--spec", type=Path, action="append", default=[], help="takes question, gives answer")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from py_trees.common import Status
 
 from bt_harness.leaves.asking import Temperature, TokenLimit
-from bt_harness.models import Model
+from bt_harness.models import Model, Reasoning
 from bt_harness.polaris.agents import Agent
 from bt_harness.polaris.candidates import best_candidate, last_halt
 from bt_harness.polaris.consensus import find_consensus
@@ -37,12 +37,13 @@ async def poll(
     temperature: Temperature = 0.7,
     model: str | None = None,
     max_tokens: TokenLimit | None = None,
+    reasoning: Reasoning | None = None,
 ) -> Status:
     """Several `agents` score the question, or the best draft if there is one, and rate the debate's actions.
 
     `anchor` is an earlier score from 0 to 1. Half the agents are told it, so that its pull shows.
     """
-    turn = Turn(node, debate, "poll", max_tokens)
+    turn = Turn(node, debate, "poll", max_tokens, reasoning)
     now = turn.debate
     best = best_candidate(now.messages)
     draft = best.text

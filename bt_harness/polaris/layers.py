@@ -10,7 +10,7 @@ from annotated_types import Interval
 from py_trees.common import Status
 
 from bt_harness.leaves.asking import Temperature, TokenLimit
-from bt_harness.models import Model
+from bt_harness.models import Model, Reasoning
 from bt_harness.polaris.agents import MAX_AGENTS, Agent, Role, ensemble, seated
 from bt_harness.polaris.debate import Debate
 from bt_harness.polaris.messages import (
@@ -53,12 +53,13 @@ async def diverge(
     mutation: Share = 0.1,
     model: str | None = None,
     max_tokens: TokenLimit | None = None,
+    reasoning: Reasoning | None = None,
 ) -> Status:
     """Several `agents` explore the question side by side. `personas` has a line `Name: stance` for each.
 
     With each rerun they get `increment` hotter, up to `ceiling`; `mutation` is how far they are told to move.
     """
-    turn = Turn(node, debate, "diverge", max_tokens)
+    turn = Turn(node, debate, "diverge", max_tokens, reasoning)
     now = turn.debate
     brief = turn.brief(prompt, temperature, material=passages(now.previous))
     if now.rerun and (now.all_rejected or isinstance(now.previous, Verdict)):
@@ -87,12 +88,13 @@ async def inquire(
     temperature: Temperature = 0.2,
     model: str | None = None,
     max_tokens: TokenLimit | None = None,
+    reasoning: Reasoning | None = None,
 ) -> Status:
     """Cut what the last layer wrote into fragments, and pass on those rated `min_coherence` or more.
 
     If there are none, the round ends there, and `debate.rerun` is set.
     """
-    turn = Turn(node, debate, "inquire", max_tokens)
+    turn = Turn(node, debate, "inquire", max_tokens, reasoning)
     if not (material := turn.shuffled(passages(turn.debate.previous))):
         return Status.SUCCESS
     brief = turn.brief(prompt, temperature, material=material)
@@ -124,12 +126,13 @@ async def synthesize(
     temperature: Temperature = 0.4,
     model: str | None = None,
     max_tokens: TokenLimit | None = None,
+    reasoning: Reasoning | None = None,
 ) -> Status:
     """Weave what the last layer wrote into one draft, which chooses among the debate's actions if it has any.
 
     As the first layer it answers alone. It writes nothing if the Inquisitor rejected every claim.
     """
-    turn = Turn(node, debate, "synthesize", max_tokens)
+    turn = Turn(node, debate, "synthesize", max_tokens, reasoning)
     if turn.debate.all_rejected:
         node.note("skipped: every claim was rejected")
         return Status.SUCCESS
@@ -160,12 +163,13 @@ async def orchestrate(
     temperature: Temperature = 0.1,
     model: str | None = None,
     max_tokens: TokenLimit | None = None,
+    reasoning: Reasoning | None = None,
 ) -> Status:
     """The gate: it sets `debate.rerun` if the draft's error delta, from 0 to 1, is above `threshold`.
 
     It fails if the budget has no room for that round. A task's own criteria replace `criteria`.
     """
-    turn = Turn(node, debate, "orchestrate", max_tokens)
+    turn = Turn(node, debate, "orchestrate", max_tokens, reasoning)
     now = turn.debate
     if now.all_rejected:
         node.note("skipped: every claim was rejected")

@@ -9,7 +9,7 @@ from py_trees.common import Status
 
 from bt_harness.errors import BudgetError, ConfigurationError, HarnessError, InputError, ModelError
 from bt_harness.leaves.asking import report
-from bt_harness.models import Model
+from bt_harness.models import Model, Reasoning
 from bt_harness.polaris.agents import Agent
 from bt_harness.polaris.cutting import marked_as_cut, with_cuts_marked
 from bt_harness.polaris.debate import OWN_CEILING, Debate
@@ -45,14 +45,19 @@ _VALUES: dict[str, tuple[Any, str]] = {
 
 class Turn:
     def __init__(
-        self, node: NodeContext, port: Port[Debate], layer: Layer, max_tokens: int | None = None
+        self,
+        node: NodeContext,
+        port: Port[Debate],
+        layer: Layer,
+        max_tokens: int | None = None,
+        reasoning: Reasoning | None = None,
     ) -> None:
         debate = port.get()
         if debate is None:
             raise InputError(f"'{port.name}' holds no debate; write `action convene(…) -> {port.name}` first")
         self.debate, self.layer = debate, layer
         self._node, self._port, self._started = node, port, node.now
-        self._max_tokens = max_tokens
+        self._max_tokens, self._reasoning = max_tokens, reasoning
         self._usage = Usage()
         self._answered: list[str] = []
         self._failures: list[Failure] = []
@@ -107,13 +112,9 @@ class Turn:
         return {name: heard[name] for name in self._answered} if enough else {}
 
     async def _answer(self, client: Model, agent: Agent, strategy: Strategy, brief: Brief) -> Any:
-        import trio
-
         error: HarnessError
         try:
-            with trio.move_on_after(self.debate.agent_timeout):
-                return await self._ask(client, agent, strategy, brief)
-            error = ModelError(f"no reply in {self.debate.agent_timeout:g} s", code="timeout", retryable=True)
+            return await self._ask(client, agent, strategy, brief)
         except BudgetError as refusal:
             # A search's own budget must stop the search, not pass for a poor answer.
             if refusal.context.get("ceiling") != OWN_CEILING:
@@ -139,6 +140,8 @@ class Turn:
             model=agent.model,
             temperature=brief.temperature,
             max_tokens=self._max_tokens,
+            reasoning=self._reasoning,
+            timeout=self.debate.agent_timeout,
         )
         marked = with_cuts_marked(reply.value, schema)
         if marked != reply.value:

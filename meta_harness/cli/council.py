@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +14,8 @@ from bt_harness.models import DEFAULT_MODEL
 from bt_harness.polaris import Debate, Memory, Vote
 from bt_harness.polaris.agents import MAX_AGENTS
 from meta_harness.cli.destinations import check_destinations
-from meta_harness.cli.options import BaseUrlOption, JsonOption, LibraryOptions, finite
+from meta_harness.cli.model_options import ModelOptions
+from meta_harness.cli.options import JsonOption, LibraryOptions, finite
 
 Event = dict[str, Any]
 
@@ -37,7 +38,6 @@ def council(
         list[str] | None,
         Option("--model", metavar="NAME", help="Repeat it to share the personas out among several models."),
     ] = None,
-    base_url: BaseUrlOption = None,
     rounds: Annotated[int, Option(min=1, max=100, help="The most rounds.")] = 3,
     tokens: Annotated[int, Option(min=1, help="The budget, which is never passed.")] = 100_000,
     max_tokens: Annotated[int | None, Option(min=1, help="The limit of each reply.")] = None,
@@ -49,6 +49,7 @@ def council(
     as_json: JsonOption = False,
     *,
     extensions: LibraryOptions,
+    options: ModelOptions,
 ) -> None:
     """Personas debate a question. A gate delivers their recommendation, or sends them back to work."""
     if (question is None) == (replay is None) or (against and as_json):
@@ -68,13 +69,12 @@ def council(
         library.use("polaris")
     check_destinations({"--save": save, "--session": session}, [])
     first, *others = models or [DEFAULT_MODEL]
-    with redirect_stdout(sys.stderr):
-        model = library.plugins.model(first, base_url=base_url, alternatives=others)
+    model = options.make_model(first, library.plugins, others)
     settings = polaris.Settings(
         max_iterations=rounds, token_budget=tokens, max_tokens=max_tokens, agent_timeout=timeout
     )
     harness = Harness(polaris.polaris_spec("council", settings), library, model)
-    inputs = {"question": question, "task": polaris.Task(agents=agents, models=list(model.names))}
+    inputs = {"question": question, "task": polaris.Task(agents=agents, models=[first, *others])}
     run = harness.prepare(inputs, [memory])
     try:
         with _stage_meter() as show:

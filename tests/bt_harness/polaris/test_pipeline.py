@@ -2,14 +2,12 @@ from dataclasses import replace
 from itertools import combinations
 
 import pytest
-import trio
-import trio.testing
 
 from bt_harness import ConfigurationError, Harness, InputError, ModelError, Status, polaris, print_spec
 from bt_harness.files import shipped
 from bt_harness.models import Ceiling
 from bt_harness.polaris import Settings, Strategies, polaris_spec
-from tests.model_server import HANG, Says, http_error
+from tests.model_server import Says, http_error
 from tests.polaris_cast import fragment, gate, sources, speaker
 
 QUESTION = {"question": "Should we?"}
@@ -171,24 +169,6 @@ def test_an_outer_budget_is_an_error_and_no_forced_delivery(cast):
     model = cast.model().limited(Ceiling(tokens=100))
     error = Harness(polaris_spec(), polaris.library, model).run(QUESTION).error
     assert (error.code, error.context["ceiling"]) == ("budget", "budget")
-
-
-def test_a_slow_agent_is_left_behind(cast):
-    cast.parts["Explorer"] = HANG
-    clock, answered = trio.testing.MockClock(), []
-
-    def pass_time(event):
-        if event["stage"] == "diverge" and event["state"] == "agent":
-            answered.append(event["agent"])
-            if len(answered) == 2:
-                clock.jump(31)
-
-    run = cast.harness(agent_timeout=30).prepare(QUESTION, on_event=pass_time)
-    debate = polaris.concluded(trio.run(run.drive, clock=clock))
-    spent = debate.messages[1].metadata
-    assert spent.source_agent_ids == ["Analyst", "Questioner"]
-    assert [(failure.agent_id, failure.code) for failure in spent.failures] == [("Explorer", "timeout")]
-    assert debate.answer == "draft 1"
 
 
 def test_too_few_survivors_force_delivery(cast):

@@ -5,7 +5,8 @@ import pytest
 import trio
 import trio.testing
 
-from bt_harness import ConfigurationError, Harness, polaris
+from bt_harness import ConfigurationError, Harness, Model, polaris
+from bt_harness.models import RateLimit
 from bt_harness.polaris import Assessment, Strategies, Strategy, deliberate
 from bt_harness.sessions import Sessions
 from tests.model_server import HANG, Says, http_error
@@ -79,6 +80,13 @@ def test_a_voice_that_the_inquisitor_drops_is_named(cast):
     ]
 
 
+def test_a_draft_that_was_cut_off_is_delivered_as_such(cast):
+    cast.parts["Synthesizer"] = Says("<think>Hm.</think>Regulate it, and publ", finish="length")
+    debate = cast.debate()
+    assert debate.answer == "Regulate it, and […]"
+    assert (debate.delivery.forced_delivery_reason, debate.delivery.cut_off) == ("layer_failed", True)
+
+
 def test_a_whole_draft_goes_before_a_later_one_that_was_cut_off(cast):
     cast.parts = {"Orchestrator": gate(2), "Synthesizer": ["Whole.", Says("Better, but cu", finish="length")]}
     delivery = cast.debate().delivery
@@ -97,27 +105,33 @@ def test_a_text_that_the_server_closed_at_its_length_limit_is_marked(cast):
     assert debate.caveats == ["Text by Regulator reached its length limit, and ends in […]."]
 
 
-def debate_while_time_passes(cast, harness, seconds):
-    clock = trio.testing.MockClock()
+def debate_with_slow(slow, **options):
+    async def adapter(request):
+        if request.prompt.startswith(f"You are the {slow}."):
+            await trio.sleep_forever()
+        return "So." if request.schema is None else "no JSON"
 
-    async def pass_time():
-        await trio.to_thread.run_sync(cast.hanging.wait, 60)
-        clock.jump(seconds)
-
-    async def drive():
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(pass_time)
-            return await harness.arun(QUESTION)
-
-    return polaris.concluded(trio.run(drive, clock=clock))
+    model = Model("slow", create_adapter=lambda config: adapter, **options)
+    spec = polaris.polaris_spec("pipeline", polaris.Settings(agent_timeout=0.5))
+    return polaris.concluded(Harness(spec, polaris.library, model).run(QUESTION))
 
 
-def test_a_layer_that_times_out_in_round_one_leaves_the_arguments(cast):
-    cast.parts["Inquisitor"] = HANG
-    debate = debate_while_time_passes(cast, cast.harness(agent_timeout=30), 31)
-    assert (debate.answer, debate.delivery.source) == (ARGUMENTS, "arguments")
+def test_a_slow_agent_is_left_behind():
+    spent = debate_with_slow("Explorer").messages[1].metadata
+    assert spent.source_agent_ids == ["Analyst", "Questioner"]
+    assert [(failure.agent_id, failure.code) for failure in spent.failures] == [("Explorer", "timeout")]
+
+
+def test_a_layer_that_times_out_in_round_one_leaves_the_arguments():
+    debate = debate_with_slow("Inquisitor")
+    assert debate.answer == "Analyst: So.\n\nExplorer: So.\n\nQuestioner: So."
     assert debate.outcome.startswith("Forced delivery (layer_failed): inquire: Inquisitor:")
-    assert "30 s" in debate.caveats[0]
+    assert debate.caveats[0] == "Round 1: no reply from Inquisitor: slow: no reply within 0.5 s"
+
+
+def test_waiting_for_the_rate_limit_is_no_timeout():
+    spent = debate_with_slow("nobody", rate_limit=RateLimit(1, 0.3)).messages[1].metadata
+    assert spent.source_agent_ids == PERSONAS
 
 
 def test_a_layer_that_the_tree_stops_is_not_taken_for_finished(cast):
@@ -134,7 +148,18 @@ tree t(question: str) -> answer, debate
         action synthesize(debate)
     action deliver(debate) -> answer
 """
-    debate = debate_while_time_passes(cast, cast.harness(spec), 11)
+    clock = trio.testing.MockClock()
+
+    async def pass_time():
+        await trio.to_thread.run_sync(cast.hanging.wait, 60)
+        clock.jump(11)
+
+    async def drive():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(pass_time)
+            return await cast.harness(spec).arun(QUESTION)
+
+    debate = polaris.concluded(trio.run(drive, clock=clock))
     assert debate.outcome == "Forced delivery (layer_failed): synthesize was stopped before it had finished"
     assert (debate.answer, debate.tokens) == (ARGUMENTS, None)
 

@@ -58,6 +58,20 @@ def test_personas_are_shared_out_among_models(cast, council):
     assert sorted(call.body["model"] for call in cast.calls[:5]) == ["other"] * 3 + ["scripted"] * 2
 
 
+@pytest.mark.parametrize("thinking", [2_100, 6_000])
+def test_it_works_on_a_model_that_thinks_first(cast, council, thinking):
+    [play] = cast.script
+
+    def thinks(call):
+        reply = play(call)
+        return Says(reply if isinstance(reply, str) else json.dumps(reply), thinking=thinking)
+
+    cast.script = [thinks]
+    code, out, _ = council("Ban it?", "--reasoning", "high")
+    assert (code, "Caveats" in out, "Dissent: none" in out) == (0, False, True)
+    assert [call.body["reasoning_effort"] for call in cast.calls] == ["high"] * 13
+
+
 def test_a_forced_delivery_exits_0_and_says_why(cast, council):
     cast.parts["Orchestrator"] = gate(3)
     cast.parts |= {f"{name} votes": "no JSON" for name in PERSONAS}
