@@ -37,10 +37,10 @@ MISSING_SYNTAX = {
 GUIDE = f"""\
 A spec may define typed Python functions, at the left margin, and call them as leaves:
 
-def days_in(text: str, most: Annotated[int, Interval(ge=1, le=999)] = 365) -> int | None:
+def seat_row(text: str, rows: Annotated[int, Interval(ge=1, le=99)] = 40) -> int | None:
     import re
-    found = re.search(r"(\\d+) days", text)
-    return int(found[1]) if found and int(found[1]) <= most else None
+    found = re.search(r"seat (\\d+)[A-F]", text)
+    return int(found[1]) if found and int(found[1]) <= rows else None
 
 - Annotate each parameter and the result: str, int, float, bool, dict, list[T], Literal[...], Any, T | None, \
 or a record's name. Annotations need no imports. Defaults are literals. Numbers in the signature can be tuned.

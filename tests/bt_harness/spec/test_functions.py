@@ -163,7 +163,7 @@ def test_drawings_show_functions_as_text():
 
 def test_the_example_that_models_are_given_is_valid():
     guide = describe_sandbox(library)
-    assert parse_function(guide.split("\n\n")[1]).name == "days_in"
+    assert parse_function(guide.split("\n\n")[1]).name == "seat_row"
     assert "mentions" in guide
     assert "refund" not in guide
 
