@@ -153,7 +153,7 @@ def switch(site: Site, children: Sequence[Step]) -> Step:
     return run
 
 
-def _together(frame: Frame, starts: Sequence[Child], need: int, at_once: int) -> Routine:
+def together(frame: Frame, starts: Sequence[Child], need: int, at_once: int) -> Routine:
     """Runs routines side by side until `need` have succeeded or no longer can."""
     state = frame.state
     running: list[Routine] = []
@@ -188,9 +188,12 @@ def _together(frame: Frame, starts: Sequence[Child], need: int, at_once: int) ->
             state.halt(routine, reason)
 
 
+_together = together
+
+
 def parallel(site: Site, children: Sequence[Step]) -> Step:
     need = option(site, "need")
-    return lambda frame: _together(
+    return lambda frame: together(
         frame, [partial(child, frame) for child in children], need(frame) or len(children), len(children)
     )
 
@@ -213,7 +216,7 @@ def each(site: Site, children: Sequence[Step]) -> Step:
             return outcome
 
         visits = [partial(visit, index) for index in range(len(items))]
-        if outcome := (yield from _together(frame, visits, len(items), concurrency(frame))):
+        if outcome := (yield from together(frame, visits, len(items), concurrency(frame))):
             write(site, frame, dict.fromkeys(node.targets, collected))
         return outcome
 

@@ -11,7 +11,12 @@ from meta_harness.cli.options import LibraryOptions, SpecArgument
 
 
 def import_tree(
-    tree: Annotated[Path, Argument(metavar="TREE.xml", help="A BehaviorTree.CPP v4 file.")],
+    trees: Annotated[
+        list[Path],
+        Argument(
+            metavar="TREE.xml...", help="A BehaviorTree.CPP file, and any others that hold its subtrees."
+        ),
+    ],
     models: Annotated[
         list[Path] | None,
         Option(
@@ -21,7 +26,7 @@ def import_tree(
     *,
     leaves: LibraryOptions,
 ) -> None:
-    spec, notes = import_xml(tree, models or (), leaves.library if leaves.names_a_library else None)
+    spec, notes = import_xml(trees, models or (), leaves.library if leaves.names_a_library else None)
     _print(str(spec), notes)
 
 

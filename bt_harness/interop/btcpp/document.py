@@ -80,9 +80,8 @@ class _Reader:
         if root.tag != "root":
             root.refuse(f"a BehaviorTree.CPP file starts with <root>, not <{root.tag}>")
         if (version := root.attributes.get("BTCPP_format", "4")) != "4":
-            root.refuse(
-                f"this is format {version}; convert it to 4 with BehaviorTree.CPP's convert_v3_to_v4.py"
-            )
+            advice = "leave BTCPP_format out of a version 3 file, which is then converted"
+            root.refuse(f"this is format {version}, and not 4; {advice}")
         return root
 
     def _here(self, tag: str = "") -> Element:

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count
+from itertools import count, starmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,10 +15,11 @@ from bt_harness.interop.btcpp.controls import CONTROLS
 from bt_harness.interop.btcpp.declarations import TAGS, from_signature, is_label, key_in, port_name, to_model
 from bt_harness.interop.btcpp.document import NOT_IN_XML, Element, write_document
 from bt_harness.interop.btcpp.expressions import NotCarried, ScriptWriter
-from bt_harness.interop.btcpp.hints import IMPORTED, comments_in, hints_in
-from bt_harness.interop.btcpp.standard import spelling
+from bt_harness.interop.btcpp.hints import IMPORTED, MISSING_TREE, TREE_ATTRIBUTE, comments_in, hints_in
+from bt_harness.interop.btcpp.standard import may_skip, spelling
+from bt_harness.interop.btcpp.subtree_models import MODEL_HINT, defaults_of, model_in
 from bt_harness.leaves.btcpp import standard_nodes
-from bt_harness.leaves.btcpp.entries import from_text, to_text
+from bt_harness.leaves.btcpp.entries import from_text, identifier, to_text
 from bt_harness.library import Library
 from bt_harness.spec import (
     LEAF_KINDS,
@@ -51,7 +52,11 @@ class Exported(NamedTuple):
 
 
 def export_xml(spec: str | Path | Spec, library: Catalog | None = None) -> Exported:
-    """Raises `InputError`, naming each one, if any node has no form in XML."""
+    """The XML for a spec, with notes on where BehaviorTree.CPP will act otherwise.
+
+    Raises `InputError`, naming each one, if any node has no form in XML, and `SpecError` if the spec is not
+    valid with this library.
+    """
     checker = Checker(load_spec(spec), library or Library())
     checker.check()
     export = _Export(checker)
@@ -59,9 +64,7 @@ def export_xml(spec: str | Path | Spec, library: Catalog | None = None) -> Expor
     trees = [_TreeWriter(export, owner, tree).tree_element() for owner, tree in export.trees]
     if export.refusals:
         raise InputError("\n".join([*export.refusals, "XML cannot carry these, so nothing was exported"]))
-    models = [
-        to_model(extern) for name, extern in export.externs.items() if name not in standard_nodes().leaves
-    ]
+    models = list(export.models())
     attributes = {"BTCPP_format": "4", "main_tree_to_execute": trees[0].attributes["ID"]}
     root = Element("root", attributes, trees + [Element("TreeNodesModel", children=models)] * bool(models))
     closing = comments_in(Source(above=checker.spec.closing_comments))
@@ -85,6 +88,21 @@ class _Export:
         self.externs[extern.name] = replace(known, ports=known.ports + more)
         return self.externs[extern.name]
 
+    def models(self) -> Iterator[Element]:
+        """The children of `<TreeNodesModel>`."""
+        trees = [(hints_in(tree.source), _id_of(tree)) for _, tree in self.trees]
+        for name, extern in self.externs.items():
+            hints = hints_in(extern.source)
+            if MISSING_TREE in hints:
+                trees.append((hints, hints[MISSING_TREE]))
+            elif name not in standard_nodes().leaves:
+                yield to_model(extern)
+        yield from filter(None, starmap(model_in, trees))
+
+
+def _id_of(tree: Tree) -> str:
+    return hints_in(tree.source).get("ID", tree.name)
+
 
 def _labels(hints: dict[str, str]) -> dict[str, str]:
     """The hints that hold whatever an edit has done to the node's ports."""
@@ -93,13 +111,14 @@ def _labels(hints: dict[str, str]) -> dict[str, str]:
 
 def _keys(tree: Tree) -> dict[str, str]:
     """The entry that each renamed symbol stands for."""
-    return {name: key for name, text in hints_in(tree.source).items() if (key := key_in(text, name))}
+    keys = {name: key_in(text, name) for name, text in hints_in(tree.source).items()}
+    return {name: key for name, key in keys.items() if key and key != name and identifier(key) == name}
 
 
 class _TreeWriter:
     def __init__(self, export: _Export, checker: Checker, tree: Tree) -> None:
         self.export, self.checker, self.tree, self.keys = export, checker, tree, _keys(tree)
-        self.scripts = ScriptWriter(checker.scopes[tree.name], self.key_of)
+        self.scripts = ScriptWriter(checker.scopes[tree.name], self.key_of, tree.root)
         self.serial: Iterator[int] = count(1)
         self.sharing: set[int] = set()
         self.starts_null = {s.name for s in tree.inputs + tree.symbols if s.default == literal(None)}
@@ -115,6 +134,9 @@ class _TreeWriter:
 
     def tree_element(self) -> Element:
         tree, is_entry = self.tree, self.tree is self.export.entry
+        for function in self.checker.spec.functions if tree is self.checker.spec.entry else ():
+            reason = f"BehaviorTree.CPP cannot run `def {function.name}`; make it a leaf of the library"
+            self._refuse(function.source, NotCarried(reason))
         for symbol in tree.inputs:
             if is_entry and _starts_set(symbol):
                 self.note(tree.source, f"XML has no default for an input; the host must set '{symbol.name}'")
@@ -128,9 +150,14 @@ class _TreeWriter:
             # The entry's symbols outlive a pass; a called tree's start afresh.
             starts = [Element("RunOnce", children=[start]) for start in starts] if is_entry else starts
             root = Element("Sequence", children=[*starts, root])
-        not_attributes = self.keys | IMPORTED
-        hints = {key: text for key, text in hints_in(tree.source).items() if key not in not_attributes}
-        return Element("BehaviorTree", {"ID": tree.name} | hints, [root], comments_in(tree.source))
+        hints = hints_in(tree.source)
+        has_model = model_in(hints, tree.name) is not None
+        attributes = {
+            key.removeprefix(TREE_ATTRIBUTE): text
+            for key, text in hints.items()
+            if key not in self.keys and key not in IMPORTED and not (has_model and MODEL_HINT.fullmatch(key))
+        }
+        return Element("BehaviorTree", {"ID": tree.name} | attributes, [root], comments_in(tree.source))
 
     def element(self, node: Node) -> Element:
         try:
@@ -156,6 +183,12 @@ class _TreeWriter:
             return self._leaf(node, hints)
         if node.kind not in CONTROLS:
             raise NotCarried(f"BehaviorTree.CPP has no node like `{node.kind}`")
+        # A sequence goes on past a skipped child, as theirs does.
+        if any(map(self._skips, node.children[-1:] if node.kind == "sequence" else node.children)):
+            raise NotCarried(
+                f"`{node.kind}` takes a skipped child for a success, and BehaviorTree.CPP does not; "
+                "use its node of that kind, such as `composite Fallback`"
+            )
         parts = {part for expr in node.expressions() for part in expr.walk()}
         read = {part.value for part in parts if part.op == "name"}
         for name in () if literal(None) in parts else sorted(read & self.starts_null):
@@ -166,6 +199,25 @@ class _TreeWriter:
             element.attributes["ID"] = element.tag
             element.tag = "Decorator" if node.kind in ("invert", "optional") else "Control"
         return element
+
+    def below(self, node: Node, checker: Checker | None = None) -> Iterator[Node]:
+        """A node and all that it runs, in called trees too."""
+        checker = checker or self.checker
+        for _, part in node.walk():
+            yield part
+            if part.kind == "call":
+                owner, tree = checker.callee(part)
+                yield from self.below(tree.root, owner)
+
+    def _skips(self, node: Node, checker: Checker | None = None) -> bool:
+        checker = checker or self.checker
+        if node.kind == "call":
+            owner, tree = checker.callee(node)
+            return self._skips(tree.root, owner)
+        # A node of the language's own is refused if it can be skipped.
+        return node.kind in LEAF_KINDS and (
+            may_skip(node) or any(self._skips(c, checker) for c in node.children)
+        )
 
     def _leaf(self, node: Node, hints: dict[str, str]) -> Element:
         name, signature = str(node.name), self.checker.signature(node)
@@ -194,6 +246,8 @@ class _TreeWriter:
             carrier = Element("Sequence", children=children) if has_own else children[0]
             carrier.attributes |= attributes
             return carrier
+        if MISSING_TREE in renamed:
+            return Element("SubTree", {"ID": ""} | attributes | {"ID": renamed[MISSING_TREE]})
         if "ID" in attributes or not _TAG.fullmatch(name):
             return Element(TAGS[extern.kind], attributes | {"ID": name}, children)
         return Element(name, attributes, children)
@@ -232,12 +286,18 @@ class _TreeWriter:
         if given and id(node) not in self.sharing:
             self.note(node.source, "a SubTree shares the entries that it is given, where `call` copies them")
         automatic = from_text(hints.get("_autoremap", ""), BOOL) is True
-        attributes = {"ID": ""} | _labels(hints) | {"ID": hints_in(tree.source).get("ID", tree.name)}
+        attributes = {"ID": ""} | _labels(hints) | {"ID": _id_of(tree)}
+        defaults = {} if automatic else defaults_of(model_in(hints_in(tree.source), tree.name))
         for name, value in given.items():
             key = keys.get(name, name)
-            text = self._text("", key, value, types[name], hints.get(key))
-            if not (key.startswith("@") or (automatic and key not in hints and text == f"{{{key}}}")):
+            implied = f"{{{key}}}" if automatic else defaults.pop(key, None) or None
+            text = self._text("", key, value, types[name], hints.get(key, implied))
+            if not key.startswith("@") and (key in hints or text != implied):
                 attributes[key] = text
+        for key in defaults:
+            self.note(
+                node.source, f"the model of {tree.name} has the port '{key}', which this call leaves out"
+            )
         return Element("SubTree", attributes)
 
 

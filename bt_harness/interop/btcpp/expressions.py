@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from bt_harness.leaves.btcpp.entries import to_text
-from bt_harness.spec import Expr, print_expr
+from bt_harness.spec import Expr, Node, print_expr, variable
 from bt_harness.spec.scope import Scope
-from bt_harness.spec.types import STR
+from bt_harness.spec.types import ANY, FLOAT, INT, STR
 
 _SAME_SIGN = ("==", "!=", "<", "<=", ">", ">=", "+", "-", "*", "/")
 _JOINS = {"and": " && ", "or": " || "}
@@ -18,8 +18,20 @@ class NotCarried(Exception):
 
 
 class ScriptWriter:
-    def __init__(self, scope: Scope, key_of: Callable[[str], str]) -> None:
+    def __init__(self, scope: Scope, key_of: Callable[[str], str], root: Node) -> None:
         self.scope, self.key_of = scope, key_of
+        self._fractional = {name for name, kind in scope.types.items() if kind.base == FLOAT}
+        for _, node in root.walk():
+            # A symbol of no type may hold a fraction too.
+            if node.kind == "set" and node.expr and any(map(_makes_fraction, node.expr.walk())):
+                self._fractional.update(name for name in node.targets if scope.types.get(name) == ANY)
+
+    def assignment(self, symbol: str, expr: Expr) -> str:
+        """An entry keeps the type of its first value, so one that may hold a fraction gets no integer."""
+        text = self.value(expr)
+        if symbol in self._fractional and expr.op in ("const", "name") and self.scope.infer(expr).base == INT:
+            text += ".0" if expr.op == "const" else " * 1.0"
+        return f"{self.value(variable(symbol))} := {text}"
 
     def test(self, expr: Expr) -> str:
         """A script takes no text as true or false."""
@@ -56,6 +68,10 @@ class ScriptWriter:
 
     def _operand(self, expr: Expr) -> str:
         return _grouped(expr, self.value(expr))
+
+
+def _makes_fraction(expr: Expr) -> bool:
+    return expr.op == "/" or (expr.op == "const" and isinstance(expr.value, float))
 
 
 def _grouped(expr: Expr, text: str) -> str:

@@ -11,6 +11,13 @@ from bt_harness.spec.model import Source
 IMPORTED = {"BTCPP_format": "4"}
 """On the entry tree, this holds a search to what XML can express."""
 
+MISSING_TREE = "SubTree"
+"""On an extern, this is the ID of the tree that it stands for."""
+NO_ELSE = "else"
+"""On a `branch`, this keeps an else from being added to what was written without one."""
+TREE_ATTRIBUTE = "BehaviorTree."
+"""Goes before an attribute of a tree, to tell it from the hint of an entry of the same name."""
+
 _PREFIX = "# xml:"
 _HINT = re.compile(
     r'((?:[^\W\d]|:)[\w.:-]*)=("(?:[^"\\]|\\["\\/nrt]|\\u(?!00[01]|[dD][89a-fA-F])[0-9a-fA-F]{4})*")'

@@ -11,7 +11,7 @@ from bt_harness.errors import InputError
 from bt_harness.interop.btcpp.blackboard import MAX_ENTRIES, Blackboard
 from bt_harness.interop.btcpp.declarations import fits, from_signature, is_label, key_in, name_of, ports_of
 from bt_harness.interop.btcpp.document import Element
-from bt_harness.interop.btcpp.hints import IMPORTED, above, hints_in, source_of
+from bt_harness.interop.btcpp.hints import IMPORTED, NO_ELSE, TREE_ATTRIBUTE, above, hints_in, source_of
 from bt_harness.interop.btcpp.project import Project
 from bt_harness.interop.btcpp.standard import (
     CHILDREN,
@@ -22,6 +22,7 @@ from bt_harness.interop.btcpp.standard import (
     only_tests,
     spelling,
 )
+from bt_harness.interop.btcpp.subtree_models import defaults_of, model_hints
 from bt_harness.leaves.btcpp import standard_nodes
 from bt_harness.leaves.btcpp.entries import from_text, identifier
 from bt_harness.leaves.btcpp.script import parse_script
@@ -52,11 +53,24 @@ class Imported(NamedTuple):
 
 
 def import_xml(
-    xml: str | Path, models: Sequence[str | Path] = (), library: Catalog | None = None
+    xml: str | Path | Sequence[str | Path], models: Sequence[str | Path] = (), library: Catalog | None = None
 ) -> Imported:
-    """`xml` and each of `models` is text or a Path. A library describes the nodes that no model does."""
+    """A spec for BehaviorTree.CPP's XML, with notes on what was guessed or left out.
+
+    Args:
+        xml: Text or a Path. In a list of them, the first has the main tree and the others its subtrees.
+        models: Text or Paths, with a `<TreeNodesModel>` of the custom nodes.
+        library: Describes the nodes that no model does.
+
+    Raises:
+        InputError: The XML is not a tree, or is past a limit.
+        SpecError: A node's ports do not fit what it takes.
+    """
+    sources = [xml] if isinstance(xml, str | Path) else xml
+    if not sources:
+        raise InputError("there is no XML to import")
     models = [models] if isinstance(models, str | Path) else models
-    project = Project(xml, models, library or Catalog())
+    project = Project(sources, models, library or Catalog())
     spec = _Importer(project).spec()
     check_spec(spec)
     return Imported(spec, project.notes)
@@ -88,7 +102,9 @@ class _Importer:
 
     def _tree(self, tree: Element) -> Tree:
         name, board = identifier(name_of(tree)), self.boards[tree]
-        hints = {key: text for key, text in tree.attributes.items() if (key, text) != ("ID", name)}
+        hints = {} if name_of(tree) == name else {"ID": name_of(tree)}
+        hints |= {TREE_ATTRIBUTE + key: text for key, text in tree.attributes.items() if key != "ID"}
+        hints |= model_hints(self.project.subtree_models.get(name_of(tree)))
         if tree is self.project.main:
             hints |= IMPORTED
         source = source_of(tree, hints | board.renamed())._replace(above=above(tree))
@@ -126,6 +142,8 @@ class _Importer:
         kind, reactive = NATIVE.get(name, ("", False))
         if kind and not any(map(self._skips, children)) and (not reactive or only_tests(children[:-1])):
             label = hints.pop("name") if hints.get("name") else None
+            if kind == "branch" and len(children) == 2 and children[0].kind == "action":
+                hints[NO_ELSE] = ""
             options = (Argument("reactive", literal(True)),) * reactive
             return Node(kind, label, options, children=children, source=source_of(element, hints))
         self.externs.setdefault(name, extern)
@@ -186,7 +204,8 @@ class _Importer:
             element.refuse("a <SubTree> has no children")
         self._root(tree)
         inner, arguments = self.boards[tree], []
-        remapping = self._remapping(element, inner)
+        implied, given = self._implied(element, inner), ports_of(element)
+        remapping = given | {key: text for key, text in implied.items() if key not in given}
         self.remapped += len(remapping)
         if self.remapped > MAX_ENTRIES:
             element.refuse(f"subtrees may remap at most {MAX_ENTRIES:,} entries in all")
@@ -201,24 +220,22 @@ class _Importer:
                 value = literal(from_text(text, entry.type))
                 plain = spelling("", "", value)
             arguments.append(Argument(entry.name, replace(value, source=Source(element.line))))
-            # Under _autoremap, a hint also tells a remapping that was written from one that is implied.
-            if key in element.attributes and (plain != text or (theirs == key and "_autoremap" in hints)):
+            # A hint also tells a remapping that was written from one that would be implied anyway.
+            if key in given and (
+                plain != text or implied.get(key) == text or (theirs == key and "_autoremap" in hints)
+            ):
                 hints[key] = text
         call = Node("call", identifier(name_of(tree)), tuple(arguments), source=source_of(element, hints))
         return self._wrapped("SubTree", call, [])
 
-    def _remapping(self, element: Element, inner: Blackboard) -> dict[str, str]:
+    def _implied(self, element: Element, inner: Blackboard) -> dict[str, str]:
+        """The remappings that a `<SubTree>` has unless it gives others."""
         keys = [entry.key for entry in inner.entries.values()]
         if from_text(element.attributes.get("_autoremap", "false"), BOOL) is True:
-            implied = {key: f"{{{key}}}" for key in keys if not key.startswith("_")}
-        else:
-            implied = {key: f"{{{key}}}" for key in keys if key.startswith("@")}
-            model = self.project.subtree_models.get(name_of(element))
-            for port in (part.attributes for part in (model.children if model else ())):
-                if port.get("name") and port.get("default"):
-                    implied[port["name"]] = port["default"]
-        given = ports_of(element)
-        return given | {key: text for key, text in implied.items() if key not in given}
+            return {key: f"{{{key}}}" for key in keys if not key.startswith("_")}
+        defaults = defaults_of(self.project.subtree_models.get(name_of(element)))
+        implied = {key: f"{{{key}}}" for key in keys if key.startswith("@")}
+        return implied | {key: text for key, text in defaults.items() if text}
 
     def _wrapped(self, name: str, child: Node, arguments: list[Argument]) -> Node:
         self.externs.setdefault(name, from_signature(standard_nodes().signatures[name]))
@@ -233,8 +250,9 @@ class _Importer:
 
 def _default_entries(extern: Extern) -> dict[str, str]:
     """A model may give a port an entry as its default."""
-    defaults = {key.removesuffix(".default"): text for key, text in hints_in(extern.source).items()}
-    return {port: text for port, text in defaults.items() if "." not in port and key_in(text, port)}
+    hints = hints_in(extern.source)
+    defaults = {port.name: hints.get(f"{port.name}.default", "") for port in extern.ports}
+    return {port: text for port, text in defaults.items() if key_in(text, port)}
 
 
 def _check_children(element: Element, extern: Extern) -> None:

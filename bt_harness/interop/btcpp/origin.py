@@ -14,7 +14,7 @@ from bt_harness.runtime import Registry
 from bt_harness.spec import LEAF_KINDS, Spec
 
 # These have a form in XML, but one that acts a little differently.
-_INEXACT_KINDS = {"retry", "call"}
+_INEXACT_KINDS = {"loop", "retry", "call"}
 _PLACE = re.compile(r".*?:\d+(:\d+)?: ")
 
 

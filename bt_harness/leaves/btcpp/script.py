@@ -51,7 +51,7 @@ NEGATE: /[!~]/
 TRUTH.2: /(true|false)\b/
 NAME: /[A-Za-z_@]\w*/
 NUMBER: /0[xX][0-9a-fA-F]{1,16}|[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?/
-STRING: /'[^']*'/
+STRING: /'[^']*'|"[^"]*"/
 %ignore /\s+/
 """
 

@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bt_harness import HarnessError, InputError, Library, check_spec, parse_bt_spec
+from bt_harness import Harness, HarnessError, InputError, Library, check_spec, parse_bt_spec
 from bt_harness.interop.btcpp import export_xml, import_xml
 from tests.bt_harness.interop.reference.trees import RandomTree
 from tests.mutating import mutations
@@ -11,6 +11,11 @@ from tests.mutating import mutations
 
 def document(body, rest=""):
     return f'<root BTCPP_format="4"><BehaviorTree ID="Main">{body}</BehaviorTree>{rest}</root>'
+
+
+def version_3(body):
+    go = '<BehaviorTree ID="Go"><SetBlackboard output_key="at" value="{to}"/></BehaviorTree>'
+    return f'<root main_tree_to_execute="Main"><BehaviorTree ID="Main">{body}</BehaviorTree>{go}</root>'
 
 
 def trees(xml):
@@ -50,6 +55,9 @@ def test_random_trees_of_standard_nodes_come_back_the_same():
         '<Action ID="not a tag" from="{in}" my-port="{a.b}" frozen="1" goal="{=}" root="{@x}"/>',
         '<Control ID="Sequence" name="" _description="two&#10;lines"><Condition ID="Ok"/></Control>',
         '<Sequence name="über uns"><Say text="a&#10;b &lt;&amp;&gt; \\ \'"/><Say text="{ x }"/></Sequence>',
+        """<Script code='word := "it&apos;s"'/>""",
+        '<Sequence><SubTree ID="Dock" to="{a}" _autoremap="true"/><Dock/></Sequence>',
+        '<IfThenElse><SubTree ID="Delay" name="n"/><Go/></IfThenElse>',
         '<Sequence><Mix p="{x}"/><Mix p="3"/><SetBlackboard output_key="{x}" value="1e3"/></Sequence>',
     ],
 )
@@ -126,6 +134,63 @@ def test_included_trees_are_copied_in(tmp_path):
     assert [tree[1]["ID"] for tree in trees(there_and_back(tmp_path / "main.xml"))] == ["Main", "Go to"]
 
 
+def test_a_subtree_comes_from_another_file_or_else_is_extern(tmp_path):
+    main, other = tmp_path / "main.xml", tmp_path / "go.xml"
+    main.write_text(document('<SubTree ID="Go" at="{place}"/>'))
+    other.write_text(document('<Script code="at := 3"/>').replace("Main", "Go"))
+    assert Harness(import_xml([main, other, main]).spec).run().outputs == {"place": 3}
+
+    spec, notes = import_xml(main)
+    assert "extern action Go(inout at" in str(spec)
+    assert "no tree 'Go', so it is `extern`" in notes[0]
+    assert "TreeNodesModel" not in export_xml(str(spec)).xml
+    assert "did you mean 'Main'" in import_xml(document('<SubTree ID="Mian"/>')).notes[0]
+
+    main.write_text(
+        document('<SubTree ID="Go" at="{place}"/>', '<include ros_pkg="nav" path="trees/go.xml"/>')
+    )
+    assert len(import_xml([main, other]).spec.trees) == 2
+
+
+@pytest.mark.parametrize("attributes", ['a="{b}"', 'x_y="{x.y}"', 'x_y="1" model="SubTree" BTCPP_format="3"'])
+@pytest.mark.parametrize("entry", ["x.y", "x_y"])
+def test_a_trees_own_attributes_rename_no_entry(attributes, entry):
+    xml = document(f'<Go p="{{a}}" q="{{{entry}}}"/>').replace('ID="Main"', f'ID="Main" {attributes}')
+    assert trees(there_and_back(xml)) == trees(xml)
+
+
+@pytest.mark.parametrize(
+    "tree", ["", '<BehaviorTree ID="Go"><Move to="{to}" speed="{speed}"/></BehaviorTree>']
+)
+def test_the_model_of_a_subtree_comes_back(tree):
+    model = """<SubTree ID="Go" editable="true">
+      <input_port name="to" type="Pose"/> <input_port name="speed" default="0.50"/>
+    </SubTree>"""
+    body = '<Sequence><SubTree ID="Go" to="{a}"/><SubTree ID="Go" to="{b}" speed="0.50"/></Sequence>'
+    xml = document(body, f"{tree}<TreeNodesModel>{model}</TreeNodesModel>")
+    exported = there_and_back(xml)
+    assert trees(exported) == trees(xml)
+    kept = ElementTree.fromstring(exported).find("TreeNodesModel/SubTree")
+    assert [(e.tag, e.attrib) for e in kept.iter()] == [
+        (e.tag, e.attrib) for e in ElementTree.fromstring(model).iter()
+    ]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        '<SubTree ID="Go" to="to" at="at"/>',
+        '<Go to="to" at="at"/>',
+        '<SubTree ID="Go" __shared_blackboard="true" to="ignored"/>',
+        '<SubTreePlus ID="Go" to="{to}" __autoremap="1"/>',
+    ],
+)
+def test_a_version_3_file_is_converted(call):
+    spec, notes = import_xml(version_3(f'<Parallel success_threshold="1">{call}</Parallel>'))
+    assert Harness(spec).run({"to": "dock"}).outputs == {"at": "dock"}
+    assert "read as version 3" in notes[0]
+
+
 def test_what_is_left_out_is_named():
     xml = document("<Say>hello</Say>", "<Layout/>").replace("<root", '<root project="x"')
     notes = "\n".join(import_xml(xml).notes)
@@ -153,7 +218,8 @@ def doubling(levels):
         (document("<Go/>").replace('"4"', '"3"'), "format 3"),
         (document("<Go/><Go/>"), "one root node, not 2"),
         (document("<Action/>"), "needs an ID"),
-        (document('<SubTree ID="Mian"/>'), "did you mean 'Main'"),
+        (version_3('<SubTree ID="Go" speed="0.5"/>'), "does not say which"),
+        (version_3('<SubTree ID="Go" to="dock" _skipIf="done"/>'), "does not say which"),
         (document('<SubTree ID="Main"/>'), "contains itself"),
         (document("<Switch2><Go/></Switch2>"), "Switch2 takes 3 child"),
         (document("<Sequence/>"), "at least 1 child"),
