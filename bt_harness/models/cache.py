@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from bt_harness.errors import ConfigurationError
+from bt_harness.errors import ConfigurationError, ModelError
 from bt_harness.models.exchange import Completion, Request, ToolCall
 from bt_harness.runtime.usage import Usage
 
@@ -31,6 +31,8 @@ COMMIT;
 """
 _WITH_TOOLS = "tools:"
 """Starts the key of a request with tools. Its `text` is JSON: the text, the tool calls and the echo."""
+_REFUSED = "refused:"
+"""Goes before the key of a request that was refused. Its `text` is JSON: the error's code and message."""
 
 
 def _digest(*parts: object) -> str:
@@ -139,6 +141,18 @@ class Recorded(CallFile):
 
     def is_final(self, key: str) -> bool:
         return self.replays or key in self._new
+
+    def keep_refusal(self, key: str, error: ModelError) -> None:
+        """A spec may handle a refusal, and must meet it again in a replay."""
+        text = json.dumps([error.code, error.message])
+        self._run("INSERT OR REPLACE INTO calls VALUES (?, ?, NULL, NULL, 0)", _REFUSED + key, text)
+
+    def refusal(self, key: str) -> ModelError | None:
+        stored = self.get(_REFUSED + key)
+        if stored is None:
+            return None
+        code, message = json.loads(stored.text)
+        return ModelError(message, code=code)
 
 
 @dataclass(frozen=True, slots=True)

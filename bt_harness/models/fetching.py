@@ -154,7 +154,7 @@ class Fetcher:
         store = self._store(route)
         async with _in_flight.setdefault((os.getpid(), key), trio.Lock()):
             stored = store.get(key)
-            completion = stored or store.keep(key, await self._send(route, request))
+            completion = stored or store.keep(key, await self._send_for(key, route, request))
         if stored and request.on_text and not stored.cut_off:
             request.on_text(stored.text)
         # Cached views compare specs, so the hour and the provider's own cache must not count.
@@ -163,18 +163,21 @@ class Fetcher:
 
     async def _send(self, route: Route, request: Request) -> Completion:
         ceilings = list(dict.fromkeys(self._ceilings))
-        if not (self._recording and self._recording.replays):
-            for ceiling in ceilings:
-                route.check_price(ceiling)
-            return await route.send(request, ceilings, self._report)
-        if request.tools:
-            # The recorded run may have done without them, and then it has the request that follows.
-            raise ModelError(f"{route.name}: the recording has no reply with tools", code="no_tools")
-        last = text_of(request.messages[-1])
-        raise ModelError(
-            f"{route.name}: {self._recording.path.name} has no reply to {last[:80]!r}; record again",
-            code="replay_miss",
-        )
+        for ceiling in ceilings:
+            route.check_price(ceiling)
+        return await route.send(request, ceilings, self._report)
+
+    async def _send_for(self, key: str, route: Route, request: Request) -> Completion:
+        """The completion for a key that its store lacks. A replay sends nothing."""
+        recording = self._recording
+        if recording and recording.replays:
+            raise recording.refusal(key) or _miss(recording, request)
+        try:
+            return await self._send(route, request)
+        except ModelError as error:
+            if recording and error.code in ("refused", "bad_request"):
+                recording.keep_refusal(key, error)
+            raise
 
     async def _forget(self, route: Route, key: str) -> None:
         self._store(route).forget(key)
@@ -195,3 +198,11 @@ class Fetcher:
 
     def _report(self, tokens: int | None, usd: float | None) -> None:
         add_once(self._meters, tokens, usd)
+
+
+def _miss(recording: Recorded, request: Request) -> ModelError:
+    lacks = f"{request.model}: {recording.path.name} has no reply to {text_of(request.messages[-1])[:80]!r}"
+    if request.tools:
+        # The recorded run may have done without them, and then it has the request that follows.
+        return ModelError(f"{lacks} with tools", code="no_tools")
+    return ModelError(f"{lacks}; record again", code="replay_miss")

@@ -49,7 +49,7 @@ class Room:
 
     def after_refusal(self, error: ModelError, sent: int | None) -> int | None:
         """The limit to try next, if the server may have found this one too large."""
-        if not error.context.get("too_long") or sent is None:
+        if error.retryable or not error.context.get("too_long") or sent is None:
             return None
         window = error.context.get("context_window")
         if window and window != self.window:

@@ -19,7 +19,7 @@ from bt_harness.models.callbacks import call_back
 from bt_harness.models.ceiling import Ceiling, Reservation, reserve
 from bt_harness.models.exchange import Adapter, Completion, Reasoning, Request
 from bt_harness.models.limiter import UNLIMITED, Limiter, RateLimit, jitter
-from bt_harness.models.messages import encodable as encodable
+from bt_harness.models.messages import encodable
 from bt_harness.models.prices import Price, Tariff, listed_tariff, listed_window
 from bt_harness.models.providers import Endpoint
 from bt_harness.models.refusals import about_length, refusal_code

@@ -168,6 +168,17 @@ def test_unusable_replies_are_asked_again_and_a_recording_stays_faithful(tmp_pat
     assert again.usage.tokens == recorded.usage.tokens
 
 
+@pytest.mark.parametrize("step", [Says("Well", "content_filter"), http_error(400, "too long")])
+def test_a_refusal_that_a_spec_handled_is_replayed(tmp_path, step):
+    with ModelServer(step) as server:
+        live = Harness(HIDES, model=server.model(record=tmp_path / "calls")).run()
+        replayed = Harness(HIDES, model=Model("scripted", replay=tmp_path / "calls")).run()
+        assert live.outputs == replayed.outputs == {"a": "hidden"}
+        server.script = ["fine"]
+        Harness(HIDES, model=server.model(record=tmp_path / "calls")).run()
+    assert Harness(HIDES, model=Model("scripted", replay=tmp_path / "calls")).run().outputs == {"a": "fine"}
+
+
 def test_an_unusable_reply_that_is_in_a_cache_already_is_replaced(tmp_path):
     with pytest.raises(ModelError):
         say(ScriptedModel("", record=tmp_path / "calls"))
