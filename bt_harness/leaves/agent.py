@@ -22,7 +22,7 @@ from bt_harness.models.answers import object_schema
 from bt_harness.models.messages import arguments_of, checked
 from bt_harness.runtime import NodeContext, Port, Registry, Res, Template
 from bt_harness.runtime.annotations import hints_of
-from bt_harness.runtime.controls import _together
+from bt_harness.runtime.controls import together
 from bt_harness.runtime.jobs import Continuation
 from bt_harness.runtime.state import Frame, Routine
 from bt_harness.spec.operations import as_text
@@ -168,7 +168,7 @@ class _Task:
                 results[index] = verdict
             else:
                 admitted.append(partial(run, index, name, verdict))
-        yield from _together(frame, admitted, len(admitted), len(admitted))
+        yield from together(frame, admitted, len(admitted), len(admitted))
         return results
 
     def _note(self, message: Message, results: list[str]) -> None:
