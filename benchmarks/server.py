@@ -13,6 +13,7 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import httpx2
 import trio
 
 from meta_harness import demo
@@ -199,7 +200,8 @@ async def killed(server, folder):
     rate = len(acknowledged) / (time.perf_counter() - began)
     server.wait()
     with started(folder) as again:
-        _, content = await (await Connection.to(again)).ask(P + "/runs?strategy=killed&limit=10000")
+        url = f"http://127.0.0.1:{again.port}{P}/runs?strategy=killed&limit=10000"
+        content = httpx2.get(url, headers={"X-API-Key": again.key}, trust_env=False, timeout=60).content
     lost = acknowledged - {run["id"] for run in json.loads(content)["runs"]}
     print(f"SIGKILL at {rate:,.0f} writes/s: {len(lost)} of {len(acknowledged):,} acknowledged are lost")
 

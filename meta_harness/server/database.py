@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from meta_harness.server.wire import Json, encode, iso
 
 VERSION = 2
 """`schema/N.sql` takes a file from the version before to N."""
+PORTION_BYTES = 1_000_000
 _JSON_COLUMNS = {
     "scopes",
     "run",
@@ -69,6 +70,12 @@ class Database:
         where, wanted = matching(**equal)
         return self.all(f"SELECT * FROM {table} WHERE {where} {tail}", *wanted, *values)
 
+    def each(self, table: str, tail: str = "", *values: Any, **equal: Any) -> Iterator[Json]:
+        """`find`, for rows that may be large: each is read when it is wanted. They must never be deleted."""
+        where, wanted = matching(**equal)
+        for row in self.all(f"SELECT rowid FROM {table} WHERE {where} {tail}", *wanted, *values):
+            yield from self.find(table, rowid=row["rowid"])
+
     def count(self, table: str, **equal: Any) -> int:
         where, wanted = matching(**equal)
         return int(self.all(f"SELECT count(*) AS count FROM {table} WHERE {where}", *wanted)[0]["count"])
@@ -91,6 +98,19 @@ class Database:
 def matching(**equal: Any) -> tuple[str, list[Any]]:
     given = {column: value for column, value in equal.items() if value is not None}
     return " AND ".join(f"{column} = ?" for column in given) or "1", list(given.values())
+
+
+def portions(rows: Iterable[Json]) -> Iterator[list[Json]]:
+    """The rows of a large batch, for one transaction after another. Each holds up every other request."""
+    portion: list[Json] = []
+    size = 0
+    for row in rows:
+        if size > PORTION_BYTES:
+            yield portion
+            portion, size = [], 0
+        portion.append(row)
+        size += len(encode(row))
+    yield portion
 
 
 def _connect(file: Path) -> sqlite3.Connection:

@@ -1,14 +1,15 @@
 """Server-sent events, and work that ends when its client leaves."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import trio
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from bt_harness.errors import HarnessError
+from meta_harness.server.parsing import PIECE_BYTES
 from meta_harness.server.wire import Json, Refusal, encode
 
 T = TypeVar("T")
@@ -83,6 +84,21 @@ class EventStream(Response):
                 error = error.exceptions[0]
             await write(event("error", {"error": str(error), "code": error.code}))
         await send({"type": "http.response.body"})
+
+
+def listing(name: str, rows: Iterable[Json], **more: Any) -> StreamingResponse:
+    """A JSON object with the rows as `name`, their `count` and `more`. It is written as they are read."""
+
+    def pieces() -> Iterator[bytes]:
+        piece, count = bytearray(b'{"%s":[' % name.encode()), 0
+        for count, row in enumerate(rows, 1):
+            piece += (b"," if count > 1 else b"") + encode(row)
+            if len(piece) > PIECE_BYTES:
+                yield bytes(piece)
+                piece.clear()
+        yield bytes(piece) + b"]," + encode({"count": count} | more)[1:]
+
+    return StreamingResponse(pieces(), media_type="application/json")
 
 
 def reporting(work: Callable[[Emit], Awaitable[Json | bytes]]) -> EventStream:

@@ -95,4 +95,4 @@ def _version_of(folder: Path) -> object | None:
 def _drawn(gateway: Gateway, folder: Path, name: str, version: object) -> Markup:
     """Drawn once for each `version`, however many people watch."""
     with open_run(folder) as run:
-        return report_body(run, name, gateway.plugins)
+        return report_body(run, name, gateway.plugins, heading=False)

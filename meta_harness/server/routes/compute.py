@@ -17,6 +17,7 @@ from meta_harness.server.jobs import Jobs
 from meta_harness.server.keys import Scope
 from meta_harness.server.routes.harnesses import served
 from meta_harness.server.specs import files_of_pick
+from meta_harness.server.streams import listing
 from meta_harness.server.team.drive import file_named, latest_files, suffix_of
 from meta_harness.server.wire import ROOT, Body, Json, Limit, Name, Refusal, StrictBody, Title
 
@@ -129,10 +130,12 @@ async def capacity(caller: RunReader, request: Request) -> Json:
 
 
 @router.get("/jobs")
-def list_jobs(caller: RunReader, status: str | None = None, limit: Limit = 50) -> Json:
+async def list_jobs(caller: RunReader, status: str | None = None, limit: Limit = 50) -> Response:
     """Jobs, the newest first."""
     page = "ORDER BY rowid DESC LIMIT ?"
-    return {"jobs": caller.database.find("jobs", page, limit, workspaceId=caller.visible, status=status)}
+    return listing(
+        "jobs", caller.database.each("jobs", page, limit, workspaceId=caller.visible, status=status)
+    )
 
 
 @router.get("/jobs/{id}")

@@ -12,7 +12,7 @@ from meta_harness.server.database import matching
 from meta_harness.server.events import READABLE, Channel
 from meta_harness.server.gateway import Gateway
 from meta_harness.server.routes.about import POLICIES, vitals
-from meta_harness.server.streams import SSE, EventStream, Write, event
+from meta_harness.server.streams import SSE, EventStream, Write, event, listing
 from meta_harness.server.wire import (
     PROTOCOL,
     ROOT,
@@ -77,13 +77,15 @@ async def record_run(caller: RunWriter, body: NewRun) -> Json:
 
 
 @router.get(ROOT + "/runs")
-def list_runs(caller: RunReader, strategy: str | None = None, limit: Limit = 50, offset: Offset = 0) -> Json:
+async def list_runs(
+    caller: RunReader, strategy: str | None = None, limit: Limit = 50, offset: Offset = 0
+) -> Response:
     """Runs, the newest first."""
     page = "ORDER BY rowid DESC LIMIT ? OFFSET ?"
-    rows = caller.database.find(
+    rows = caller.database.each(
         "runs", page, limit, offset, workspaceId=caller.visible, strategyName=strategy
     )
-    return {"count": len(rows), "runs": [row["run"] for row in rows]}
+    return listing("runs", (row["run"] for row in rows))
 
 
 @router.get(ROOT + "/runs/{id}")

@@ -7,7 +7,7 @@ from pydantic import AliasChoices, Field
 
 from meta_harness.server.access import Caller, SwarmReader, Worker
 from meta_harness.server.bodies import ParsedOnce
-from meta_harness.server.database import Database
+from meta_harness.server.database import Database, portions
 from meta_harness.server.swarm import leases
 from meta_harness.server.swarm.nodes import nodes_of
 from meta_harness.server.swarm.scars import vetoes
@@ -85,12 +85,17 @@ def register(caller: Caller, frontiers: list[Frontier], screened: bool) -> dict[
             outcome["vetoed"].append({"id": item.id, "scarCode": scar})
         else:
             rows.append(row)
-    with caller.database.transaction():
-        for row in rows:
-            is_new = caller.database.insert("frontiers", row, "IGNORE")
-            outcome["registered" if is_new else "existing"].append(row["id"])
-        if added := outcome["registered"]:
-            leases.announce(caller, "frontiers_registered", f"added {len(added)} frontier(s)", {"ids": added})
+    for portion in portions(rows):
+        added: list[object] = []
+        with caller.database.transaction():
+            for row in portion:
+                is_new = caller.database.insert("frontiers", row, "IGNORE")
+                (added if is_new else outcome["existing"]).append(row["id"])
+            if added:
+                leases.announce(
+                    caller, "frontiers_registered", f"added {len(added)} frontier(s)", {"ids": added}
+                )
+        outcome["registered"] += added
     return outcome
 
 

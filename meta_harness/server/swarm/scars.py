@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable
 from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import Field
 
 from meta_harness.server.access import Caller, SwarmReader, Worker
 from meta_harness.server.bodies import ParsedOnce
+from meta_harness.server.database import portions
+from meta_harness.server.streams import listing
 from meta_harness.server.swarm import leases
 from meta_harness.server.wire import SWARM, Body, Json, Limit, Name, Offset, Refusal, Text, Title
 
@@ -36,12 +38,12 @@ class Scars(Body):
 @router.get("/scars")
 def list_scars(
     caller: SwarmReader, problem: str | None = None, limit: Limit = 1000, offset: Offset = 0
-) -> Json:
+) -> Response:
     """Scars, the oldest first."""
     database, wanted = caller.database, {"swarmId": caller.workspace, "problem": problem}
-    scars = database.find("scars", "ORDER BY rowid LIMIT ? OFFSET ?", limit, offset, **wanted)
+    scars = database.each("scars", "ORDER BY rowid LIMIT ? OFFSET ?", limit, offset, **wanted)
     total = database.count("scars", **wanted)
-    return {"swarmId": caller.workspace, "totalScars": total, "timestamp": database.now(), "scars": scars}
+    return listing("scars", scars, swarmId=caller.workspace, totalScars=total, timestamp=database.now())
 
 
 @router.post("/scars", status_code=201)
@@ -62,15 +64,16 @@ def publish(caller: Caller, given: Scar) -> Json:
 
 @router.post("/scars/batch", status_code=201)
 def publish_scars(caller: Worker, body: Scars) -> Json:
-    """Publish many scars with one event. Those that are known are skipped."""
-    rows = [_row(caller, scar) for scar in body.scars]
-    with caller.database.transaction():
-        new = [row["scarCode"] for row in rows if caller.database.insert("scars", row, "IGNORE")]
-        if new:
-            leases.announce(
-                caller, "scar_broadcast", f"published {len(new)} scar(s)", {"scarIds": new, "scar": None}
-            )
-    return {"success": True, "published": len(new)}
+    """Publish many scars, with an event for each megabyte. Those that are known are skipped."""
+    published = 0
+    for rows in portions(_row(caller, scar) for scar in body.scars):
+        with caller.database.transaction():
+            new = [row["scarCode"] for row in rows if caller.database.insert("scars", row, "IGNORE")]
+            if new:
+                data = {"scarIds": new, "scar": None}
+                leases.announce(caller, "scar_broadcast", f"published {len(new)} scar(s)", data)
+        published += len(new)
+    return {"success": True, "published": published}
 
 
 def vetoes(caller: Caller) -> Callable[[str], str | None]:

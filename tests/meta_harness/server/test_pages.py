@@ -98,7 +98,10 @@ def test_a_table_becomes_a_spec_to_download_and_to_try(page, start_server, tmp_p
     page.get_by_label("Evaluations").fill("1500")
     page.get_by_role("button", name="Start the search").dblclick()
 
-    expect(page.locator("#heading .state")).to_have_text("completed")
+    expect(page.locator(".pill.state, #state")).to_have_text(["completed"])
+    patched = page.locator("#live").inner_text()
+    page.reload()
+    assert page.locator("#live").inner_text() == patched
     with page.expect_download() as saving:
         page.locator("#pick-best").get_by_text("Download").click()
     assert saving.value.suggested_filename == "support_tickets-best.zip"
@@ -275,6 +278,9 @@ def test_the_council_s_meter_follows_the_debate(page, start_server, cast):
     expect(page.locator("#vote")).to_contain_text("Libertarian against It will backfire.")
     expect(page.locator("#vote .pill")).to_have_count(5)
     expect(page.locator("#transcript")).to_contain_text("too vague")
+    patched = page.locator("#live").inner_html()
+    page.reload()
+    assert page.locator("#live").inner_html() == patched
     assert len(server.admin.get("/v1/councils").json()["councils"]) == 1
 
     cast.parts = {"Regulator": http_error(401, "wrong key")}

@@ -10,7 +10,7 @@ function pairUp(original, shown) {
 }
 
 const copyOf = (original) => pairUp(original, document.importNode(original, true));
-const identity = (node) => `${node.nodeName} ${node.id ?? ""}`;
+const identity = (node) => `${node.nodeName} ${node.id}`;
 
 function patch(before, after) {
   const shown = onScreen.get(before);
@@ -27,19 +27,29 @@ function patch(before, after) {
   patchChildren(before, after, shown);
 }
 
+// Each new child with the old one that it continues, if any. A text goes with the node in front of it.
+function matched(before, after) {
+  const elements = Map.groupBy(before.children, identity);
+  let next = before.firstChild;
+  return [...after.childNodes].map((child) => {
+    let old = next?.nodeName === child.nodeName ? next : null;
+    if (child.nodeType === Node.ELEMENT_NODE) old = elements.get(identity(child))?.shift();
+    next = old?.nextSibling;
+    return [old, child];
+  });
+}
+
 function patchChildren(before, after, shown) {
-  const unmatched = Map.groupBy(before.childNodes, identity);
-  const pairs = [...after.childNodes].map((child) => [unmatched.get(identity(child))?.shift(), child]);
-  for (const gone of [...unmatched.values()].flat()) onScreen.get(gone).remove();
+  const pairs = matched(before, after), kept = new Set(pairs.map(([old]) => old));
+  for (const old of before.childNodes) if (!kept.has(old)) onScreen.get(old).remove();
   let previous = null;
   for (const [old, child] of pairs) {
     if (old) patch(old, child);
     const node = old ? onScreen.get(child) : copyOf(child);
     if (old && node.parentNode !== shown) continue; // The page's own script has put it aside.
-    const place = previous ? previous.nextSibling : shown.firstChild;
     const isInOrder = old && (!previous || previous.compareDocumentPosition(node) & Node.DOCUMENT_POSITION_FOLLOWING);
-    if (!isInOrder) shown.insertBefore(node, place);
-    if (node.nodeType === Node.ELEMENT_NODE || !old) previous = node;
+    if (!isInOrder) shown.insertBefore(node, previous ? previous.nextSibling : shown.firstChild);
+    previous = node;
   }
 }
 
