@@ -188,9 +188,6 @@ def together(frame: Frame, starts: Sequence[Child], need: int, at_once: int) -> 
             state.halt(routine, reason)
 
 
-_together = together
-
-
 def parallel(site: Site, children: Sequence[Step]) -> Step:
     need = option(site, "need")
     return lambda frame: together(
