@@ -62,6 +62,11 @@ class Caller:
             raise Refusal(403, f"this key belongs to the node {self.key.node!r}, not {node!r}")
         return node
 
+    def require(self, *scopes: Scope) -> None:
+        """Refuse the request unless the key has one of these."""
+        if scopes and not any(map(self.key.may, scopes)):
+            raise Refusal(403, f"this key lacks the scope {scopes[0]}", requiredScope=scopes[0])
+
     def may_stop(self, node: str) -> bool:
         """Whether it may end what that node has started."""
         return self.key.node == node or self.key.may(Scope.MANAGE)
@@ -88,14 +93,14 @@ class Needs:
         """Reads `workspace` itself, since a declared parameter costs a tenth of a quick call."""
         key: Key = connection.scope["key"]
         gateway: Gateway = connection.app.state.gateway
-        if self.scopes and not any(map(key.may, self.scopes)):
-            raise Refusal(403, f"this key lacks the scope {self.scopes[0]}", requiredScope=self.scopes[0])
+        caller = Caller(gateway, key, key.workspace)
+        caller.require(*self.scopes)
         named = connection.path_params.get("workspace")
         if named is None and connection.scope["query_string"]:
             named = connection.query_params.get("workspace")
             if named == "all" and named not in gateway.workspaces:
                 named = None
-        return Caller(gateway, key, key.workspace).within(named)
+        return caller.within(named)
 
 
 AnyKey = Annotated[Caller, Depends(Needs())]

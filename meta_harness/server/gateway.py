@@ -43,7 +43,7 @@ class Setup:
     proposer_model: str | None = None
     base_url: str | None = None
     usd: float | None = None
-    """The most that one search may spend."""
+    """The most that one job, council or run in the playground may spend."""
     cores: int = field(default_factory=lambda: os.cpu_count() or 1)
     scheduler: str | None = None
     """A Dask scheduler's address. Searches then run their cases on its workers."""

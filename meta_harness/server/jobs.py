@@ -127,13 +127,12 @@ class Jobs:
     def _command(self, job: Json) -> list[str]:
         setup, folder = self._gateway.setup, self._gateway.job_folder(job["id"])
         options: Json = {"library": setup.library, "evaluate": setup.evaluate, "model": setup.model}
-        options |= {"plugin": list(setup.plugins), **job_files.tables_in(folder)}
+        options |= {"plugin": list(setup.plugins), "usd": setup.usd, **job_files.tables_in(folder)}
         if job["kind"] == "optimize":
             options |= job["settings"] | {"proposer-model": setup.proposer_model, "run-dir": folder / "run"}
-            options["usd"] = min(
-                (usd for usd in (setup.usd, options.get("usd")) if usd is not None), default=None
-            )
             options |= {"scheduler": setup.scheduler} if setup.scheduler else {"workers": job["cores"]}
+        if setup.usd is not None:  # It may be lower than when the job was sent.
+            options["usd"] = min(options["usd"], setup.usd)
         program = Path(__file__).with_name("job_process.py")
         command = [sys.executable, "-P", str(program), job["kind"], str(folder / "spec.bt"), "--json"]
         return [*command, *_flags(options), *_model_flags(setup, options)]

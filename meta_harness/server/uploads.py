@@ -17,6 +17,8 @@ from pydantic import AliasChoices, Field, ValidationError
 from starlette.datastructures import FormData, UploadFile
 from starlette.responses import FileResponse
 
+from bt_harness import InputError
+from bt_harness.files import read_text
 from meta_harness.server.access import Caller
 from meta_harness.server.bodies import MAX_FILE_BYTES, is_form, json_of
 from meta_harness.server.gateway import Gateway
@@ -108,10 +110,11 @@ def saved_as(name: str) -> dict[str, str]:
 
 
 def text_of(gateway: Gateway, record: Json) -> str:
+    path = path_of(gateway, record["id"])
     try:
-        return path_of(gateway, record["id"]).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise Refusal(400, f"{record['name']} is not UTF-8 text") from None
+        return read_text(path, MAX_FILE_BYTES)
+    except InputError as error:
+        raise InputError(str(error).replace(str(path), record["name"])) from None
 
 
 def copy(gateway: Gateway, record: Json, to: Path) -> None:

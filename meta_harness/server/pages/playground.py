@@ -23,7 +23,7 @@ from meta_harness.server.pages.frame import fragment, framed
 from meta_harness.server.specs import clients_harness, files_of_pick
 from meta_harness.server.streams import Emit, reporting
 from meta_harness.server.threads import aside
-from meta_harness.server.wire import Body, Json, Refusal, Text
+from meta_harness.server.wire import Body, Json, Text
 
 router = APIRouter(prefix="/playground")
 MAX_SPEC_CHARACTERS = 100_000
@@ -66,8 +66,7 @@ def playground_page(caller: Dispatcher, job: str | None = None, pick: str = "bes
     examples = {name: str(harness.spec) for name, harness in gateway.harnesses.items()}
     workspace = caller.workspace
     if job is not None:
-        if not caller.key.may(Scope.RUNS_READ):
-            raise Refusal(403, f"this key lacks the scope {Scope.RUNS_READ}")
+        caller.require(Scope.RUNS_READ)
         search = caller.fetch("jobs", job)
         text = job_files.pick_named(search, gateway.job_folder(job), pick)["spec"]
         files_of_pick(gateway, search, text)

@@ -3,7 +3,6 @@
 from fastapi import APIRouter, Response
 
 from meta_harness.server.access import Dispatcher
-from meta_harness.server.keys import Scope
 from meta_harness.server.pages.frame import fragment, framed
 from meta_harness.server.team.drive import TABLE_SUFFIXES, latest_files, suffix_of
 
@@ -13,7 +12,7 @@ router = APIRouter()
 @router.get("/new")
 def search_page(caller: Dispatcher) -> Response:
     gateway = caller.gateway
-    files = latest_files(caller).values() if caller.key.may(Scope.RUNS_READ) else ()
+    files = latest_files(caller).values()
     body = fragment(
         "search.html",
         setup=gateway.setup,

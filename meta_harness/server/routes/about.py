@@ -11,7 +11,6 @@ from fastapi.routing import iter_route_contexts
 
 from meta_harness.server.access import AnyKey, Caller, Needs, Observer
 from meta_harness.server.gateway import Gateway
-from meta_harness.server.keys import Scope
 from meta_harness.server.routes.harnesses import add_to_openapi
 from meta_harness.server.team.drive import TABLE_SUFFIXES, latest_files, suffix_of
 from meta_harness.server.wire import PROTOCOL, ROOT, VERSION, Json, Reply
@@ -118,8 +117,6 @@ def knowledge(caller: Observer) -> Json:
 
 
 def _tables(caller: Caller) -> list[Json]:
-    if not caller.key.may(Scope.RUNS_READ):
-        return []
     return [
         {"id": file["id"], "name": name, "endpoint": f"{ROOT}/drive/files/{file['id']}"}
         for name, file in latest_files(caller).items()

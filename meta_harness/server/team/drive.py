@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 from bt_harness.spec.messages import shorten, suggest
 from meta_harness.server import uploads
 from meta_harness.server.access import Caller, RunReader, RunWriter
+from meta_harness.server.keys import Scope
 from meta_harness.server.records import Kind
 from meta_harness.server.wire import ROOT, WORKSPACE, Json, Refusal
 
@@ -80,8 +81,10 @@ async def delete_file(caller: RunWriter, id: str) -> Json:
 
 
 def latest_files(caller: Caller) -> dict[str, Json]:
-    """The newest file of each name, the newest first."""
+    """The newest file of each name, the newest first. Empty for a key that may not read the drive."""
     latest: dict[str, Json] = {}
+    if not caller.key.may(Scope.RUNS_READ):
+        return latest
     for file in FILES.find(caller.within(caller.workspace)):
         latest.setdefault(file["name"], file)
     return latest
@@ -90,6 +93,7 @@ def latest_files(caller: Caller) -> dict[str, Json]:
 def file_named(caller: Caller, name: str) -> Json:
     """The file with this id, or else the newest with this name."""
     caller = caller.within(caller.workspace)
+    caller.require(Scope.RUNS_READ)
     for file in FILES.find(caller, id=name) or FILES.find(caller, 1, name=name):
         return file
     advice = suggest(name[:100], latest_files(caller), "upload it first")

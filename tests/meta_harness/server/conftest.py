@@ -83,3 +83,14 @@ def start_server(tmp_path):
 @pytest.fixture
 def server(start_server):
     return start_server()
+
+
+@pytest.fixture
+def a(server):
+    """A node's client."""
+    return server.node("a")
+
+
+@pytest.fixture
+def b(server):
+    return server.node("b")

@@ -1,5 +1,6 @@
 import os
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -137,6 +138,7 @@ def test_a_job_names_files_in_the_drive_and_keeps_its_own_copies(server):
     node.upload("bad.csv", b"subject,team\nx,billing")
     assert dispatch(node, {"cases": "bad.csv"}).json()["error"].startswith("bad.csv")
     assert "no file" in dispatch(server.node("b", "lab"), named).json()["error"]
+    assert dispatch(server.node("c", scopes=["compute:dispatch"]), named).status_code == 403
 
 
 def test_a_ceiling_in_dollars_needs_prices_and_binds_clients(start_server):
@@ -172,13 +174,18 @@ def test_jobs_get_the_servers_flags_for_models(start_server):
         options = ModelOptions(
             base_url=models.url, price=["1000000,0", "proposer=1,1"], header=["X-Team: lab"]
         )
-        admin = start_server(model="agent", proposer_model="proposer", usd=900, model_options=options).admin
+        server = start_server(model="agent", proposer_model="proposer", usd=9000, model_options=options)
         spec = 'tree t(x: str) -> y\n  action llm("{x}") -> y'
-        id = dispatch(admin, {"kind": "score", "spec": spec, "cases": [{"x": "a", "y": "hi"}]}).json()[
-            "jobId"
-        ]
-        job = admin.until_ended(id)
-    assert (job["status"], models.calls[0].headers["x-team"]) == ("COMPLETED", "lab"), job["logs"]
+        scoring = {"kind": "score", "spec": spec, "cases": [{"x": "a", "y": "hi"}]}
+        job = server.admin.until_ended(dispatch(server.admin, scoring).json()["jobId"])
+        assert (job["status"], models.calls[0].headers["x-team"]) == ("COMPLETED", "lab"), job["logs"]
+        server.stop()
+        admin = start_server(
+            model="agent", usd=0.01, model_options=replace(options, price=["1000000,0"])
+        ).admin
+        scoring["cases"] = [{"x": "not in the cache", "y": "hi"}]
+        job = admin.until_ended(dispatch(admin, scoring).json()["jobId"])
+        assert (job["status"], "$0.01" in job["error"]) == ("FAILED", True), job["error"]
 
 
 def test_a_clients_functions_need_allow_code(start_server, tmp_path):

@@ -3,23 +3,11 @@
 import base64
 from itertools import takewhile
 
-import pytest
-
 from meta_harness.server import uploads
 from meta_harness.server.keys import Scope
 
 P = "/api/polarislink"
 S = P + "/swarm/default"
-
-
-@pytest.fixture
-def a(server):
-    return server.node("a")
-
-
-@pytest.fixture
-def b(server):
-    return server.node("b")
 
 
 def test_an_issue_that_is_made_private_is_hidden_with_its_past(server, a, b):

@@ -2,20 +2,8 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 P = "/api/polarislink"
 S = P + "/swarm/default"
-
-
-@pytest.fixture
-def a(server):
-    return server.node("a")
-
-
-@pytest.fixture
-def b(server):
-    return server.node("b")
 
 
 def claim(node, id="f", **more):
