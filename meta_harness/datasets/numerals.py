@@ -29,6 +29,8 @@ _WITH_MARK = {
 _CURRENCY = r"[a-z]{0,2}\$|[€£¥₹₩₽₺₪₫฿]|usd|eur|gbp|jpy|chf|cad|aud|cny|inr"
 _UNIT_BEFORE = re.compile(rf"(?P<sign>[+-]?)(?P<unit>{_CURRENCY}) ?(?P<amount>.+)")
 _UNIT_AFTER = re.compile(rf"(?P<sign>)(?P<amount>.+?) ?(?P<unit>{_CURRENCY}|%)")
+_LOSS = re.compile(r"\((.+)\)|(.+)-")
+"""As accountants write one."""
 _GROUPED_BY_A_POINT = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{2}0")
 
 
@@ -100,13 +102,13 @@ def _split(text: str) -> tuple[str, str]:
     if any(character.isnumeric() and not character.isdecimal() for character in text):
         return "", ""
     text = loosely(text).replace("\N{MINUS SIGN}", "-")
-    is_bracketed = text.startswith("(") and text.endswith(")")
-    inner = text[1:-1] if is_bracketed else text
+    loss = _LOSS.fullmatch(text)
+    inner = (loss[1] or loss[2]) if loss else text
     found = _UNIT_BEFORE.fullmatch(inner) or _UNIT_AFTER.fullmatch(inner)
-    if found is None:
-        return text, ""
-    # Accountants put a loss in brackets.
-    return ("-" if is_bracketed else "") + found["sign"] + found["amount"], found["unit"]
+    amount, unit = (found["sign"] + found["amount"], found["unit"]) if found else (inner, "")
+    if loss and not unit and amount.isdigit():
+        return "", ""  # `(5)` may be a footnote, and `18-` a range.
+    return "-" + amount if loss else amount, unit
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
@@ -124,7 +126,12 @@ def borrowed_mark(cells: Collection[str], file_mark: str | None, separator: str 
         return file_mark
     # A program that writes 950 with no decimals would not write 1.2 as 1.200.
     has_hundreds = any(len(cell) == 3 and cell.isdigit() for cell in cells)
-    if has_hundreds and any(map(_GROUPED_BY_A_POINT.fullmatch, cells)):
+    if has_hundreds and may_group_by_points(cells):
         return UNSURE
     # Semicolons separate cells where the comma is the decimal mark.
     return file_mark or (UNSURE if separator == ";" else None)
+
+
+def may_group_by_points(cells: Iterable[str]) -> bool:
+    """Whether a cell is like `1.200`, whose last zero a decimal would not need."""
+    return any(map(_GROUPED_BY_A_POINT.fullmatch, cells))

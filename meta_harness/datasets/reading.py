@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,7 @@ from meta_harness.datasets.tables import Table, read_table
 
 _BLANK: Any = object()
 _REMEMBERED_TEXTS = 4096
+_TOTAL = re.compile(r"\s*(?:grand )?(?:totals?|sum|summe|gesamt)\W*\Z", re.IGNORECASE)
 
 
 class CaseReader:
@@ -56,6 +59,8 @@ class CaseReader:
             cases.append(case)
         if not cases:
             raise InputError(f"{self._path}: no run in this log has an answer in {either(self._wanted)}")
+        if _ends_in_totals(cases):
+            raise InputError(f"{self._path}:{table.lines[-1]}: this row adds up the others; remove it")
         return cases
 
     def _columns(self, table: Table) -> dict[str, _Column]:
@@ -119,6 +124,19 @@ class CaseReader:
                 raise InputError(f"'{name}' is empty; fill it in, or declare the input as `{optional}`")
         if case.keys().isdisjoint(self._wanted):
             raise InputError(f"there is no answer in {either(self._wanted)}; fill it in, or remove the row")
+
+
+def _ends_in_totals(cases: list[Row]) -> bool:
+    """Whether the last row is called a total, and is one. It would outweigh all others in an error."""
+    last = cases[-1]
+    if len(cases) < 3 or not any(isinstance(cell, str) and _TOTAL.match(cell) for cell in last.values()):
+        return False
+    for name, total in last.items():
+        if type(total) in (int, float) and total:
+            parts = (case.get(name) for case in cases[:-1])
+            if math.isclose(total, sum(float(p) for p in parts if isinstance(p, int | float)), rel_tol=1e-3):
+                return True
+    return False
 
 
 class _Column:

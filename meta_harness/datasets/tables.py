@@ -18,7 +18,7 @@ from meta_harness.datasets.formats import NumberedRow, Row
 from meta_harness.datasets.formats.delimited import DelimitedFile
 from meta_harness.datasets.formats.json_objects import json_rows
 from meta_harness.datasets.formats.run_log import FORMAT_KEY, logged_cases
-from meta_harness.datasets.numerals import borrowed_mark, decimal_mark
+from meta_harness.datasets.numerals import UNSURE, borrowed_mark, decimal_mark, may_group_by_points
 from meta_harness.datasets.spelling import folded
 
 MAX_BYTES = 200_000_000
@@ -62,7 +62,10 @@ class Table:
     def decimal_marks(self, headings: Collection[str]) -> dict[str, str | None]:
         """For each of these columns of numbers, the mark to read it by, where the file shows one."""
         if self.separator == WORKBOOK:
-            return dict.fromkeys(headings, ".")
+            # Cells that are numbers came with a point and no spare zeros. Others were typed as text.
+            return {
+                heading: UNSURE if may_group_by_points(self.texts(heading)) else "." for heading in headings
+            }
         shown = {heading: decimal_mark(self.texts(heading)) for heading in headings}
         distinct = set(shown.values()) - {None}
         file_mark = distinct.pop() if len(distinct) == 1 else None

@@ -92,6 +92,7 @@ def test_every_way_of_saving_gives_the_same_cases(read, form):
         (CLEAN + '"Great,1,true,a\nScreen 27",2,true,b\n', ":4: a quote here is closed only on a later line"),
         (json.dumps(CASES)[:-1], "the list is not closed"),
         (json.dumps(CASES) + "\n" + json.dumps(CASES), ":2: .*more after the list"),
+        (CLEAN + "Total,1201.5,,a\n", ":4: this row adds up the others"),
         (b"PAR1 oops PAR1", "no Parquet file"),
         (CLEAN.encode("cp1252"), ":2: this is not UTF-8"),
         (LINES + "{oops}\n", ":3: this is not JSON"),
@@ -242,6 +243,7 @@ def test_tsv_that_can_be_read_both_ways_is_refused(read):
         (["1.200", "950", "3,5"], [1200, 950, 3.5]),
         (["1.200", "950", "3.5"], [1.2, 950, 3.5]),
         (["1,20,000", "1'200.5"], [120_000, 1200.5]),
+        (["(40.75)", "1,200.50-"], [-40.75, -1200.5]),
         (["USD 5", "6 USD"], [5, 6]),
     ],
 )

@@ -64,6 +64,8 @@ def test_a_doubtful_workbook_is_refused_with_its_cause(tmp_path):
         read_cases(workbook(tmp_path, train=[HEADER, *ROWS], test=[HEADER, *ROWS]), SPEC)
     with pytest.raises(InputError, match="xlsx:4: 'price' must be a number"):
         read_cases(workbook(tmp_path, cases=[[], HEADER, ROWS[0], ["x", "free", "", "", "", "a"]]), SPEC)
+    with pytest.raises(InputError, match=r"may mean 1\.2 or 1200"):
+        read_cases(workbook(tmp_path, cases=[HEADER, ["x", "1.200", "", "", "", "a"]]), SPEC)
     with pytest.raises(InputError, match="reaches to cell XFD1048576"):
         read_cases(workbook(tmp_path, lambda book: book["s"].cell(2**20, 2**14, "x"), s=[HEADER]), SPEC)
 
