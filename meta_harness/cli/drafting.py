@@ -23,6 +23,8 @@ from meta_harness.datasets.spelling import folded, loosely
 from meta_harness.datasets.tables import Table, read_table
 
 MOST_LABELS = 200
+MOST_COLUMNS = 5000
+MOST_CELLS = 100_000_000
 _FEWEST_CASES_A_LABEL = 2
 
 
@@ -58,16 +60,19 @@ def _tree_of_columns(files: Sequence[Path], answers: Sequence[str]) -> Tree:
     headings = {folded(heading): heading for heading in first.headings if folded(heading)}
     if len(headings) < 2:
         raise InputError(f"{files[0]}: to start from a table, it needs cases with an input and an answer")
+    if len(headings) > MOST_COLUMNS or len(headings) * len(first.rows) > MOST_CELLS:
+        limits = f"{MOST_COLUMNS:,} columns and {MOST_CELLS:,} cells"
+        raise InputError(f"{files[0]}: to start from a table, it may have at most {limits}")
     outputs = _answer_headings(files[0], headings, answers)
     inputs = _without_row_numbers(first, [heading for heading in headings.values() if heading not in outputs])
 
-    tables = [table for table in (first, *others) if table.is_text == first.is_text]
+    columns = _cells_by_column([table for table in (first, *others) if table.is_text == first.is_text])
     marks = first.decimal_marks(headings.values())
     parameters, results = [], []
     for heading in (*inputs, *outputs):
-        cells = [cell for table in tables for cell in _cells_under(table, heading)]
+        cells = columns[folded(heading)]
         kind, has_gaps = guess_type(heading, cells, first.is_text, marks[heading])
-        if heading in inputs:
+        if heading not in outputs:
             parameters.append(Symbol(_name(heading), kind, literal(None) if has_gaps else None))
         elif kind == IMAGE:
             raise InputError(
@@ -106,10 +111,19 @@ def _without_row_numbers(table: Table, headings: list[str]) -> list[str]:
     return kept
 
 
-def _cells_under(table: Table, heading: str) -> list[Any]:
-    """Another file may spell the heading otherwise, and so may another line of JSON."""
-    spellings = [other for other in table.headings if folded(other) == folded(heading)]
-    return [next((row[each] for each in spellings if each in row), None) for row in table.rows]
+def _cells_by_column(tables: Sequence[Table]) -> dict[str, list[Any]]:
+    """By folded heading, since another file may spell one otherwise, and so may another line of JSON."""
+    count = sum(len(table.rows) for table in tables)
+    columns: dict[str, list[Any]] = {folded(heading): [None] * count for heading in tables[0].headings}
+    start = 0
+    for table in tables:
+        under = {heading: columns.get(folded(heading)) for heading in table.headings}
+        for index, row in enumerate(table.rows, start):
+            for heading, cell in row.items():
+                if (column := under[heading]) is not None:
+                    column[index] = cell
+        start += len(table.rows)
+    return columns
 
 
 def refuse_respelled_labels(file: Path, tree: Tree, cases: Sequence[Case]) -> None:

@@ -76,11 +76,12 @@ def answered_right(harness: Harness, case: Mapping[str, Any]) -> Score:
 def compare(harness: Harness, case: Mapping[str, Any]) -> tuple[Result, list[Comparison]]:
     """Run a case, and set each output that it has an answer for beside that answer."""
     tree = harness.spec.entry
-    result = run_case(harness, case)
+    inputs = _inputs_in(case, tree)
+    result = _result_of(harness, inputs)
     comparisons = []
     for name in tree.outputs:
         column = EXPECTED + name
-        if column not in case and not any(symbol.name == name for symbol in tree.inputs):
+        if column not in case and name not in inputs:
             column = name
         if column in case:
             given, wanted = result.outputs.get(name, _NOTHING), case[column]
@@ -102,8 +103,15 @@ def feedback_on(result: Result, comparisons: Iterable[Comparison]) -> str:
 
 def run_case(harness: Harness, case: Mapping[str, Any]) -> Result:
     """Run a spec on the inputs that a case has for it. Raises the run's error, if it ends in one."""
-    declared = harness.spec.entry.inputs
-    result = harness.run({symbol.name: case[symbol.name] for symbol in declared if symbol.name in case})
+    return _result_of(harness, _inputs_in(case, harness.spec.entry))
+
+
+def _inputs_in(case: Mapping[str, Any], tree: Tree) -> dict[str, Any]:
+    return {symbol.name: case[symbol.name] for symbol in tree.inputs if symbol.name in case}
+
+
+def _result_of(harness: Harness, inputs: dict[str, Any]) -> Result:
+    result = harness.run(inputs)
     if result.error is not None and result.outcome == "error":
         raise result.error
     return result

@@ -98,6 +98,11 @@ def numbers_the_rows(heading: str, cells: Sequence[Any], distinct_rows: int) -> 
     """
     if folded(heading).startswith(("unnamed", "indexlevel")) and names_row_numbers(heading):
         return all(_whole(cell) is not None for cell in cells)
+    words = _words(heading) or [""]
+    identifies = words[-1] in _IDENTIFYING_WORDS or words[0] == "id"
+    counts = words[-1] in _COUNTING_WORDS or folded(heading) in _COUNTED_THINGS
+    if not (identifies or counts or names_row_numbers(heading)):
+        return False
     values = {str(cell) for cell in cells}
     if len(values) < _MOSTLY * distinct_rows or len(values) < 2:
         return False
@@ -105,13 +110,9 @@ def numbers_the_rows(heading: str, cells: Sequence[Any], distinct_rows: int) -> 
         return not any(" " in value.strip() for value in values)
     # Under another heading, a code such as `ELEC-007` may say something of its row.
     numbers = [number for value in values if (number := _whole(value)) is not None]
-    words = _words(heading) or [""]
     if len(numbers) < len(values):
         return False
-    if words[-1] in _IDENTIFYING_WORDS or words[0] == "id":
-        return True
-    is_named_so = words[-1] in _COUNTING_WORDS or folded(heading) in _COUNTED_THINGS
-    return is_named_so and max(numbers) - min(numbers) < _WIDEST_GAPS * len(values)
+    return identifies or max(numbers) - min(numbers) < _WIDEST_GAPS * len(values)
 
 
 def _whole(cell: Any) -> int | None:

@@ -17,8 +17,8 @@ UNSURE = "?"
 PERCENT = "%"
 
 _LONGEST = 300
-_PLAIN = re.compile(r"-?[0-9]{1,18}(\.([0-9]{1,2}|[0-9]{4,18}))?")
-"""Three digits after the point may be thousands."""
+_PLAIN = re.compile(r"-?([0-9]{1,18})(?:\.([0-9]{1,18}))?")
+"""Most numbers are so, and take a shorter way."""
 _WITH_MARK = {
     mark: re.compile(
         rf"[+-]?(\d*|[1-9]\d{{0,2}}([{group}'\u2019\s]\d{{3}})+|[1-9]\d?([{group}]\d\d)+[{group}]\d{{3}})"
@@ -39,6 +39,8 @@ def parse_number(text: str, is_whole: bool, what: str, mark: str | None = None) 
 
     `mark` is the decimal mark that the rest of the file shows, or `UNSURE`, or None if it shows none.
     """
+    if mark == "." and not is_whole and _PLAIN.fullmatch(text):
+        return float(text)
     found = readings(text)
     values = {found[mark]} if mark in found else set(found.values())
     if len(values) > 1:
@@ -72,7 +74,12 @@ def _unmistakable(value: float) -> str:
 def readings(text: str) -> dict[str, float]:
     """What the text means under each decimal mark that it fits."""
     if plain := _PLAIN.fullmatch(text):
-        return {".": float(text)} if plain[1] else dict.fromkeys(".,", int(text))
+        whole, fraction = plain.groups()
+        if fraction is None:
+            return dict.fromkeys(".,", int(text))
+        if len(fraction) == 3 and len(whole) <= 3 and whole[0] != "0":
+            return {".": float(text), ",": int(text.replace(".", ""))}
+        return {".": float(text)}
     if len(text) > _LONGEST:
         return {}
     amount, unit = _split(text)

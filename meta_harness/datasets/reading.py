@@ -19,7 +19,7 @@ from meta_harness.datasets.cells import GAPS, parse_cell
 from meta_harness.datasets.columns import EXPECTED, either, wanted_columns
 from meta_harness.datasets.formats import Row
 from meta_harness.datasets.guessing import holds_versions
-from meta_harness.datasets.numerals import PERCENT, unit_of
+from meta_harness.datasets.numerals import PERCENT, parse_number, unit_of
 from meta_harness.datasets.spelling import folded, loosely
 from meta_harness.datasets.tables import Table, read_table
 
@@ -150,7 +150,7 @@ class _Column:
         self.name, self._kind, self._what = name, kind, f"'{name}'"
         self._folder, self._is_text, self._mark = folder, is_text, mark
         self._convert = converter(kind, records, self._what)
-        self._is_number, self._is_str = kind in (INT, FLOAT), kind == STR
+        self._is_number, self._is_whole, self._is_str = kind in (INT, FLOAT), kind == INT, kind == STR
         self._holds_images = IMAGE in (kind, kind.item)
         self._known: dict[str, Any] = {}
         """The value of each text so far, since most columns repeat a few."""
@@ -164,10 +164,18 @@ class _Column:
             return cell
         if cell in self._known:
             return self._known[cell]
-        value = self._value(cell)
+        value = self._number(cell) if self._is_number else self._value(cell)
         if len(self._known) < _REMEMBERED_TEXTS and not isinstance(value, list | dict):
             self._known[cell] = value
         return value
+
+    def _number(self, cell: str) -> Any:
+        text = cell.strip()
+        if not text[-1:].isdigit() and loosely(text) in GAPS:
+            return _BLANK
+        number = parse_number(text, self._is_whole, self._what, self._mark)
+        self._refuse_mixed_units(text, number)
+        return number
 
     def _value(self, cell: Any) -> Any:
         if self._is_blank(cell):
@@ -175,9 +183,7 @@ class _Column:
         if self.holds_versions:
             return cell
         if isinstance(cell, str) and (self._is_text or self._kind != ANY):
-            text, cell = cell, parse_cell(cell, self._kind, self._what, self._mark)
-            if self._is_number:
-                self._refuse_mixed_units(text.strip(), cell)
+            cell = parse_cell(cell, self._kind, self._what, self._mark)
         if self._holds_images:
             is_list = isinstance(cell, list)
             return self._convert(list(map(self._located, cell)) if is_list else self._located(cell))
@@ -188,7 +194,7 @@ class _Column:
         """A blank input takes its default, and a blank answer is not compared. Text may be empty."""
         if cell is None:
             return not self._kind.offers(None) and (self._kind != ANY or not self.is_required)
-        if isinstance(cell, str) and (self._is_number or self._kind == BOOL):
+        if isinstance(cell, str) and self._kind == BOOL:
             return loosely(cell) in GAPS
         if not self._is_text or cell.strip() or self._kind.offers(cell):
             return False

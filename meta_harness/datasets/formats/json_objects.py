@@ -15,6 +15,7 @@ from meta_harness.datasets.formats import NumberedRow
 from meta_harness.datasets.formats.run_log import end_of_torn_line
 
 _CHUNK = 65_536
+_MOST_TORN_LINES = 1000
 _BETWEEN_OBJECTS = re.compile(r"[\s,\ufeff]*")
 
 
@@ -27,7 +28,7 @@ def parse_json(text: str) -> Any:
 
 
 def json_rows(path: Path, source: TextIO) -> Iterator[NumberedRow]:
-    text = _Window(source)
+    text, torn = _Window(source), 0
     is_list = text.next_character() == "["
     text.skip(1 if is_list else 0)
     while (first := text.next_character()) and not (is_list and first == "]"):
@@ -39,6 +40,9 @@ def json_rows(path: Path, source: TextIO) -> Iterator[NumberedRow]:
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path}:{line}: this is not JSON: {getattr(error, 'msg', error)}") from None
         if cells is _TORN:
+            torn += 1
+            if torn > _MOST_TORN_LINES:
+                raise InputError(f"{path}:{line}: over {_MOST_TORN_LINES:,} lines of this log are cut short")
             continue
         if not isinstance(cells, dict):
             raise InputError(f'{path}:{line}: a case is an object, such as {{"text": "hi", "label": "a"}}')

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -13,19 +14,20 @@ from meta_harness.datasets.formats import NumberedRow, Row
 FORMAT_KEY = "bth_log"
 _NEWEST_FORMAT = 1
 _LINE_START = f'{{"{FORMAT_KEY}"'
+_BOUNDARY = re.compile(rf"\n|{re.escape(_LINE_START)}")
 
 
 def end_of_torn_line(text: str, start: int, is_complete: bool) -> int | None:
     """Where a log's line ends, if what is not JSON at `start` is one. `is_complete`: no more text follows."""
-    end = text.find("\n", start)
-    if end < 0 and not is_complete:
-        return None
-    line = text[start:end] if end >= 0 else text[start:]
     # The next run may have been appended to the same line.
-    written, joined, _ = line[1:].partition(_LINE_START)
-    torn = line[0] + written
-    is_cut_early = _LINE_START.startswith(torn) and (len(torn) > 2 or bool(joined))
-    return start + len(torn) if torn.startswith(_LINE_START) or is_cut_early else None
+    boundary = _BOUNDARY.search(text, start + 1)
+    if boundary is None and not is_complete:
+        return None
+    end = boundary.start() if boundary else len(text)
+    opening = text[start : min(end, start + len(_LINE_START))]
+    # A lone brace may as well open an object of several lines.
+    is_torn = _LINE_START.startswith(opening) and (len(opening) > 2 or text.startswith(_LINE_START, end))
+    return end if is_torn else None
 
 
 def logged_cases(
