@@ -18,13 +18,12 @@ from py_trees.behaviour import Behaviour
 from py_trees.blackboard import Blackboard, Client
 from py_trees.composites import Composite
 from py_trees.decorators import Decorator
+from py_trees.logging import Logger
 
 from bt_harness.runtime.behaviour_leaves import Prototype
 from bt_harness.runtime.blackboard import undo_ended_runs
 
-_REMADE = frozenset(
-    {"id", "status", "iterator", "logger", "parent", "children", "current_child", "decorated"}
-)
+_REMADE = frozenset({"id", "status", "iterator", "parent", "children", "current_child", "decorated"})
 """py_trees' own attributes, which each copy gets anew."""
 _NEVER_COPIED = (str, bytes, int, float, type(None), type, FunctionType, CodeType, ModuleType)
 
@@ -163,7 +162,7 @@ def _can_be_copied(thing: Any) -> bool:
     """Not so a lock, a file, what closes something when it is collected, or a view of another array."""
     kind = type(thing)
     is_view = hasattr(kind, "__array_interface__") and getattr(thing, "base", None) is not None
-    if is_view or issubclass(kind, Client) or hasattr(kind, "__del__"):
+    if is_view or issubclass(kind, Client | Logger) or hasattr(kind, "__del__"):
         return False
     try:
         copy.copy(thing)
