@@ -20,7 +20,7 @@ from typing import Any, TypedDict
 import py_trees
 from timing import compare, heading
 
-from bt_harness import Harness, Library, Res, Status
+from bt_harness import Harness, Library, Res, Status, wrap
 from bt_harness.runtime import Recording
 from bt_harness.spec import Argument, Node, literal
 
@@ -117,6 +117,23 @@ def reacting(rules: int, seconds: float) -> None:
         compare(work, run.tick, PY_TREES, theirs.tick_once, seconds)
 
 
+def wrapping(rules: int, seconds: float) -> None:
+    """The same Behaviours on both sides."""
+    world, nodes = World(rules - 1), f"{3 * rules + 1:,} nodes"
+    theirs = rules_by_hand(rules, world)
+    harness = wrap(theirs)
+    with harness.start() as run:
+        assert (run.tick(), world.acted) == (SUCCESS, 1)
+        compare(f"`run.tick()` of `wrap(root)`, {nodes}", run.tick, PY_TREES, theirs.tick_once, seconds)
+    compare(
+        f"`run()` of `wrap(root)`, with fresh Behaviours, {nodes}",
+        harness.run,
+        f"{PY_TREES}, building and one tick",
+        lambda: rules_by_hand(rules, world).tick_once(),
+        seconds,
+    )
+
+
 def editing(rules: int, ticks: int, seconds: float) -> None:
     """What a search does for each candidate: edit the last one, check, compile, and tick while recording."""
     world, random = World(rules - 1), Random(0)
@@ -202,7 +219,7 @@ def main() -> None:
     parser.add_argument("--only", choices=["tick", "edit", "await", "score"])
     options = parser.parse_args()
     groups = {
-        "tick": [(measure, rules) for measure in (ticking, reacting) for rules in (16, 160)],
+        "tick": [(measure, rules) for measure in (ticking, reacting, wrapping) for rules in (16, 160)],
         "edit": [(editing, rules, ticks) for rules, ticks in [(16, 1), (160, 1), (16, 600)]],
         "await": [(awaiting, steps) for steps in (20, 200)],
         "score": [(scoring, rules) for rules in (16, 160)],
