@@ -13,10 +13,10 @@ from py_trees.common import Status
 from bt_harness.errors import HarnessError, InputError, NodeError, is_outage
 from bt_harness.runtime.affinity import loop_of
 from bt_harness.runtime.annotations import Port
-from bt_harness.runtime.behaviours import BehaviourCall, run_behaviour_leaf
+from bt_harness.runtime.behaviour_leaves import BehaviourCall, run_behaviour_leaf
 from bt_harness.runtime.jobs import Continuation, awaited, unless_abandoned
 from bt_harness.runtime.sharing import SharedSymbols
-from bt_harness.runtime.state import BLOCKED, RUNNING, SUCCESS, Frame, Routine, is_live, reported
+from bt_harness.runtime.state import BLOCKED, FAILURE, RUNNING, SUCCESS, Frame, Routine, is_live, reported
 from bt_harness.runtime.values import Converter, Header, converter, json_schema, record_annotation
 from bt_harness.spec import LEAF_KINDS, Checker, Node, Tree, Type, node_line
 from bt_harness.spec.messages import shorten
@@ -99,7 +99,7 @@ class Site:
 
     def settle(self, frame: Frame, value: Any) -> Routine:
         """Sees a leaf's call through to its end, whatever kind of value the call gave."""
-        while type(value) not in _PLAIN_VALUES:
+        while type(value) not in _PLAIN_VALUES and value is not SUCCESS and value is not FAILURE:
             if value is RUNNING:
                 frame.state.polls = True
                 yield RUNNING

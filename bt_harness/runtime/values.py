@@ -50,6 +50,7 @@ def converter(declared: Type, records: Records, what: str, bounds: Range | None 
 _EXACT: dict[str, type] = {"str": str, "int": int, "float": float, "bool": bool, "dict": dict}
 _VALIDATORS = {name: Validator(kind, "the value") for name, kind in _EXACT.items()}
 _EXACT_AS_FLOAT = 2**53
+_SLICE = 65_536
 
 
 def _unchanged(value: Any) -> Any:
@@ -75,7 +76,7 @@ def _list_converter(declared: Type, item: Type, records: Records, what: str) -> 
     exact = set() if item == DICT else {_EXACT.get(item.name)}
 
     def convert(value: Any) -> Any:
-        if type(value) is list and (holds_anything or exact.issuperset(map(type, value))):
+        if type(value) is list and (holds_anything or _all_of(exact, value)):
             return value.copy()
         items = _plain(value)
         if not isinstance(items, list | tuple):
@@ -83,6 +84,13 @@ def _list_converter(declared: Type, item: Type, records: Records, what: str) -> 
         return [convert_item(part) for part in items]
 
     return convert
+
+
+def _all_of(kinds: set[Any], items: list[Any]) -> bool:
+    if len(items) <= _SLICE:
+        return kinds.issuperset(map(type, items))
+    # In slices, so that other threads get their turns.
+    return all(_all_of(kinds, items[start : start + _SLICE]) for start in range(0, len(items), _SLICE))
 
 
 def _basic(value: Any, declared: Type, what: str) -> Any:

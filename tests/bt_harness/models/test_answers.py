@@ -288,6 +288,13 @@ def test_a_damaged_reply_is_read_or_refused():
             json.dumps(reading(damaged, schema), allow_nan=False, default=str)
 
 
+@pytest.mark.parametrize(
+    "piece", ['{"', '\\"', "<think>", "<answer>", "```", " ", "the ", "1,", "answer is "]
+)
+def test_a_model_that_repeats_itself_is_refused_in_time(piece):
+    assert reading("[" + piece * 50_000, INT) == []
+
+
 class Order(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(strict=True)
     days: list[date]
