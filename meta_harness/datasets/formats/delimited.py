@@ -29,7 +29,9 @@ class DelimitedFile:
         csv.field_size_limit(_LONGEST_CELL)
         self._path, self._open_text = path, open_text
         found = best_header(_candidates(open_text()), names)
-        self.separator, self._header_line = found.separator, found.line
+        self._header_line = found.line
+        # A single column shows no separator, and its commas need not have been quoted.
+        self.separator = found.separator if len(found.cells) > 1 else "\t"
         written = [re.sub(r'^(\s+)"(.*)"\s*$', r"\1\2", cell) for cell in found.cells]
         self._header = Header(written, f"{path}:{found.line}")
         # Spaces around the header's names are layout, and so are those around the cells below them.

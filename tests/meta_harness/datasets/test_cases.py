@@ -230,6 +230,11 @@ def test_quoted_cells_still_hold_lines_and_separators(read):
     assert read('text\tlabel\n"Hi, there\nthanks"\ta\n"say ""no"""\tb\n', TEXTS) == wanted
 
 
+def test_a_single_column_of_inputs_keeps_its_commas(read):
+    cases = read('text\nHi, there\n"Yes, you"\n', TEXTS, complete=False)
+    assert cases == [{"text": "Hi, there"}, {"text": "Yes, you"}]
+
+
 def test_tsv_that_can_be_read_both_ways_is_refused(read):
     with pytest.raises(InputError, match=":2: a quote here"):
         read('text\tlabel\n"one\ta\ntwo"\tb\n', TEXTS)
