@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 from py_trees.behaviour import Behaviour
 from py_trees.common import Status
 
-from bt_harness.runtime.behaviour_leaves import BehaviourCall as BehaviourCall
-from bt_harness.runtime.behaviour_leaves import run_behaviour_leaf as run_behaviour_leaf
 from bt_harness.runtime.state import FAILURE, RUNNING, SUCCESS, Frame, Routine, RunState, Step
 
 INVALID = Status.INVALID
