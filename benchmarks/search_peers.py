@@ -13,7 +13,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from bt_harness.spec import Argument, Node, literal
 from meta_harness.proposers import Proposal, SearchView
-from meta_harness.proposers.finishing import is_sensible
+from meta_harness.proposers.mutation.finishing import is_sensible
 from meta_harness.proposers.mutation.primitives import PrimitiveSet
 
 GENERATIONS = 40

@@ -1,21 +1,29 @@
-"""What a search may spend, what it may edit, and how it runs cases."""
+"""What a search may spend, what it may edit, how it runs cases, and the constants that tune it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bt_harness.errors import ConfigurationError
+from bt_harness.spec import KINDS
+from bt_harness.spec.messages import suggest
+
+if TYPE_CHECKING:
+    from meta_harness.search.batches import BatchPolicy
+    from meta_harness.search.parents import ParentSelector
+    from meta_harness.search.stopping import StoppingRule
 
 LARGEST = 10**18
 """The run store keeps 64 bits."""
+MOST_PROPOSALS = 5000
 
 
 def require_positive(name: str, value: object, *, whole: bool = False, zero: bool = False) -> None:
-    """None passes: it means no limit."""
+    """Raise `ConfigurationError` unless `value` is a positive number, or None, which means no limit."""
     if value is None:
         return
     if isinstance(value, Real) and not isinstance(value, bool):
@@ -30,7 +38,14 @@ def require_positive(name: str, value: object, *, whole: bool = False, zero: boo
 
 @dataclass(frozen=True)
 class Budget:
-    """Ceilings for the whole run, test cases included. Tokens and dollars count all models together."""
+    """Ceilings for a whole search, test cases included. None means no ceiling.
+
+    Attributes:
+        evaluations: Calls of the evaluator.
+        seconds: Time by the wall clock. Only the test cases may run past it.
+        tokens: Tokens of all models together: the agent's, the proposer's, and any that the evaluator uses.
+        usd: Dollars, counted in the same way.
+    """
 
     evaluations: int | None = None
     seconds: float | None = None
@@ -44,27 +59,53 @@ class Budget:
 
 @dataclass(frozen=True)
 class Edits:
-    """What a candidate may change. `models` are the names that a `model=` argument may take."""
+    """What a candidate may change.
+
+    Attributes:
+        structure: Whether nodes may be added, removed and moved.
+        parameters: Whether arguments and numbers may change.
+        prompts: Whether prompts may change.
+        models: The names that a `model=` argument may take.
+        actions: Actions with side effects that the search may call as it likes. Without them it adds only
+            actions that are `pure`, ask a model, or act on a simulator.
+        nodes: The kinds of node that it may add, such as `["sequence", "check"]`. None allows all.
+        code: Whether it may write functions into the spec. By default it may, except in the meta tool and
+            over MCP, where a spec travels as bare text.
+        fitted: Whether it may add fitted leaves. The default is as for `code`; `max_nodes` rules them out.
+    """
 
     structure: bool = True
     parameters: bool = True
     prompts: bool = True
     models: Sequence[str] = ()
+    actions: Sequence[str] = ()
+    nodes: Sequence[str] | None = None
+    code: bool | None = None
+    fitted: bool | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.models, str):
-            raise ConfigurationError(f"models is a list of names: write models=[{self.models!r}]")
+        for name in ("models", "actions", "nodes"):
+            if isinstance(given := getattr(self, name), str):
+                raise ConfigurationError(f"{name} is a list of names: write {name}=[{given!r}]")
+            if given is not None:
+                object.__setattr__(self, name, tuple(given))
+        for kind in self.nodes or ():
+            if kind not in KINDS:
+                raise ConfigurationError(f"there is no kind of node named {kind!r}; {suggest(kind, KINDS)}")
 
 
 @dataclass(frozen=True)
 class Trials:
     """How cases are run.
 
-    `timeout` is in seconds for one case; by default it follows the slowest case seen. `concurrency` is by
-    default 1 for a synchronous evaluator and 16 for an async one. `failed_score` stands for the first
-    objective of a case that raised or hung; by default that ranks just below the worst real score.
-    `proposals` are made in each round. By default they grow with the workers, unless the budget counts
-    evaluations: then any number of workers gives the same run.
+    Attributes:
+        timeout: Seconds for one case. By default it follows the slowest case seen.
+        concurrency: Cases that one process runs at once: by default 1, or 16 for an async evaluator.
+        failed_score: The first objective of a case that raised or hung. By default that ranks just below the
+            worst real score.
+        proposals: How many proposals are under way at once, and how many calls of a proposing model. By
+            default that grows with the workers, unless the budget counts evaluations: then any number of
+            workers gives the same run.
     """
 
     timeout: float | None = None
@@ -76,3 +117,68 @@ class Trials:
         require_positive("timeout", self.timeout)
         require_positive("concurrency", self.concurrency, whole=True)
         require_positive("proposals", self.proposals, whole=True)
+        if (self.proposals or 0) > MOST_PROPOSALS:
+            raise ConfigurationError(f"proposals must be at most {MOST_PROPOSALS:,}")
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    """The constants and policies of the search. The defaults serve every problem; an ablation changes them.
+
+    A step is one tick of `specs/meta.bt`, in which each race meets one batch of cases.
+    """
+
+    proposals: int = 8
+    """Under way at once, where cases are free."""
+    proposals_per_worker: int = 3
+    call_steps: int = 16
+    """How many steps after it was asked an async proposer's answer is taken up."""
+    call_spacing: int = 3
+    """The steps between two such answers, so that each is raced while the others are still awaited."""
+    blind_share: float = 1 / 3
+    """Where cases are paid for, what offline proposers may spend for each token of a proposing model."""
+
+    racing: bool = True
+    telling_cases: int = 12
+    """The most weak cases of its parent that a candidate may meet without fixing one."""
+    losses: int = 2
+    """Cases that it may break before it has fixed one."""
+    skips_unreached: bool = True
+    """Cases that an edit cannot have reached keep the parent's scores."""
+    blame: bool = True
+    """Random edits go where a failing case went."""
+    fingerprints: bool = True
+    """A spec that must behave like an earlier one is not evaluated."""
+
+    niches: int = 200
+    novelties: int = 200
+    front_size: int = 50
+
+    first_sample: int = 8
+    """The cases whose cost is measured, and the size of the first sample if they cost tokens."""
+    fruitless_spending: float = 4
+    """The sample doubles once this many times the price of that has been spent without a gain."""
+
+    false_promotions: float = 0.05
+    """The chance that a noisy evaluator lets luck win against one best spec."""
+    wins_per_loss: float = 3
+    """A gain on validation that is too small to be significant must be this one-sided."""
+    free_looks: int = 8
+    """Failed validations after which a contender needs more and more evidence to be validated at all."""
+    exception_support: int = 3
+    """Wrong cases that an exception to a user's guarded branch must put right."""
+
+    patience: int = 3000
+    """Proposals without a gain that end a search whose budget would not."""
+    patience_with_a_target: int = 50_000
+    patience_when_paid: int = 100
+    trimming_share: float = 0.1
+    """Of the evaluations that it took to reach the target, spent afterward on making the spec smaller."""
+    progress_seconds: float = 0.1
+
+    parents: Callable[[], ParentSelector] | None = None
+    """Makes the policy that chooses parents. By default `NicheParents`, or `LeaderParents` on a sample."""
+    batches: Callable[[], BatchPolicy] | None = None
+    """Makes the policy for how many training cases are run. By default `GrowingSample`."""
+    stopping: Callable[[], StoppingRule] | None = None
+    """Makes the policy that ends a search before its budget does. By default `Patience`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
 from typing import Any, Self
@@ -12,23 +12,35 @@ from bt_harness import Harness, Hook, Model, Spec
 from bt_harness.errors import ConfigurationError, InputError
 from bt_harness.runtime import Recording, Registry
 from bt_harness.spec import Checker, load_spec
-from meta_harness.config import Budget, Edits, Trials, require_positive
+from meta_harness.config import Budget, Edits, SearchConfig, Trials, require_positive
 from meta_harness.evaluation.fitness import Limits
 from meta_harness.evaluation.scores import Evaluator
 from meta_harness.proposers.base import Proposer
 from meta_harness.result import Progress
 
 MOST_PROCESSES = 256
+_WANTED: dict[str, tuple[type, str]] = {
+    "library": (Registry, "a Library"),
+    "budget": (Budget, "Budget(…)"),
+    "edits": (Edits, "Edits(…)"),
+    "trials": (Trials, "Trials(…)"),
+    "config": (SearchConfig, "SearchConfig(…)"),
+    "limits": (Mapping, 'a dict such as {"usd": 0.002}'),
+    "task": (str, "text"),
+    "seed": (int, "a whole number"),
+}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Problem:
-    """`runs_specs` is False when the evaluator only reads a spec; `evaluate` is None for the heuristic."""
+    """The arguments of `optimize`, where they are explained, and a few that only the meta tool gives."""
 
     base: str | Path | Spec | Harness | None
     evaluate: Evaluator | None
+    """None for the structural heuristic."""
     library: Registry
     runs_specs: bool = True
+    """False when the evaluator only reads a spec."""
     train: Sequence[Any] = (None,)
     validation: Sequence[Any] = ()
     test: Sequence[Any] = ()
@@ -36,6 +48,7 @@ class Problem:
     model: Model | None = None
     proposer_model: Model | None = None
     labels: Sequence[str] | None = None
+    """Names for the objectives."""
     minimize: Sequence[str] = ()
     limits: Limits = field(default_factory=dict)
     target: float | None = None
@@ -44,38 +57,24 @@ class Problem:
     seed: int = 0
     edits: Edits = field(default_factory=Edits)
     trials: Trials = field(default_factory=Trials)
+    config: SearchConfig = field(default_factory=SearchConfig)
     proposers: Sequence[Proposer] | None = None
-    proposals: int = 8
-    """In each round."""
     rounds: int | None = None
     """With a number of rounds the model proposes first, and a round that gains nothing is the last."""
     on_progress: Callable[[Progress], object] | None = None
     workers: Any = 1
-    """A number of processes, a Dask client, or the address of a Dask scheduler."""
     avoid: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        for name, kind in [("library", Registry), ("budget", Budget), ("edits", Edits), ("trials", Trials)]:
-            _require(
-                name, getattr(self, name), kind, "a Library" if name == "library" else f"{kind.__name__}(…)"
-            )
-        _require("limits", self.limits, Mapping, 'a dict such as {"usd": 0.002}')
-        _require("task", self.task, str, "text")
-        _require("seed", self.seed, int, "a whole number")
+        for name, (kind, wanted) in _WANTED.items():
+            if not isinstance(value := getattr(self, name), kind):
+                raise ConfigurationError(f"{name} must be {wanted}, not {value!r:.60}")
+        if not isinstance(self.target or 0, Real):
+            raise ConfigurationError(f"target must be a number, not {self.target!r:.60}")
         if abs(self.seed) >= 2**63:  # The run store keeps 64 bits.
-            self.seed %= 2**63
-        _require("target", self.target or 0, Real, "a number")
-        if not hasattr(self.workers, "register_plugin") and not (
-            ":" in self.workers
-            if isinstance(self.workers, str)
-            else type(self.workers) is int and 0 < self.workers <= MOST_PROCESSES
-        ):
-            raise ConfigurationError(
-                f"workers must be a whole number from 1 to {MOST_PROCESSES}, a Dask client, or a scheduler's "
-                f"address such as 'tcp://host:8786'; not {self.workers!r:.60}"
-            )
+            object.__setattr__(self, "seed", self.seed % 2**63)
+        _check_workers(self.workers)
         require_positive("max_nodes", self.max_nodes, whole=True)
-        require_positive("proposals", self.proposals, whole=True)
         require_positive("the number of rounds", self.rounds, whole=True, zero=True)
         for proposer in self.proposers or ():
             if not callable(getattr(proposer, "propose", None)) or not hasattr(proposer, "name"):
@@ -88,30 +87,47 @@ class Problem:
 
     @property
     def all_cases(self) -> list[Any]:
+        """The cases, which go by their numbers in this list."""
         return [*self.train, *self.validation, *self.test]
 
-    def case_numbers(self) -> dict[int, int]:
-        """The place in `all_cases` of each case, by its `id`."""
-        return {id(case): number for number, case in reversed(list(enumerate(self.all_cases)))}
+    @property
+    def checked_numbers(self) -> range:
+        """The cases that promotion goes by: those for validation or, with none, those for training."""
+        if self.validation:
+            return range(len(self.train), len(self.train) + len(self.validation))
+        return range(len(self.train))
 
 
-def _require(name: str, value: object, kind: type, wanted: str) -> None:
-    if not isinstance(value, kind):
-        raise ConfigurationError(f"{name} must be {wanted}, not {value!r:.60}")
+def as_bare_text(edits: Edits | None) -> Edits:
+    """The edits for a spec that travels as text: with written and fitted leaves only if asked for."""
+    edits = edits or Edits()
+    if not isinstance(edits, Edits):
+        raise ConfigurationError(f"edits must be Edits(…), not {edits!r:.60}")
+    return replace(edits, code=bool(edits.code), fitted=bool(edits.fitted))
+
+
+def _check_workers(workers: Any) -> None:
+    is_cluster = hasattr(workers, "register_plugin") or (isinstance(workers, str) and ":" in workers)
+    if not (is_cluster or (type(workers) is int and 0 < workers <= MOST_PROCESSES)):
+        raise ConfigurationError(
+            f"workers must be a whole number from 1 to {MOST_PROCESSES}, a Dask client, or a scheduler's "
+            f"address such as 'tcp://host:8786'; not {workers!r:.60}"
+        )
 
 
 def cases_from(name: str, cases: Iterable[Any] | None) -> Sequence[Any]:
+    """The cases that were given as the argument `name`, as a list."""
     if cases is None:
         return ()
     if isinstance(cases, str | bytes | Path | Mapping) or not isinstance(cases, Iterable):
         raise InputError(
             f"{name} must be a list of cases, not {type(cases).__name__}; read_cases reads a file"
         )
-    # A DataFrame would give its column names.
-    listed = cases.to_dict("records") if hasattr(cases, "to_dict") and hasattr(cases, "iloc") else list(cases)
-    if not listed:
+    if hasattr(cases, "to_dict") and hasattr(cases, "iloc"):  # A DataFrame would give its column names.
+        cases = cases.to_dict("records")
+    if not (listed := list(cases)):
         raise InputError(f"{name} has no cases")
-    return list(listed)
+    return listed
 
 
 class SpecOnly(Harness):
@@ -121,11 +137,15 @@ class SpecOnly(Harness):
 
     def __init__(self, spec: str | Path | Spec, library: Registry) -> None:
         self.library, self._spec = library, load_spec(spec)
-        Checker(self._spec, library).check()
+        self._leaves = Checker(self._spec, library).check().leaves
 
     @property
     def spec(self) -> Spec:
         return self._spec
+
+    @property
+    def leaves(self) -> frozenset[str]:
+        return self._leaves
 
     def edited(self, spec: str | Path | Spec) -> Self:
         return type(self)(spec, self.library)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import difflib
-import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from bt_harness.errors import ConfigurationError, HarnessError
+from bt_harness.files import write_file
 from bt_harness.spec.messages import suggest
 from meta_harness.evaluation.fitness import Objectives
 from meta_harness.search.candidate import Entry
 from meta_harness.search.front import hypervolume
+from meta_harness.search.significance import Interval
 
 _STOPS = {
     "target": "the target was reached",
@@ -25,17 +27,22 @@ _STOPS = {
     "stalled": "nothing better was turning up",
     "exhausted": "no proposer had anything new",
     "cancelled": "it was cancelled",
-    "outage": "an outage did not pass",
+    "outage": "an outage did not pass, or a provider refused",
+    "unmetered": "its budget in tokens or dollars saw no spending, and so could not hold",
 }
+PICKS = ("best", "top", "value")
 _TRADE_OFFS_SHOWN = 10
 
 
 def why_stopped(stop_reason: str) -> str:
+    """A `stop_reason` in words, to follow "because"."""
     return _STOPS.get(stop_reason, stop_reason)
 
 
 @dataclass(frozen=True)
 class Progress:
+    """What `on_progress` hears. `share_done` runs from 0 to 1, and the others are as in `Optimized`."""
+
     share_done: float
     evaluations: int
     proposals: int
@@ -47,23 +54,8 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Point:
-    """A member of the front."""
-
-    id: int
-    spec: str
-    score: float
-    objective_scores: Objectives
-    size: int
-
-    def to_json(self) -> dict[str, Any]:
-        scores = {"score": self.score, "objectiveScores": list(self.objective_scores)}
-        return {"id": self.id, "spec": self.spec, **scores, "size": self.size}
-
-
-@dataclass(frozen=True)
 class HeldOut:
-    """The best spec on the test cases. `low` and `high` bound a 95% interval."""
+    """A spec on the test cases. `low` and `high` bound the 95% interval of its `score`."""
 
     score: float
     low: float
@@ -71,26 +63,89 @@ class HeldOut:
     cases: int
     objective_scores: Objectives
 
-    @classmethod
-    def of(cls, scores: Sequence[float], objectives: Objectives) -> HeldOut:
-        count, mean = len(scores), objectives[0]
-        if set(scores) <= {0, 1}:  # Wilson's interval, which stays honest near 0 and 1.
-            z = 1.959964
-            center = (mean * count + z * z / 2) / (count + z * z)
-            reach = z * math.sqrt(count * mean * (1 - mean) + z * z / 4) / (count + z * z)
-            return cls(
-                mean, max(0, min(mean, center - reach)), min(1, max(mean, center + reach)), count, objectives
-            )
-        from scipy.special import stdtrit
+    def to_json(self) -> dict[str, Any]:
+        interval = {"score": self.score, "low": self.low, "high": self.high}
+        return interval | {"cases": self.cases, "objectiveScores": list(self.objective_scores)}
 
-        variance = sum((score - mean) ** 2 for score in scores) / max(1, count - 1)
-        reach = float(stdtrit(max(1, count - 1), 0.975)) * math.sqrt(variance / count)
-        return cls(mean, mean - reach, mean + reach, count, objectives)
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any], labels: Sequence[str]) -> HeldOut:
+        objectives = Objectives(data["objectiveScores"], labels)
+        return cls(data["score"], data["low"], data["high"], data["cases"], objectives)
+
+
+@dataclass(frozen=True)
+class Point:
+    """The base spec, or a member of the front.
+
+    Attributes:
+        id: Its number in the history.
+        spec: Its text.
+        score: Its first objective on the validation cases or, with none, on the training cases.
+        objective_scores: All its objectives there, by position or by name.
+        size: Its number of nodes.
+        test: How it did on the test cases. Only the base spec and the picks meet them.
+        difference: Its first objective on the test cases less the base spec's, with the 95% interval.
+        verdict: `better` or `worse` if that interval leaves out zero; otherwise `unclear`, or `untested`.
+    """
+
+    id: int
+    spec: str
+    score: float
+    objective_scores: Objectives
+    size: int
+    test: HeldOut | None = None
+    difference: Interval | None = None
+    verdict: str = "untested"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "spec": self.spec,
+            "score": self.score,
+            "objectiveScores": list(self.objective_scores),
+            "size": self.size,
+            "test": self.test and self.test.to_json(),
+            "difference": self.difference and self.difference._asdict(),
+            "verdict": self.verdict,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any], labels: Sequence[str]) -> Point:
+        return cls(
+            *(
+                data["id"],
+                data["spec"],
+                data["score"],
+                Objectives(data["objectiveScores"], labels),
+                data["size"],
+            ),
+            data["test"] and HeldOut.from_json(data["test"], labels),
+            data["difference"] and Interval(**data["difference"]),
+            data["verdict"],
+        )
 
 
 @dataclass(frozen=True, repr=False)
 class Optimized:
-    """Scores are on the validation cases, or on the training cases if there were none."""
+    """The result of a search. Scores are on the validation cases, or else on the training cases.
+
+    Attributes:
+        best: The best spec. It is the base spec, or at least as good in every compared objective.
+        base: The spec that the search began with.
+        front: Up to 50 specs that nothing else beats in every objective, the highest in the first one first.
+        history: The last 5,000 candidates, and all that were promoted.
+        improvements: How many were promoted.
+        proposals: How many were tried.
+        evaluations: What was spent, as are `seconds`, `tokens` and `usd`. None is unknown.
+        stop_reason: Why it stopped, which `summary()` puts in words.
+        executed: False when the structural heuristic scored the specs.
+        minimized: The objectives in which lower is better.
+        notes: What else you should know of this search.
+        error: The outage, or the provider's refusal, that stopped it.
+        picks: `"best"` and, where there is a trade-off, `"top"`, the highest in the first objective, and
+            `"value"`, the cheapest that is not measurably below it.
+        removed: The base spec's actions and rules that the best spec lacks, each with the reason.
+    """
 
     best: Point
     base: Point
@@ -104,12 +159,42 @@ class Optimized:
     usd: float | None
     stop_reason: str
     executed: bool
-    """False when the structural heuristic scored the specs."""
     minimized: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
-    test: HeldOut | None = None
     error: HarnessError | None = None
-    """The outage that stopped the run."""
+    picks: Mapping[str, Point] = field(default_factory=dict)
+    removed: Sequence[tuple[str, str]] = ()
+
+    @property
+    def test(self) -> HeldOut | None:
+        """The best spec on the test cases, or None if it did not meet them."""
+        return self.best.test
+
+    @property
+    def verdict(self) -> str:
+        """`better`, `worse` or `unclear`: the best spec beside the base on the test cases. Or `untested`."""
+        return self.best.verdict
+
+    def save(self, path: str | Path, pick: str = "best") -> None:
+        """Write a pick to a file, and its fitted files, if it has any, beside it.
+
+        Where there is no trade-off, `"top"` and `"value"` are the best spec.
+
+        Raises:
+            ConfigurationError: There is no such pick, or a fitted file is missing.
+            InputError: The file cannot be written.
+        """
+        from bt_harness.fitted import copy_files
+
+        spec, path = self.picked(pick).spec, Path(path)
+        copy_files(spec, path.parent)
+        write_file(path, spec)
+
+    def picked(self, name: str) -> Point:
+        """The pick of this name, or the best spec if there is no trade-off."""
+        if name not in PICKS:
+            raise ConfigurationError(f"there is no pick named {name!r}; {suggest(name, PICKS)}")
+        return self.picks.get(name, self.best)
 
     @property
     def best_spec(self) -> str:
@@ -160,23 +245,23 @@ class Optimized:
     def _sign(self, label: str) -> int:
         return -1 if label in self.minimized else 1
 
-    def diff(self) -> str:
-        before, after = self.base_spec.splitlines(True), self.best_spec.splitlines(True)
+    def diff(self, pick: str = "best") -> str:
+        """What a pick changes in the base spec, as a unified diff."""
+        before, after = self.base_spec.splitlines(True), self.picked(pick).spec.splitlines(True)
         return "".join(difflib.unified_diff(before, after, "before", "after"))
 
     def summary(self) -> str:
+        """The scores, the picks, the verdict, what was removed and what was spent, in a few lines."""
         pairs = zip(self.base.objective_scores.items(), self.objective_scores, strict=True)
         lines = [f"{label}: {before:.4g} → {after:.4g}" for (label, before), after in pairs]
         lines.append(f"nodes: {self.base.size} → {self.best.size}")
-        if test := self.test:
-            lines.append(
-                f"test: {test.score:.4g} (95%: {test.low:.3g} to {test.high:.3g}; {test.cases:,} cases)"
-            )
-        others = [point for point in self.front if point.id != self.best.id]
+        if len(self.picks) > 1:
+            lines += [f"{name}: {_described(point)}" for name, point in self.picks.items()]
+        picked = {self.best.id, *(point.id for point in self.picks.values())}
+        others = [point for point in self.front if point.id not in picked]
         for point in others[:: len(others) // _TRADE_OFFS_SHOWN + 1]:
-            changes = zip(point.objective_scores.items(), self.objective_scores, strict=True)
-            told = [f"{label} {value - best:+.3g}" for (label, value), best in changes if value != best]
-            lines.append(f"trade-off {point.id}: {', '.join(told)}")
+            lines.append(f"trade-off {point.id}: {point.objective_scores}")
+        lines += [f"removed {what}: {why}" for what, why in self.removed]
         spent = [
             f"{self.proposals:,} proposals",
             f"{self.evaluations:,} evaluations",
@@ -185,7 +270,20 @@ class Optimized:
         spent += [f"{self.tokens:,} tokens"] if self.tokens else []
         spent += [f"${self.usd:.4g}"] if self.usd else []
         lines.append(f"{self.improvements} improvement(s) from {', '.join(spent)}.")
-        return "\n".join([*lines, f"Stopped because {_STOPS[self.stop_reason]}.", *self.notes])
+        lines += [f"Stopped because {why_stopped(self.stop_reason)}.", *self.notes]
+        return "\n".join([*lines, *self._test_lines()])
+
+    def _test_lines(self) -> list[str]:
+        test, base, gain = self.test, self.base.test, self.best.difference
+        if test is None:
+            return ["verdict: untested, since no unseen cases were scored"] if self.executed else []
+        lines = [f"test: {test.score:.4g} (95%: {test.low:.3g} to {test.high:.3g}; {test.cases:,} cases)"]
+        if base and gain:
+            lines[0] += f", and {base.score:.4g} for the base spec"
+            lines.append(
+                f"verdict: {self.verdict} ({gain.mean:+.3g}; 95%: {gain.low:+.3g} to {gain.high:+.3g})"
+            )
+        return lines
 
     __str__ = summary
 
@@ -204,9 +302,7 @@ class Optimized:
         return styled(f"<p>{escape(self.summary())}</p>{draw(load_spec(self.best_spec))}{folded}")
 
     def to_json(self) -> dict[str, Any]:
-        test = self.test and {**asdict(self.test), "objectiveScores": list(self.test.objective_scores)}
-        if test:
-            del test["objective_scores"]
+        """The result as the meta tool sends it, and as `--json` prints it."""
         counts = ["improvements", "proposals", "evaluations", "seconds", "tokens", "usd", "executed", "notes"]
         return {
             "bestSpec": self.best_spec,
@@ -214,9 +310,19 @@ class Optimized:
             "objectiveScores": list(self.objective_scores),
             "objectiveLabels": list(self.objective_scores.labels),
             "baseScore": self.base_score,
-            "test": test,
+            "test": self.test and self.test.to_json(),
+            "verdict": self.verdict,
+            "base": self.base.to_json(),
+            "picks": {name: point.to_json() for name, point in self.picks.items()},
+            "removed": [{"what": what, "why": why} for what, why in self.removed],
             "stopReason": self.stop_reason,
+            "error": self.error and str(self.error),
             **{name: getattr(self, name) for name in counts},
             "front": [point.to_json() for point in self.front],
             "history": [entry.to_json() for entry in self.history],
         }
+
+
+def _described(point: Point) -> str:
+    text = f"{point.objective_scores}; {point.size} nodes"
+    return f"{text}; test {point.test.objective_scores}: {point.verdict}" if point.test else text

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from bt_harness import Library, Model, Spec
-from bt_harness.errors import InputError
+from bt_harness.errors import HarnessError, InputError
 from bt_harness.library import plugins_of
 from bt_harness.models import DEFAULT_MODEL
 from bt_harness.protocol import Answer, Call, Tool
 from bt_harness.protocol.tool import TickMode
+from bt_harness.runtime.jobs import in_thread
+from bt_harness.runtime.loops import finished
 from bt_harness.spec.messages import suggest
-from meta_harness.config import Budget, require_positive
+from meta_harness.config import Budget, Edits, Trials, require_positive
 from meta_harness.evaluation.remote import Remote
-from meta_harness.loop import cause_of_failure, meta_harness
-from meta_harness.problem import Problem
+from meta_harness.problem import Problem, as_bare_text
 from meta_harness.search.candidate import Entry
 from meta_harness.search.engine import Search
+from meta_harness.search.finishing import result_of
 
 
 def create_meta_bt_harness_tool(
@@ -42,13 +45,31 @@ def create_meta_bt_harness_tool(
     budget: Budget | None = None,
     *,
     events: bool = False,
+    edits: Edits | None = None,
 ) -> Tool:
-    """Each call is one search, and a tick is one round. `model` proposes, if it has a key or an address.
+    """The search as a duplex tool. Each call is one search, and a tick is one round.
 
-    `debug` prints each candidate to stderr, and `events` sends it as an EVENT.
+    Args:
+        api_key: For `model`. With no key and no server's address, the offline proposers run alone.
+        model: The model that proposes. `create_adapter` and `adapter_config` are as for `Model`.
+        task: What the spec is for. A call's `task` overrides it, as its other fields do the next three.
+        base_spec: The spec to improve. With None, the model writes one from the task.
+        proposals: How many specs are tried in each round.
+        max_improvements: The most rounds. Each promotes at most once; one that gains nothing is the last.
+        evaluator: A function `(payload)` or `(payload, callback)`, or a duplex tool, that scores a spec.
+            With None, the structural heuristic does.
+        objective_labels: Names for the evaluator's `objectiveScores`.
+        debug: Prints each candidate to stderr.
+        events: Sends each candidate as an EVENT.
+        library: The leaves that specs may call, beside those that they declare `extern`.
+        ticks: `"manual"` to make each round wait for a TICK.
+        seed: Seeds every random choice.
+        budget: Ceilings for each search.
+        edits: What may change. Written and fitted leaves are off unless it asks for them.
     """
     require_positive("proposals", proposals, whole=True)
     require_positive("max_improvements", max_improvements, whole=True, zero=True)
+    edits = as_bare_text(edits)
     if isinstance(model, str):
         create_adapter = create_adapter or plugins_of(library).provider_of(model)
         if api_key or create_adapter or Model.usable(model):
@@ -77,23 +98,64 @@ def create_meta_bt_harness_tool(
             labels=objective_labels,
             budget=budget or Budget(),
             seed=seed,
-            proposals=options["proposals"],
+            edits=edits,
+            trials=Trials(proposals=options["proposals"]),
             rounds=options["maxImprovements"],
         )
-        with closing(Search(problem, partial(_announce, call, debug))) as search:
-            return await answer_with(search, call)
+        return await answer_with(problem, call, partial(_announce, call, debug))
 
     return Tool(handle, name="meta", ticks=ticks, events=events)
 
 
-async def answer_with(search: Search, call: Call) -> Answer:
-    call.so_far = lambda: search.result().to_json() if search.has_begun else {}
+async def answer_with(
+    problem: Problem, call: Call, on_entry: Callable[[Entry], object] | None = None
+) -> Answer:
+    """Search on a thread, with a round for each of the call's ticks."""
+    rounds = _Rounds()
+    search = Search(problem, on_entry=on_entry, before_round=rounds.wait_for_a_tick)
+    call.so_far = lambda: result_of(search.state).to_json() if search.state else {}
     try:
-        result = await meta_harness().prepare(resources=[search], offload=True).drive(pace=call.pace)
+        await _tick(call)
+        ended = in_thread(search.run)
+        ended.add_done_callback(lambda _: rounds.pause())
+        while True:
+            await finished(rounds.paused)
+            if ended.done():
+                break
+            await _tick(call)
+            rounds.go_on()
+        result = ended.result()
+    except HarnessError as error:
+        return Answer("error", call.so_far(), error)
     finally:
-        search.meter.cancelled = True  # A step that was abandoned on its thread must stop spending.
-    error = cause_of_failure(result) or search.error
-    return Answer("error" if error else "success", call.so_far(), error)
+        search.meter.cancelled = True  # A search that was abandoned on its thread must stop spending.
+        rounds.go_on()
+    return Answer("error" if result.error else "success", result.to_json(), result.error)
+
+
+async def _tick(call: Call) -> None:
+    if call.pace:
+        await call.pace()
+
+
+class _Rounds:
+    """Holds the search's thread between two rounds."""
+
+    def __init__(self) -> None:
+        self.paused: Future[None] = Future()
+        self._ticks = threading.Semaphore(0)
+
+    def pause(self) -> None:
+        if not self.paused.done():
+            self.paused.set_result(None)
+
+    def wait_for_a_tick(self) -> None:
+        self.pause()
+        self._ticks.acquire()
+
+    def go_on(self) -> None:
+        self.paused = Future()
+        self._ticks.release()
 
 
 def _overrides(call: Call, known: Mapping[str, Any]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ class Acme(Plugin):
     name = "acme"
 
     def build(self, library):
-        library.action(self.secret)
+        library.action(self.secret, pure=True)
 
     def secret(self, key: int) -> int:
         assert self.process == os.getpid()

@@ -18,6 +18,8 @@ def _isolated(request, monkeypatch, tmp_path_factory):
     """No test sees the machine's keys or cache, and only marked tests see a real model."""
     monkeypatch.setenv("BTH_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.delenv("BTH_PLUGINS", raising=False)
+    monkeypatch.setenv("BTH_EMBEDDINGS", "off")
+    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "true")  # Or importing DSPy downloads a table.
     real = request.node.get_closest_marker("real_model")
     if real and not os.environ.get("OPENAI_BASE_URL"):
         pytest.skip("needs a model server: set OPENAI_BASE_URL")

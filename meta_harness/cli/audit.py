@@ -11,19 +11,20 @@ from typing import Annotated, Any
 from pydantic import ValidationError
 from typer import Argument, Option
 
-from bt_harness import Harness, Model, Spec, SpecError, parse_bt_spec
+from bt_harness import Harness, Model, SpecError, parse_bt_spec
 from bt_harness.errors import SearchError
 from bt_harness.spec import load_spec
-from meta_harness.admission import Admission
 from meta_harness.cli import FAILED
-from meta_harness.cli.holdout import TEAM_SEED, read_splits
-from meta_harness.cli.options import AgentOptions, ScoringOptions
+from meta_harness.cli.metrics import MetricOptions
+from meta_harness.cli.options import AgentOptions
+from meta_harness.cli.splits import TEAM_SEED, read_splits
 from meta_harness.cli.team import Message, ServerError, Team, printable, problem_id, shared_problem
-from meta_harness.datasets.cases import answered_right, cases_beside
-from meta_harness.evaluation.coverage import spots_of
+from meta_harness.config import Edits
+from meta_harness.datasets.cases import cases_beside
+from meta_harness.datasets.measurements import evaluator_for
 from meta_harness.evaluation.measuring import measure
-from meta_harness.pool import callable_leaves
 from meta_harness.problem import Problem
+from meta_harness.search.start import audited
 
 FEWEST_EVALUATIONS = 16
 STANDARD_ERRORS = 3.5
@@ -56,9 +57,10 @@ class _Claim(Message):
 def audit(
     spec: Annotated[Path, Argument(metavar="SPEC", help="The spec that the search began with.")],
     server: Annotated[str, Option(metavar="URL", envvar="BTH_SERVER", help="The key is read from BTH_KEY.")],
-    scoring: ScoringOptions,
+    scoring: MetricOptions,
     validation: Annotated[Path | None, Option(metavar="FILE", help="As in the search.")] = None,
     test: Annotated[Path | None, Option(metavar="FILE", help="As in the search.")] = None,
+    may_call: Annotated[list[str] | None, Option(metavar="ACTION", help="As in the search.")] = None,
     *,
     agent: AgentOptions,
 ) -> int:
@@ -67,10 +69,18 @@ def audit(
     Give the spec, cases, evaluator, library and model of its `bth optimize`. Exit 1: it did not hold.
     """
     base, cases = load_spec(spec), scoring.cases or cases_beside(spec)
-    splits = read_splits(base, agent.library, scoring.evaluate, (cases, validation, test), TEAM_SEED)
-    scorer = scoring.evaluator(agent) or (answered_right if cases else None)
+    scorer = scoring.evaluator(agent)
+    splits = read_splits(base, agent.library, scorer, (cases, validation, test), TEAM_SEED)
+    if cases and not scorer:
+        scorer = evaluator_for(base.entry, [case for split in splits for case in split or ()])
     problem = shared_problem(
-        base, scorer, agent.library, splits, model=agent.model, trials=scoring.trials(agent)
+        base,
+        scorer,
+        agent.library,
+        splits,
+        model=agent.model,
+        trials=scoring.trials(agent),
+        edits=Edits(actions=may_call or ()),
     )
     Harness(base, agent.library, agent.model).close()  # What is wrong here must not be blamed on a result.
     team = Team(server, "ops:swarm:read", "ops:swarm:work")
@@ -105,7 +115,7 @@ def _judge(
     """Whether the result holds, why, and the scores found. An outage raises, and gives no verdict."""
     try:
         claim = _Claim.model_validate(metrics)
-        spec = _admitted(problem, claim.best_spec)
+        spec, unseen = audited(problem, parse_bt_spec(claim.best_spec))
     except ValidationError:
         return False, "it names no spec and score", {}
     except SpecError as error:
@@ -116,8 +126,8 @@ def _judge(
             problem.validation or problem.train,
         )
     }
-    if claim.test and problem.test:
-        checks["test"] = claim.test.score, problem.test
+    if claim.test and unseen:
+        checks["test"] = claim.test.score, unseen
     holds, notes, scores = True, [], {}
     for name, (said, cases) in checks.items():
         try:
@@ -131,16 +141,6 @@ def _judge(
         spread = f" ± {tolerance:.2g}" if tolerance else ""
         notes.append(f"{name} cases: claimed {said:.6g}, found {scores[name]:.6g}{spread}")
     return holds, "; ".join(notes), scores
-
-
-def _admitted(problem: Problem, text: str) -> Spec:
-    """It is a stranger's text, so it meets every rule that a candidate of our own would."""
-    base, spec = problem.base, parse_bt_spec(text)
-    assert isinstance(base, Spec)
-    with Harness(spec, problem.library, problem.model) as harness:
-        names = frozenset(leaf.name for leaf in callable_leaves(problem, base))
-        Admission(base, harness.library, names, problem.edits, None, ()).check(spec, spots_of(spec))
-    return spec
 
 
 def _score_again(

@@ -10,10 +10,10 @@ import meta_harness
 from bt_harness import InputError, parse_bt_spec
 from bt_harness.files import write_file
 from meta_harness import demo as example
-from meta_harness.cli.holdout import hold_out
 from meta_harness.cli.options import SeedOption
 from meta_harness.config import Budget
 from meta_harness.datasets.cases import Case, answered_right
+from meta_harness.datasets.splitting import hold_out
 from meta_harness.progress import progress_bar
 
 
@@ -34,7 +34,7 @@ def demo(
         f"A ticket router, and {len(cases)} made-up tickets, about {example.MISFILED:.0%} of them misfiled."
     )
     print(f"\nBefore:\n\n{_indented(example.SPEC)}", flush=True)
-    split = hold_out(cases, base.entry, seed)
+    split = hold_out(cases, base.entry, seed, test=False)
     with progress_bar() as on_progress:
         result = meta_harness.optimize(
             base,
@@ -48,8 +48,9 @@ def demo(
             seed=seed,
             on_progress=on_progress,
         )
-    print(f"After:\n\n{_indented(result.best_spec)}\n{result.summary()}")
-    print("\nOn your own spec: bth optimize agent.bt --cases train.csv --test test.csv --out better.bt")
+    print(f"After:\n\n{_indented(result.best_spec)}")
+    print("On your own spec: bth optimize agent.bt --cases cases.csv --out better.bt\n")
+    print(result.summary())
 
 
 def _save_example(folder: Path, files: dict[str, str]) -> None:

@@ -1,7 +1,8 @@
 """`bth mcp`: specs, and the optimizer, as MCP tools."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Annotated, Any
 
 from jsonschema import Draft202012Validator
@@ -13,10 +14,11 @@ from bt_harness.interop.mcp import Offer, create_mcp_server, serve_mcp_stdio
 from bt_harness.interop.mcp.server import Report
 from bt_harness.protocol import Answer, Call
 from bt_harness.spec.messages import shorten
-from meta_harness.cli.holdout import hold_out
 from meta_harness.cli.options import ScoringOptions, ServedArgument, ServingOptions, spec_files
-from meta_harness.config import Budget
+from meta_harness.config import Budget, Edits
 from meta_harness.datasets.cases import answered_right
+from meta_harness.datasets.measurements import evaluator_for
+from meta_harness.datasets.splitting import hold_out
 
 DEFAULT_SECONDS, MAX_SECONDS = 30, 3600
 MAX_HISTORY = 20
@@ -35,6 +37,14 @@ def mcp(
         bool | None,
         Option(help="Serve `optimize`, which may run any leaf. Default: not beside specs with a library."),
     ] = None,
+    may_call: Annotated[
+        list[str] | None,
+        Option(metavar="ACTION", help="An action with side effects that a search may try. Repeatable."),
+    ] = None,
+    allow_code: Annotated[
+        bool,
+        Option("--allow-code", help="Take and return specs that define functions, which run in a sandbox."),
+    ] = False,
     *,
     given: ServingOptions,
 ) -> int:
@@ -47,7 +57,9 @@ def mcp(
         tools: list[Harness | Offer] = [opened.enter_context(harness.session()) for harness in harnesses]
         if optimizer:
             served = {harness.spec.entry.name: harness.spec for harness in harnesses}
-            tools.append(Optimizer(served, given).offer())
+            tools.append(
+                Optimizer(served, given, Edits(actions=may_call or (), code=allow_code, fitted=False)).offer()
+            )
         return create_mcp_server(tools)
 
     with ExitStack() as opened:
@@ -55,7 +67,8 @@ def mcp(
 
 
 class Optimizer:
-    def __init__(self, served: dict[str, Spec], given: ServingOptions) -> None:
+    def __init__(self, served: dict[str, Spec], given: ServingOptions, edits: Edits) -> None:
+        self.edits = edits
         scoring = ScoringOptions(evaluate=given.evaluate)
         self.served, self.library, self.model, self.usd = served, given.library, given.model, given.usd
         self.evaluate, self.trials = scoring.evaluator(given), scoring.trials(given)
@@ -67,17 +80,18 @@ class Optimizer:
     async def _call(self, arguments: dict[str, Any], report: Report) -> Answer:
         # Here, so that the server starts without waiting for the search's libraries.
         from meta_harness.problem import Problem
-        from meta_harness.search.engine import Search
         from meta_harness.tool import answer_with
 
         if fault := best_match(Draft202012Validator(_schema(list(self.served))).iter_errors(arguments)):
             raise InputError(f"optimize: {fault.json_path}: {shorten(fault.message, 200)}")
         base, cases, seed = self._base(arguments), arguments.get("cases"), int(arguments.get("seed", 0))
-        evaluate = self.evaluate or (answered_right if cases else None)
-        train, validation = cases or [None], None
+        evaluate, train, validation, test = self.evaluate, cases or [None], None, None
+        if cases and not evaluate:
+            evaluate = evaluator_for(base.entry, cases) if base else answered_right
         if base and cases and not self.evaluate:
-            train, validation, explanation = hold_out(cases, base.entry, seed)
+            train, validation, test, explanation = hold_out(cases, base.entry, seed)
             report(explanation)
+        has_rounds = "maxImprovements" in arguments
         seconds = arguments.get("seconds", DEFAULT_SECONDS)
         problem = Problem(
             base,
@@ -86,23 +100,21 @@ class Optimizer:
             runs_specs=evaluate is not None,
             train=train,
             validation=validation or (),
+            test=test or (),
             task=arguments.get("task", ""),
             model=self.model,
             proposer_model=self.proposer_model,
             target=arguments.get("target"),
             budget=Budget(arguments.get("evaluations"), seconds, usd=self.usd),
             seed=seed,
-            trials=self.trials,
-            proposals=arguments.get("proposals", 8),
+            edits=self.edits,
+            trials=replace(self.trials, proposals=arguments.get("proposals", 8 if has_rounds else None)),
             rounds=arguments.get("maxImprovements"),
             on_progress=lambda now: report(
                 f"best score {now.best_score:.4g} after {now.proposals:,} proposals"
             ),
         )
-        with closing(Search(problem)) as search:
-            status, content, error = await answer_with(
-                search, Call("optimize", arguments, False, False, None)
-            )
+        status, content, error = await answer_with(problem, Call("optimize", arguments, False, False, None))
         return Answer(status, content and content | {"history": content["history"][-MAX_HISTORY:]}, error)
 
     def _base(self, arguments: dict[str, Any]) -> Spec | None:
@@ -111,6 +123,10 @@ class Optimizer:
         if "baseSpec" not in arguments:
             return self.served.get(arguments.get("tree", ""))
         spec = parse_bt_spec(arguments["baseSpec"])
+        if spec.has_code and not self.edits.code:
+            raise InputError(
+                "optimize: this server takes no spec with a `def`; its operator may give --allow-code"
+            )
         check_spec(spec, self.library)
         return spec
 

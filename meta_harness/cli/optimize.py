@@ -1,6 +1,7 @@
 """`bth optimize`: the main job."""
 
 import json
+import logging
 import os
 import shlex
 import signal
@@ -12,29 +13,33 @@ from dataclasses import replace
 from pathlib import Path
 from textwrap import indent
 from types import FrameType
-from typing import Annotated, TextIO
+from typing import Annotated, Literal, TextIO
 
 from typer import Argument, Option
 
 import meta_harness
 from bt_harness import ConfigurationError, InputError
-from bt_harness.files import cache_directory, write_file
+from bt_harness.files import cache_directory
 from bt_harness.spec import load_spec
+from meta_harness.ci.limits import parse_limit
 from meta_harness.cli import FAILED, INTERRUPTED
+from meta_harness.cli.destinations import check_destinations
 from meta_harness.cli.drafting import draft_spec, refuse_respelled_labels
-from meta_harness.cli.holdout import TEAM_SEED, read_splits
+from meta_harness.cli.metrics import MetricOptions
 from meta_harness.cli.options import (
     JsonOption,
     MinimizeOption,
     ProposerModelOption,
     RecordedAgentOptions,
-    ScoringOptions,
     SeedOption,
     TaskOption,
     finite,
 )
-from meta_harness.config import Budget
-from meta_harness.datasets.cases import answered_right, cases_beside
+from meta_harness.cli.splits import TEAM_SEED, read_splits
+from meta_harness.config import Budget, Edits
+from meta_harness.datasets.cases import cases_beside
+from meta_harness.datasets.measurements import evaluator_for
+from meta_harness.datasets.tables import SUFFIXES
 from meta_harness.progress import progress_bar
 
 
@@ -44,7 +49,7 @@ def optimize(
         Argument(metavar="SPEC", help="The spec to improve. Default: drafted from --cases or --task."),
     ] = None,
     *,
-    scoring: ScoringOptions,
+    scoring: MetricOptions,
     answer: Annotated[
         list[str] | None,
         Option(metavar="COLUMN", help="With no SPEC, a column to predict. Repeatable. Default: the last."),
@@ -54,12 +59,17 @@ def optimize(
         Option(metavar="FILE", help="Cases that choose among candidates. Default: 15% of --cases."),
     ] = None,
     test: Annotated[
-        Path | None, Option(metavar="FILE", help="Cases that are scored once, at the end.")
+        Path | None,
+        Option(metavar="FILE", help="Cases for the verdict, at the end. Default: a fifth of --cases."),
     ] = None,
     task: TaskOption = None,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the best spec here, not to stdout.")
+        Path | None, Option(metavar="FILE", help="Write the pick here, unless it tested worse than SPEC.")
     ] = None,
+    pick: Annotated[
+        Literal["best", "top", "value"],
+        Option(help="The spec to write: no worse in any way; the highest score; or the cheapest near that."),
+    ] = "best",
     as_json: JsonOption = False,
     seconds: Annotated[float | None, Option(metavar="S", help="Budget of time.")] = None,
     evaluations: Annotated[int | None, Option(metavar="N", help="Budget of cases run.")] = None,
@@ -67,6 +77,16 @@ def optimize(
     usd: Annotated[float | None, Option(metavar="DOLLARS", help="Budget of money, for all models.")] = None,
     target: Annotated[float | None, Option(metavar="X", callback=finite, help="Stop at this score.")] = None,
     max_nodes: Annotated[int | None, Option(metavar="N", min=1, help="The largest size of a spec.")] = None,
+    may_call: Annotated[
+        list[str] | None,
+        Option(metavar="ACTION", help="An action with side effects that the search may try. Repeatable."),
+    ] = None,
+    nodes: Annotated[
+        list[str] | None,
+        Option(metavar="KIND,…", help="The only kinds of node that the search may add. Repeatable."),
+    ] = None,
+    code: Annotated[bool, Option(help="Whether the search may write functions into the spec.")] = True,
+    fitted: Annotated[bool, Option(help="Whether the search may add fitted leaves.")] = True,
     minimize: MinimizeOption = None,
     limit: Annotated[
         list[str] | None,
@@ -78,7 +98,7 @@ def optimize(
         str | None, Option(metavar="ADDRESS", help="Run cases on the Dask cluster of this scheduler.")
     ] = None,
     proposals: Annotated[
-        int | None, Option(metavar="N", min=1, help="Specs to try in a round. More keep more workers busy.")
+        int | None, Option(metavar="N", min=1, help="Specs, and calls of the proposer, under way at once.")
     ] = None,
     run_dir: Annotated[
         Path | None,
@@ -88,15 +108,19 @@ def optimize(
         str | None,
         Option(metavar="URL", help="Share the run and its failures with `bth serve`. Key: BTH_KEY."),
     ] = None,
+    share_cases: Annotated[
+        bool, Option("--share-cases", help="Let specs that quote your cases go to the --server too.")
+    ] = False,
     proposer_model: ProposerModelOption = None,
     agent: RecordedAgentOptions,
 ) -> int:
     """Search for a better spec.
 
-    The score is the share of cases answered right, or what --evaluate returns. Ctrl-C keeps the best so far.
+    The score is the share of cases answered right, or what --metric or --evaluate gives.
+    Ctrl-C keeps the best so far.
     """
-    budget, limits = Budget(evaluations, seconds, tokens, usd), dict(map(_limit, limit or ()))
-    if spec and spec.suffix.lower() in (".csv", ".tsv", ".jsonl", ".json", ".xlsx"):
+    budget, limits = Budget(evaluations, seconds, tokens, usd), dict(map(parse_limit, limit or ()))
+    if spec and spec.suffix.lower() in SUFFIXES:
         raise ConfigurationError(f"{spec} holds cases, not a spec; write --cases {shlex.quote(str(spec))}")
     leaves, base = agent.library, load_spec(spec) if spec else None
     cases = scoring.cases or (spec and cases_beside(spec))
@@ -107,8 +131,10 @@ def optimize(
         raise ConfigurationError("--answer goes with --cases and no SPEC; a spec's outputs are its answers")
     if cases is None and (validation or test):
         raise ConfigurationError("--validation and --test need --cases, to train on")
-    if out is not None:
-        _check_destination(out, files)
+    edits = Edits(actions=_names(may_call) or (), nodes=_names(nodes), code=code, fitted=fitted)
+    scorer = scoring.evaluator(agent)
+    check_destinations({"--out": out, "--record": agent.record}, [*files, agent.replay])
+    check_destinations({"--record": agent.record}, [spec])  # --out may improve the spec in place.
     if agent.base_url and not (agent.model_name or proposer_model):
         raise ConfigurationError("name the model to use at --base-url, with --proposer-model or --model")
     if scheduler and workers > 1:
@@ -116,23 +142,31 @@ def optimize(
     if base is None and cases:
         base = draft_spec([file for file in files if file], answer or ())
         print(f"starting from the table's columns:\n{indent(str(base), '    ')}", end="", file=sys.stderr)
-    splits = read_splits(base, leaves, scoring.evaluate, files, TEAM_SEED if server else seed)
+    splits = read_splits(base, leaves, scorer, files, TEAM_SEED if server else seed, run_dir)
     train, held, unseen = splits
-    if base and cases and not scoring.evaluate:
+    if base and cases and not scorer:
         refuse_respelled_labels(cases, base.entry, [*(train or ()), *(held or ())])
-    scorer = scoring.evaluator(agent) or (answered_right if cases else None)
+    if base and train and not scorer:
+        scorer = evaluator_for(base.entry, [case for split in splits for case in split or ()])
     run_dir, trials, team = run_dir or _new_run_dir(spec or cases), scoring.trials(agent), None
     if server:
         from meta_harness.cli.sharing import Sharing
         from meta_harness.cli.team import shared_problem
 
         terms = {"minimize": minimize or (), "limits": limits, "trials": trials, "seed": seed}
-        team = Sharing(server, shared_problem(base, scorer, leaves, splits, model=agent.model, **terms))
+        team = Sharing(
+            server, shared_problem(base, scorer, leaves, splits, model=agent.model, **terms), share_cases
+        )
     scars = team.scars(run_dir) if team else ()
     print(f"keeping the run in {run_dir}; the same --run-dir resumes it", file=sys.stderr)
     if budget == Budget() and target is None:
         print("searching until nothing better turns up; Ctrl-C keeps the best so far", file=sys.stderr)
-    with redirect_stdout(sys.stderr), _terminated_as_by_ctrl_c(), progress_bar() as on_progress:
+    with (
+        redirect_stdout(sys.stderr),
+        _terminated_as_by_ctrl_c(),
+        _announcements_on_stderr(),
+        progress_bar() as on_progress,
+    ):
         result = meta_harness.optimize(
             base,
             scorer,
@@ -151,18 +185,28 @@ def optimize(
             seed=seed,
             workers=scheduler or workers,
             run_dir=run_dir,
+            edits=edits,
             trials=replace(trials, proposals=proposals),
             avoid=scars,
             on_progress=on_progress,
         )
-    _deliver(result, out, as_json)
+    is_delivered = _deliver(result, pick, out, as_json)
     print(f"to see why: bth report {shlex.quote(str(run_dir))}", file=sys.stderr)
     if team:
         team.publish(result)
     if result.error:  # Last, where CI and the server look for the cause.
         print(f"stopped early: {result.error}", file=sys.stderr)
         return FAILED
-    return INTERRUPTED if result.stop_reason == "cancelled" else 0
+    if result.stop_reason == "cancelled":
+        return INTERRUPTED
+    return 0 if is_delivered and result.stop_reason != "unmetered" else FAILED
+
+
+def _names(written: Sequence[str] | None) -> list[str] | None:
+    """The names of a repeatable option, which may also be joined by commas."""
+    if written is None:
+        return None
+    return [name.strip() for names in written for name in names.split(",") if name.strip()]
 
 
 @contextmanager
@@ -190,41 +234,40 @@ def _new_run_dir(spec: Path | None) -> Path:
     return cache_directory() / "runs" / name
 
 
-def _limit(written: str) -> tuple[str, float | tuple[float | None, float | None]]:
-    name, _, bound = written.partition("=")
-    low, is_range, high = bound.partition("..")
-    try:
-        ends = finite(float(low) if low or not is_range else None), finite(float(high) if high else None)
-    except ValueError:
-        raise InputError(
-            f"--limit takes NAME=X or NAME=LOW..HIGH, as in usd=0.002; not {written!r}"
-        ) from None
-    return name.strip(), ends if is_range else float(low)
-
-
-def _check_destination(out: Path, case_files: Sequence[Path | None]) -> None:
-    """Before the search, while there is nothing to lose."""
-    if out.resolve() in [file.resolve() for file in case_files if file]:
-        raise InputError(f"{out}: --out would overwrite these cases; name a .bt file")
-    nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
-    if nearest.is_dir() == (nearest == out) or not os.access(nearest, os.W_OK):
-        raise InputError(f"{out}: cannot write a file there")
-
-
-def _deliver(result: "meta_harness.Optimized", out: Path | None, as_json: bool) -> None:
-    try:
-        if out is not None:
-            write_file(out, result.best_spec)
-    except InputError:
-        print(result.best_spec, end="")
-        raise
+def _deliver(result: "meta_harness.Optimized", pick: str, out: Path | None, as_json: bool) -> bool:
+    """Print the result, and write the pick. Returns False if it tested worse, and is withheld."""
+    point = result.picked(pick)
+    is_withheld = out is not None and point.verdict == "worse"
+    if out is not None and not is_withheld:
+        try:
+            result.save(out, pick)
+        except InputError:
+            print(point.spec, end="")
+            raise
     report = sys.stdout if out and not as_json else sys.stderr
-    _print_diff(result.diff(), report)
-    print(result.summary() + (f"\nwrote {out}" if out else ""), file=report, flush=True)
+    _print_diff(result.diff(pick), report)
+    print(result.summary(), file=report, flush=True)
+    if is_withheld:
+        print(f"{out} was not written: the {pick} spec tested worse than the base spec", file=sys.stderr)
+    elif out:
+        print(f"wrote {out}", file=report, flush=True)
     if as_json:
         print(json.dumps(result.to_json()))
     elif out is None:
-        print(result.best_spec, end="")
+        print(point.spec, end="")
+    return not is_withheld
+
+
+@contextmanager
+def _announcements_on_stderr() -> Iterator[None]:
+    logger, handler = logging.getLogger("meta_harness"), logging.StreamHandler(sys.stderr)
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(logging.NOTSET)
 
 
 def _print_diff(diff: str, stream: TextIO) -> None:

@@ -3,19 +3,25 @@
 import json
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from bt_harness import parse_bt_spec
 from bt_harness.files import write_file
+from bt_harness.fingerprints import digest
 from meta_harness.cli.team import Message, ServerError, Team, printable, problem_id
+from meta_harness.datasets.quoting import Quotations, strings_in
 from meta_harness.problem import Problem
 from meta_harness.result import Optimized
 from meta_harness.search.candidate import Entry
-from meta_harness.store.fingerprints import digest
 
 MAX_SCARS_READ, MAX_SCARS_PUBLISHED = 2000, 500
 LONGEST_SCAR = 5000
+_METRICS = (
+    *("bestScore", "baseScore", "objectiveScores", "objectiveLabels", "test", "verdict", "stopReason"),
+    *("improvements", "proposals", "evaluations", "seconds", "tokens", "usd", "executed"),
+)
 
 
 class _Scar(Message):
@@ -40,7 +46,10 @@ class _Recorded(Message):
 
 
 class Sharing:
-    def __init__(self, address: str, problem: Problem) -> None:
+    """Unless it `shares_cases`, nothing that holds the text of a case leaves this machine."""
+
+    def __init__(self, address: str, problem: Problem, shares_cases: bool) -> None:
+        self._shares_cases = shares_cases
         self._team = Team(address, "runs:write", "ops:swarm:read", "ops:swarm:work")
         self._problem, self._id = problem, problem_id(problem)
         # These do not change a score, but they do change which specs count as failures.
@@ -66,21 +75,36 @@ class Sharing:
             raise ServerError(f"{error}\nthe result is safe; the same --run-dir sends it again") from None
 
     def _publish(self, result: Optimized, name: str) -> None:
-        team, summary = self._team, result.to_json()
-        metrics = {key: value for key, value in summary.items() if key not in ("history", "front")}
+        team, summary, failed = self._team, result.to_json(), failures(result)
+        private = self._quoting(result.base_spec, [result.best_spec, *(entry.spec for entry in failed)])
+        # Notes, errors and a proposer's reasons may quote a case in any way, so they are never sent.
+        metrics = {key: summary[key] for key in _METRICS}
+        if result.best_spec not in private:
+            metrics["bestSpec"] = result.best_spec
         run = {"strategyName": name[:500], "workspaceId": team.workspace, "seed": self._problem.seed}
         provenance = {"gitCommit": _git_commit(), "provenanceHash": f"blake2b:{self._id}", "metrics": metrics}
         id = team.ask("/runs", _Recorded, run | provenance).run.id
-        scars = [self._scar(entry) for entry in failures(result)[:MAX_SCARS_PUBLISHED]]
+        scars = [self._scar(entry) for entry in failed if entry.spec not in private][:MAX_SCARS_PUBLISHED]
         new = team.ask(team.swarm + "/scars/batch", _Published, {"scars": scars}).published
         print(f"recorded {printable(id)} on the server, with {new:,} new scars", file=sys.stderr)
-        if result.improvements:
+        if result.best_spec in private:
+            print(
+                "the best spec quotes your cases, so it was not sent; --share-cases sends it", file=sys.stderr
+            )
+        elif result.improvements:
             self._offer_for_audit(result, name, {"runId": id, "metrics": metrics})
+
+    def _quoting(self, base: str, specs: Sequence[str]) -> set[str]:
+        if self._shares_cases:
+            return set()
+        texts = {spec: strings_in(parse_bt_spec(spec)) for spec in specs}
+        quoting = Quotations(self._problem.all_cases, parse_bt_spec(base)).among(texts.values())
+        return {spec for spec in specs if texts[spec] in quoting}
 
     def _scar(self, entry: Entry) -> dict[str, str]:
         return {
             "scarId": digest([self._scar_id, entry.spec]),
-            "title": printable(entry.reason or entry.proposer)[:200],
+            "title": printable(f"an edit by the proposer {entry.proposer}")[:200],
             "mechanism": f"On the training cases it scored {entry.score:.4g}, no better than the base spec.",
             "rule": "Do not try this spec, or one that behaves like it, on this problem.",
             "problem": self._scar_id,

@@ -11,11 +11,11 @@ from pydantic_core import to_json
 
 from bt_harness import Library
 from bt_harness.errors import ConfigurationError, HarnessError
+from bt_harness.fingerprints import digest
 from bt_harness.spec import Spec
 from bt_harness.spec.messages import shorten
 from meta_harness.evaluation.scores import Evaluator
 from meta_harness.problem import Problem
-from meta_harness.store.fingerprints import digest
 from meta_harness.store.identity import code_of
 
 MAX_REPLY_BYTES = 64_000_000

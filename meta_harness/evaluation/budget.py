@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from bt_harness.errors import BudgetError
 from bt_harness.models import Ceiling
 from meta_harness.config import Budget
 
 
-@dataclass(frozen=True)
-class Reserve:
+class Reserve(NamedTuple):
     """What is held back for a later step."""
 
     evaluations: int = 0
@@ -22,120 +20,128 @@ class Reserve:
     usd: float = 0
 
 
+class Allowance(NamedTuple):
+    """What one job on a worker may spend on models that it calls by itself. None means no limit."""
+
+    tokens: int | None = None
+    usd: float | None = None
+
+
 class Meter:
+    """Counts evaluations and seconds against a `Budget`. Its `ceiling` counts tokens and dollars."""
+
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
         self.ceiling = Ceiling(budget.tokens, budget.usd)
         self.evaluations = 0
-        """Those whose outcomes the search has had. This does not depend on workers or on resuming."""
+        """Those that the search has asked for. This does not depend on workers or on resuming."""
         self.unused = 0
-        """Paid for, before a resumption or ahead of need, and not asked for so far."""
-        self.held = 0
-        """Set aside for races that are under way on workers."""
-        self.announced = budget.evaluations
-        """The budget that proposers plan by. A replay sets it to what it was at the time."""
-        self.read_tokens: Callable[[], int] = lambda: self.ceiling.spent.tokens or 0
+        """Paid for before a resumption, and not asked for again so far."""
         self.cancelled = False
-        self._earlier = 0.0
+        self._earlier_seconds = 0.0
         self._started: float | None = time.monotonic()
-        self.hold(Reserve())
+        self._reserve = Reserve()
+        self._lent_tokens, self._lent_usd = 0, 0.0
 
     def hold(self, reserve: Reserve) -> None:
         """From now on the budget ends this much early."""
-        budget = self.budget
-        self._reserved = reserve.evaluations
-        self._last_second = (budget.seconds or math.inf) - reserve.seconds
-        if budget.tokens is not None:
-            self.ceiling.tokens = max(0, int(budget.tokens - reserve.tokens))
-        if budget.usd is not None:
-            self.ceiling.usd = max(0, budget.usd - reserve.usd)
+        self._reserve = reserve
+        if self.budget.tokens is not None:
+            self.ceiling.tokens = max(0, int(self.budget.tokens - reserve.tokens - self._lent_tokens))
+        if self.budget.usd is not None:
+            self.ceiling.usd = max(0, self.budget.usd - reserve.usd - self._lent_usd)
 
-    def take(self, evaluations: int) -> None:
-        """Reserves evaluations before they are dispatched."""
-        self.start_clock()
+    def take(self, evaluations: int, keep: int = 0) -> None:
+        """Count evaluations before they are dispatched. Raises `BudgetError` unless `keep` more would fit."""
+        if self._started is None:
+            self._started = time.monotonic()
         self.check()
-        if evaluations > self.room:
+        if evaluations + keep > self.evaluations_left - self.unused:
             raise BudgetError("the budget of evaluations is spent", context={"reason": "evaluations"})
         self.evaluations += evaluations
 
-    @property
-    def money(self) -> tuple[float, float]:
-        """The tokens and dollars spent."""
-        return self.ceiling.spent.tokens or 0, self.ceiling.spent.usd or 0
-
-    def foresee(self, before: tuple[float, float], done: int, to_come: int, advice: str) -> None:
-        """Refuses to go on if cases like those since `before` would use up the budget."""
-        limits, units = (self.budget.tokens, self.budget.usd), ("{:,.0f} tokens", "${:.3g}")
-        for earlier, now, limit, unit in zip(before, self.money, limits, units, strict=True):
-            if (
-                limit is not None
-                and now > earlier
-                and (needed := now + (now - earlier) / done * to_come) > limit
-            ):
-                raise BudgetError(
-                    f"judging by {done} cases it would take {unit.format(needed)}, of a budget of "
-                    f"{unit.format(limit)}; raise that, or give fewer cases{advice}"
-                )
-
-    def use(self, evaluations: int) -> None:
-        """Counts evaluations that have been paid for already."""
+    def reuse(self, evaluations: int) -> None:
+        """Count evaluations that an earlier process paid for."""
+        evaluations = min(evaluations, self.unused)
         self.evaluations += evaluations
         self.unused -= evaluations
 
-    def stop_clock(self, seconds: float) -> None:
-        """It shows `seconds`, and no time runs out, until the next evaluation that must be paid for."""
-        self._earlier, self._started = seconds, None
+    def lend(self, share: float) -> Allowance:
+        """Set a share of the tokens and dollars that are left aside for a worker, until `settle`."""
+        ceiling, (tokens, usd) = self.ceiling, self.money
+        allowance = Allowance(
+            None if ceiling.tokens is None else int(max(0, ceiling.tokens - tokens) * share),
+            None if ceiling.usd is None else max(0, ceiling.usd - usd) * share,
+        )
+        self._note_lent(allowance, 1)
+        return allowance
 
-    def start_clock(self) -> None:
-        if self._started is None:
-            self._started = time.monotonic()
+    def settle(self, allowance: Allowance, tokens: int | None = 0, usd: float | None = 0) -> None:
+        """Take back an allowance, of which this much was spent."""
+        if tokens != 0 or usd != 0:
+            self.ceiling.spent.add(tokens, usd)
+        self._note_lent(allowance, -1)
+
+    def stop_clock(self, seconds: float) -> None:
+        """Show `seconds`, and let no time run out, until the next evaluation that must be paid for."""
+        self._earlier_seconds, self._started = seconds, None
 
     def check(self) -> None:
+        """Raise `BudgetError` if the search was cancelled, or its time is up."""
+        if self.cancelled:
+            raise BudgetError("the search was cancelled", context={"reason": "cancelled"})
         if self.is_over():
-            reason = "cancelled" if self.cancelled else "seconds"
-            message = "the search was cancelled" if self.cancelled else "the budget of seconds is spent"
-            raise BudgetError(message, context={"reason": reason})
+            raise BudgetError("the budget of seconds is spent", context={"reason": "seconds"})
 
     def is_over(self) -> bool:
-        return self.cancelled or (self._started is not None and self.seconds >= self._last_second)
+        """Whether `check` would raise."""
+        return self.cancelled or (self._started is not None and self.seconds_left <= 0)
 
     def pause(self, seconds: float) -> None:
+        """Sleep, unless the search ends first."""
         until = time.monotonic() + seconds
         while (left := until - time.monotonic()) > 0:
             self.check()
             time.sleep(min(left, 0.05))
 
+    def reason_for(self, error: BudgetError) -> str:
+        """The name of the budget that an error is about."""
+        is_money = self.budget.tokens is None or "$" in str(error)
+        return str(error.context.get("reason", "usd" if is_money else "tokens"))
+
+    @property
+    def money(self) -> tuple[int, float]:
+        """The tokens and dollars spent."""
+        return self.ceiling.spent.tokens or 0, self.ceiling.spent.usd or 0
+
     @property
     def evaluations_left(self) -> float:
-        return (self.announced or math.inf) - self._reserved - self.evaluations
+        return (self.budget.evaluations or math.inf) - self._reserve.evaluations - self.evaluations
 
     @property
     def paid(self) -> int:
+        """All evaluations of the run, over all its resumptions."""
         return self.evaluations + self.unused
 
     @property
-    def room(self) -> float:
-        """How many more evaluations may be paid for."""
-        return (
-            (self.budget.evaluations or math.inf)
-            - self._reserved
-            - self.evaluations
-            - self.unused
-            - self.held
-        )
+    def seconds(self) -> float:
+        if self._started is None:
+            return self._earlier_seconds
+        return self._earlier_seconds + time.monotonic() - self._started
 
     @property
-    def seconds(self) -> float:
-        return self._earlier + (0 if self._started is None else time.monotonic() - self._started)
+    def seconds_left(self) -> float:
+        return (self.budget.seconds or math.inf) - self._reserve.seconds - self.seconds
 
     @property
     def share_spent(self) -> float:
         """Of the budget that is nearest its end."""
-        spent, budget = self.ceiling.spent, self.budget
-        pairs = [
-            (self.paid, budget.evaluations),
-            (self.seconds, budget.seconds),
-            (spent.tokens, budget.tokens),
-            (spent.usd, budget.usd),
-        ]
-        return min(1.0, max(((used or 0) / limit for used, limit in pairs if limit), default=0.0))
+        budget = self.budget
+        limits = budget.evaluations, budget.seconds, budget.tokens, budget.usd
+        pairs = zip((self.paid, self.seconds, *self.money), limits, strict=True)
+        return min(1.0, max((used / limit for used, limit in pairs if limit), default=0.0))
+
+    def _note_lent(self, allowance: Allowance, sign: int) -> None:
+        self._lent_tokens += sign * (allowance.tokens or 0)
+        self._lent_usd += sign * (allowance.usd or 0)
+        self.hold(self._reserve)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 from bt_harness.runtime.fusion import FAILED, STARTED, SUCCEEDED
@@ -73,6 +74,14 @@ def visit_reader(spec: Spec) -> Callable[[set[int]], int]:
     return lambda visits: sum(map(bits.__getitem__, bits.keys() & visits))
 
 
+def moved_visits(old: Spec, new: Spec) -> Callable[[int], int]:
+    """Turns the visits of a run into those that it would have in a spec from which nodes were taken."""
+    starts = {id(spot.node): spot.start for spot in spots_of(new)}
+    moves = [(spot.start, starts[id(spot.node)]) for spot in spots_of(old) if id(spot.node) in starts]
+    events = (1 << _WIDTH) - 1
+    return cache(lambda visits: sum((visits >> _WIDTH * a & events) << _WIDTH * b for a, b in moves))
+
+
 class Change(NamedTuple):
     """A run that has none of the `reach` bits goes the same way in the edited spec."""
 
@@ -91,7 +100,7 @@ def change_between(old: Spec, spots: list[Spot], new: Spec) -> Change | None:
     """Where one spec was edited to give another. None if any run may have been affected."""
     pairs = list(zip(old.trees, new.trees, strict=False))
     edited = [index for index, (before, after) in enumerate(pairs) if before is not after]
-    if len(old.trees) != len(new.trees) or len(edited) != 1:
+    if len(old.trees) != len(new.trees) or len(edited) != 1 or old.functions != new.functions:
         return None
     before, after = pairs[edited[0]]
     if (before.inputs, before.outputs, before.symbols) != (after.inputs, after.outputs, after.symbols):

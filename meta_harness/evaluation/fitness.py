@@ -1,4 +1,4 @@
-"""How outcomes add up, and how two specs compare."""
+"""How evaluations add up, and how two specs compare."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from operator import mul, sub
 from typing import Any
 
-from bt_harness.errors import ConfigurationError
+from bt_harness.errors import ConfigurationError, SearchError
 from bt_harness.spec.messages import suggest
 from meta_harness.evaluation.scores import Evaluation
 
@@ -90,28 +90,33 @@ class Scale:
         self.worst = [0.0] * len(self.labels)
         self.highest = [-math.inf] * len(self.labels)
 
-    def conform(self, outcome: Evaluation, size: int) -> None:
-        """Puts an outcome's objectives in this scale's order, or marks it as malformed."""
-        values = outcome.objectives
+    def conformed(self, evaluation: Evaluation, size: int) -> Evaluation:
+        """The evaluation with its objectives in this scale's order, or marked as malformed."""
+        values, given = evaluation.objectives, evaluation.labels
         if values is None:
-            return
-        if outcome.labels != self._given or len(values) != self._count:
-            named = dict(zip(outcome.labels, values, strict=False))
+            return evaluation
+        is_as_before = given == self._given and len(values) == self._count
+        if is_as_before and given == self.labels:
+            return evaluation
+        if not is_as_before:
+            named = dict(zip(given, values, strict=False))
             if not self._given or named.keys() != set(self._given):
-                given, wanted = ", ".join(named) or len(values), ", ".join(self._given) or self._count
-                outcome.error = f"the evaluator changed its objectives: it gave {given}, and before {wanted}"
-                outcome.objectives, outcome.malformed = None, True
-                return
+                now, before = ", ".join(named) or len(values), ", ".join(self._given) or self._count
+                error = f"the evaluator changed its objectives: it gave {now}, and before {before}"
+                return evaluation._replace(objectives=None, malformed=True, error=error)
             values = tuple(named[label] for label in self._given)
-        if self._measured:
-            spent = {"tokens": outcome.tokens, "usd": outcome.usd, "size": size}
-            if unknown := [name for name in self._measured if spent[name] is None]:
-                message = (
-                    f"{unknown[0]} cannot be compared: the model reports no usage, or has no known price"
+        spent = {"tokens": evaluation.tokens, "usd": evaluation.usd, "size": size}
+        for name in self._measured:
+            if (amount := spent[name]) is None:
+                raise ConfigurationError(
+                    f"{name} cannot be compared: the model reports no usage, or has no known price"
                 )
-                raise ConfigurationError(message)
-            values += tuple(float(spent[name] or 0) for name in self._measured)
-        outcome.objectives, outcome.labels = values, self.labels
+            values += (float(amount),)
+        return evaluation._replace(objectives=values, labels=self.labels)
+
+    def first(self, evaluation: Evaluation) -> float:
+        """A case's first objective, with higher being better."""
+        return self.oriented(evaluation.objectives)[0]
 
     def resized(self, values: tuple[float, ...], size: int) -> tuple[float, ...]:
         """The objectives that a case would have under a spec of another size that runs the same way."""
@@ -119,13 +124,19 @@ class Scale:
 
     def oriented(self, objectives: Sequence[float] | None, margin: float = _A_HAIR) -> Sequence[float]:
         """A case's objectives, with higher being better."""
-        return self._failure(margin) if objectives is None else tuple(map(mul, objectives, self.signs))
+        if objectives is None:
+            return self._failure(margin)
+        return tuple(map(mul, objectives, self.signs))
 
-    def gain(self, new: Sequence[float] | None, old: Sequence[float] | None) -> list[float]:
-        return list(map(sub, self.oriented(new), self.oriented(old)))
+    def gain(
+        self, new: Sequence[float] | None, old: Sequence[float] | None, margin: float = _A_HAIR
+    ) -> list[float]:
+        """By how much one case's objectives are better than another's."""
+        return list(map(sub, self.oriented(new, margin), self.oriented(old, margin)))
 
-    def fitness(self, outcomes: Sequence[Evaluation]) -> Fitness:
-        real = [outcome.objectives for outcome in outcomes if outcome.objectives]
+    def fitness(self, evaluations: Sequence[Evaluation]) -> Fitness:
+        """The mean of conformed evaluations. It also takes note of the worst and highest scores."""
+        real = [evaluation.objectives for evaluation in evaluations if evaluation.objectives]
         sums = [0.0] * len(self.labels)
         for index, column in enumerate(zip(*real, strict=True)):
             sign = self.signs[index]
@@ -135,10 +146,19 @@ class Scale:
                 max(self.highest[index], high),
             )
             sums[index] = sign * math.fsum(column)
-        merit = Fitness(self, [total / len(outcomes) for total in sums], 1 - len(real) / len(outcomes))
-        if shown := [outcome.reported for outcome in outcomes if outcome.reported is not None]:
-            merit.reported = math.fsum(shown) / len(shown)
-        return merit
+        fitness = Fitness(
+            self, [total / len(evaluations) for total in sums], 1 - len(real) / len(evaluations)
+        )
+        if shown := [evaluation.reported for evaluation in evaluations if evaluation.reported is not None]:
+            fitness.reported = math.fsum(shown) / len(shown)
+        return fitness
+
+    def stored(self, score: float, objectives: Sequence[float]) -> Fitness:
+        """The fitness that had this `score` and these `objectives` in an earlier process."""
+        fitness = Fitness(self, list(map(mul, objectives, self.signs)))
+        if score != objectives[0]:
+            fitness.reported = score
+        return fitness
 
     def excess(self, means: Sequence[float]) -> float:
         """How far oriented objectives are outside the limits."""
@@ -203,7 +223,10 @@ class Fitness:
 
     @property
     def score(self) -> float:
-        return self.means(0)[0] * self.scale.signs[0] + 0.0 if self.reported is None else self.reported
+        """The first objective, unless the evaluator reported another number as the score."""
+        if self.reported is not None:
+            return self.reported
+        return self.objectives[0]  # type: ignore[no-any-return]
 
     def covers(self, other: Fitness) -> bool:
         """It is at least as good in every way. Of two specs outside the limits, the nearer is better."""
@@ -213,4 +236,14 @@ class Fitness:
         return mine == theirs or dominates_objectives(mine, theirs)
 
     def dominates(self, other: Fitness) -> bool:
+        """It is at least as good in every way, and better in one."""
         return self.rank != other.rank and self.covers(other)
+
+
+def first_real(evaluations: Sequence[Evaluation], whose: str) -> Evaluation:
+    """The first evaluation that has a score. Raises `SearchError` if every case of `whose` failed."""
+    for evaluation in evaluations:
+        if evaluation.objectives:
+            return evaluation
+    why = evaluations[0].error if evaluations else "there are none"
+    raise SearchError(f"every case of {whose} failed: {why}", code="every_case_failed")

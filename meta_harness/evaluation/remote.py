@@ -14,7 +14,7 @@ from bt_harness.protocol.streams import member
 from bt_harness.runtime.affinity import loop_of
 from bt_harness.runtime.loops import Task, shared_loop
 from meta_harness.evaluation.scores import Score
-from meta_harness.evaluation.watchdog import POLL_SECONDS
+from meta_harness.evaluation.watchdog import is_done_soon
 
 Payload = dict[str, Any]
 
@@ -39,7 +39,7 @@ class Remote:
     def evaluate(self, task: str, harness: Harness, case: None) -> Score:
         future = self._start({"spec": str(harness.spec), "task": task})
         try:
-            while not _is_done_soon(future):
+            while not is_done_soon(future):
                 pass  # Short waits, so that a thread that was given up on can end.
             return _score(future.result())
         finally:
@@ -58,6 +58,8 @@ class Remote:
         future: Future[Any] = Future()
 
         def callback(error: object = None, content: object = None) -> None:
+            if content is None and _is_a_score(error):
+                error = "the callback takes (error, content); call it as callback(None, {...})"
             if not future.done():
                 _settle(future, error, content)
 
@@ -82,6 +84,12 @@ def _takes_a_callback(function: Callable[..., Any]) -> bool:
     return len(parameters) > 1 and parameters[1].default is parameters[1].empty and parameters[1].kind < 2
 
 
+def _is_a_score(value: object) -> bool:
+    if isinstance(value, Mapping):
+        return "score" in value or "objectiveScores" in value
+    return isinstance(value, int | float | Score)
+
+
 def _settle(future: Future[Any], error: object, content: object) -> None:
     if not error:
         future.set_result(content)
@@ -90,16 +98,8 @@ def _settle(future: Future[Any], error: object, content: object) -> None:
     else:
         details = error if isinstance(error, Mapping) else {"message": error}
         future.set_exception(
-            ToolError(str(details.get("message")), retryable=details.get("retryable") is True)
+            ToolError(str(details.get("message", details)), retryable=details.get("retryable") is True)
         )
-
-
-def _is_done_soon(future: Future[Any]) -> bool:
-    try:
-        future.exception(POLL_SECONDS)
-    except TimeoutError:
-        return False
-    return True
 
 
 def _score(content: Any) -> Score:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bt_harness.spec.messages import shorten
 
@@ -19,38 +19,67 @@ MAX_FEEDBACK = 4000
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    """`feedback` tells proposers why. `reported` is shown as the score in place of the first objective."""
+    """What an evaluator may return in place of a plain number.
+
+    Attributes:
+        objectives: One number, or several in a dict or a list. Higher is better, unless `minimize` names one.
+        feedback: Why the case scored as it did, for a proposing model and the report.
+        reported: A number to show as the score, in place of the first objective.
+    """
 
     objectives: float | Mapping[str, float] | Sequence[float]
     feedback: str = ""
     reported: float | None = None
 
 
-@dataclass(slots=True)
-class Evaluation:
-    """One spec on one case. `objectives` is None when the case failed, and then `error` says why."""
+class Evaluation(NamedTuple):
+    """One spec on one case."""
 
     objectives: tuple[float, ...] | None
+    """None if the case failed, and then `error` says why."""
     labels: tuple[str, ...] = ()
-    """Empty when the evaluator gave a list."""
+    """The names of the objectives. Empty when the evaluator gave a list."""
     feedback: str = ""
     error: str = ""
+    """What the evaluator or the spec raised. A spec's error is kept even if the evaluator gave a score."""
     malformed: bool = False
     """The evaluator returned something that is no score."""
     reported: float | None = None
     tokens: int | None = 0
+    """What the agent alone used, with cached replies at full price. None is unknown. So it is with `usd`."""
     usd: float | None = 0.0
     visits: int | None = None
     """What each node did, as `coverage` reads it. None when the evaluator did not run the harness."""
     inputs: dict[str, Any] | None = None
+    """The symbols at the start of the evaluator's first run, if it was observed."""
     symbols: dict[str, Any] | None = None
-    """The symbols at the start and at the end of the evaluator's first run, if it was observed."""
+    """The symbols at the end of that run."""
     traces: Sequence[Trace] = ()
     samples: Sequence[dict[str, Any]] = ()
     """The symbols at some later ticks and runs, if it was observed."""
+    unset: Sequence[str] = ()
+    """The outputs that a run ended without."""
+    given: dict[str, Any] | None = None
+    """The outputs of the evaluator's first run, unless the case scored 1."""
+    judge_tokens: int = 0
+    """What the evaluator used beside the agent, as on a judge. So it is with `judge_usd`."""
+    judge_usd: float = 0.0
+    simulators: Sequence[str] = ()
+    """In a probe, the types of the resources that the evaluator made anew for this case."""
+
+    @property
+    def all_tokens(self) -> int:
+        """What this evaluation takes of a budget in tokens."""
+        return (self.tokens or 0) + self.judge_tokens
+
+    @property
+    def all_usd(self) -> float:
+        """What this evaluation takes of a budget in dollars."""
+        return (self.usd or 0) + self.judge_usd
 
 
-def outcome_of(returned: object) -> Evaluation:
+def evaluation_of(returned: object) -> Evaluation:
+    """Read what an evaluator returned. Anything but finite numbers gives a malformed evaluation."""
     if type(returned) is float and math.isfinite(returned):
         return Evaluation((returned,), ONE_SCORE)
     score = returned if isinstance(returned, Score) else Score(returned)  # type: ignore[arg-type]

@@ -27,6 +27,15 @@ class Overdue(BaseException):
     """Not an `Exception`, so that the code that it interrupts does not swallow it."""
 
 
+def is_done_soon(future: Future[Any]) -> bool:
+    """Wait a moment for a future, so that the caller can look up in between. Returns whether it is done."""
+    try:
+        future.exception(POLL_SECONDS)
+    except TimeoutError:
+        return future.done()
+    return True
+
+
 class Watchdog:
     """Interrupts calls on the main thread with a signal, which also ends a sleep or a wait for a lock.
 

@@ -6,7 +6,7 @@ __all__ = ["Proposal", "Proposer", "SearchView", "offline_proposers"]
 
 
 def offline_proposers() -> list[Proposer]:
-    """The default proposers, which call no model."""
+    """The default proposers, which call no model. Add your own to the list, and pass it as `proposers=`."""
     from meta_harness.proposers.induction.cascade import Cascade
     from meta_harness.proposers.induction.lessons import Induction
     from meta_harness.proposers.induction.repair import Repair

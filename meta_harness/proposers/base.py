@@ -11,7 +11,9 @@ from bt_harness.spec import Catalog, Signature, Spec
 
 if TYPE_CHECKING:
     from bt_harness import Model
-    from meta_harness.config import Edits
+    from meta_harness.config import Edits, SearchConfig
+    from meta_harness.datasets.labels import Labels
+    from meta_harness.evaluation.coverage import Spot
     from meta_harness.evaluation.fitness import Fitness
     from meta_harness.evaluation.scores import Evaluation
     from meta_harness.search.archive import Archive
@@ -22,11 +24,18 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
-    """A spec to try. It is raced against its first parent, by default the best spec, starting with the
-    training `cases` that it is meant to fix.
+    """A spec to try.
 
-    A `problem` records it as invalid without trying it. `on_result` gets its merit on the training cases (an
-    estimate if it was dropped early), or None if it was invalid or had been tried before.
+    Attributes:
+        spec: The spec, or its text.
+        reason: What was changed and why, for the history and the report.
+        parents: What it was made from. It is raced against the first, by default the best spec.
+        problem: If given, it is recorded as invalid for this reason, without being tried.
+        cases: The training cases that it is meant to fix. Its race starts with them.
+        on_result: Gets its fitness on the training cases (an estimate if it was dropped early), or None if it
+            was invalid, had been tried before, or is fitted.
+        is_fitted: It was fitted on the training cases, so its score there says nothing. It goes straight to
+            the validation cases, and is never a parent. Without validation cases it is invalid.
     """
 
     spec: Spec | str
@@ -35,40 +44,71 @@ class Proposal:
     problem: str = ""
     cases: Sequence[int] = ()
     on_result: Callable[[Fitness | None], None] | None = None
+    is_fitted: bool = False
 
 
 class SearchView(Protocol):
-    """A search as proposers see it: training cases only."""
+    """A search as proposers see it. It holds nothing of the validation or test cases.
+
+    An async proposer gets a snapshot, which stays as it was when the proposer was asked.
+    """
 
     task: str
     library: Catalog
     leaves: Sequence[Signature]
     """The leaves that a candidate may call."""
+    addable: Sequence[Signature]
+    """Those of them that an edit may put anywhere. The others have side effects, and stay where they are."""
     edits: Edits
+    """What may change. Its `code` and `fitted` are True or False here."""
     max_nodes: int | None
-    cases: Sequence[Any]
-    """The training cases; `[None]` if there are none. Where runs cost tokens and there are validation cases,
-    a sample that grows at its end. When it does, `notes` is emptied and generators are started again."""
-    spare_cases: Sequence[Any]
-    """The training cases that the sample has not reached. Reading them is free."""
+    config: SearchConfig
     proposer_model: Model | None
     """Under the search's budget and cache."""
     rng: random.Random
-    base: Candidate
-    best: Candidate
-    best_asking: Candidate
-    """The best spec that puts most cases to a model, or else the base. It may yet overtake rules."""
-    archive: Archive
     has_model: bool
-    """The agent has a model, so evaluations may cost tokens."""
+    """The agent was given a model."""
+    has_validation: bool
     notes: dict[Any, Any]
-    """A place for what a proposer remembers of this search."""
+    """A place for what a proposer of your own remembers of this search."""
 
     @property
-    def evaluations(self) -> int:
-        """How many have been spent."""
+    def cases(self) -> Sequence[Any]:
+        """The training cases; `[None]` if there are none.
 
-    def can_afford(self, evaluations: int) -> bool: ...
+        Where cases cost tokens and there are validation cases, this is a sample that grows. When it
+        does, `notes` is emptied, what `once` made is forgotten, and generators are started again.
+        """
+
+    @property
+    def spare_cases(self) -> Sequence[Any]:
+        """The training cases that the sample has not reached. Reading them is free."""
+
+    @property
+    def labels(self) -> Labels:
+        """Where a case holds the tree's inputs and its right answers. It is false if there are no answers."""
+
+    @property
+    def is_repeat(self) -> Sequence[bool]:
+        """For each of `cases`, whether it only repeats an earlier one."""
+
+    @property
+    def is_paid(self) -> bool:
+        """Whether evaluations cost tokens."""
+
+    @property
+    def base(self) -> Candidate: ...
+
+    @property
+    def best(self) -> Candidate:
+        """The latest spec to be promoted, other than a fitted one."""
+
+    @property
+    def best_asking(self) -> Candidate:
+        """The best spec that puts most cases to a model, or else the base. It may yet overtake rules."""
+
+    @property
+    def archive(self) -> Archive: ...
 
     @property
     def front(self) -> Sequence[Candidate]:
@@ -82,16 +122,31 @@ class SearchView(Protocol):
     def goal(self) -> str:
         """The objectives in words, such as `maximize accuracy; keep usd at most 0.002`."""
 
+    @property
+    def evaluations(self) -> int:
+        """How many have been spent."""
+
+    @property
+    def seconds_left(self) -> float:
+        """Of the budget. It is infinite if the budget does not count seconds."""
+
+    def can_afford(self, evaluations: int) -> bool:
+        """Whether the budget has room for so many more evaluations."""
+
     def parent(self, *, elite: bool = False) -> Candidate:
         """A spec worth editing. Costly proposers ask for an `elite` one: best overall, or on some cases."""
 
     def weak_cases(self, candidate: Candidate) -> Sequence[int]:
         """The indexes of the training cases on which it may be bettered. Its `outcomes` have the feedback."""
 
+    def held_in(self, candidate: Candidate) -> Sequence[Spot]:
+        """Its nodes that must stay: frozen ones, side effects, and the user's guarded rules."""
+
     def admit(self, spec: Spec | str) -> Spec:
         """Raises `SpecError`, saying why, if the spec is invalid or breaks one of the search's rules."""
 
-    def is_admissible(self, spec: Spec) -> bool: ...
+    def is_admissible(self, spec: Spec) -> bool:
+        """Whether `admit` would take it."""
 
     def is_new(self, spec: Spec) -> bool:
         """False if it, or a spec that must behave the same and is no larger, has been tried."""
@@ -103,24 +158,37 @@ class SearchView(Protocol):
         through `trio.to_thread.run_sync`. `BudgetError` ends the proposer's turn.
         """
 
+    def once(self, make: Callable[[SearchView], T]) -> T:
+        """What `make(search)` gives. It is made once for each search, and again when the sample grows."""
+
+    def tell(self, text: str) -> None:
+        """Say something to the user, now in the log and later in the summary."""
+
     def checkpoint(self) -> None:
         """Long computations call this often. It raises `BudgetError` when the search is over."""
 
 
-def noted(search: SearchView, make: Callable[[SearchView], T]) -> T:
-    """What `make` gives for this search, made once and kept in its notes."""
-    if make not in search.notes:
-        search.notes[make] = make(search)
-    note: T = search.notes[make]
-    return note
-
-
 class Proposer(Protocol):
-    """`propose` may be async. It is called again and again, more often while its proposals pay.
+    """A source of specs. `propose` is called again and again.
 
-    A generator is asked for one proposal at a time, and may yield None to pass.
+    A generator is asked for one proposal at a time, and may yield None to pass. If `propose` is async,
+    `Trials(proposals=N)` calls of it are under way at once, while other proposals are evaluated.
+
+    A proposer may also have a `weight`, its share of the cost beside 1 for the others; `eager = True`, to be
+    asked before them when none of its proposals is being tried; and a method `refit(search, spec, cases)`,
+    which gets each pick and the training and validation cases before the test, and gives the spec to return.
     """
 
     name: str
 
     def propose(self, search: SearchView) -> Iterable[Proposal | None] | Awaitable[Iterable[Proposal]]: ...
+
+
+class OfflineProposer:
+    """The base of the built-in proposers that call no model.
+
+    They know nothing of what a spec is for, so more is asked of their edits: under the structural heuristic
+    they keep its behavior, and from a table they add no rule that one case alone supports.
+    """
+
+    offline = True

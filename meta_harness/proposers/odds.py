@@ -26,8 +26,8 @@ class Odds:
     def learner(self, kind: str, parent: Candidate) -> Callable[[Fitness | None], None]:
         """For a proposal's `on_result`."""
 
-        def learn(merit: Fitness | None) -> None:
+        def learn(fitness: Fitness | None) -> None:
             self._tries[kind] += 1
-            self._wins[kind] += merit is not None and not parent.train.covers(merit)
+            self._wins[kind] += fitness is not None and not parent.train.covers(fitness)
 
         return learn

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from numbers import Real
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bt_harness.leaves.text import WORD
-from bt_harness.spec import Expr, literal, variable
+from bt_harness.spec import Expr, Node, literal, variable
+from meta_harness.datasets.fields import MOST_ITEMS, fields_of
 
-MOST_PARTS = 64
+_LONGEST_PHRASE = 4
 
 
 class Subject(NamedTuple):
@@ -21,9 +20,10 @@ class Subject(NamedTuple):
     values: Sequence[Any]
 
 
-def subjects_of(rows: Sequence[Mapping[str, Any]]) -> list[Subject]:
+def subjects_of(rows: Sequence[Mapping[str, Any]], passed_over: Container[str] = ()) -> list[Subject]:
     """Every scalar or list that can be read from each of the rows of symbols."""
     names = [name for name in rows[0] if all(name in row for row in rows)] if rows else []
+    names = [name for name in names if name not in passed_over]
     return [found for name in names for found in _parts(variable(name), [row[name] for row in rows], 3)]
 
 
@@ -36,13 +36,13 @@ def _parts(expr: Expr, values: list[Any], depth: int) -> Iterator[Subject]:
         lengths = [len(value) for value in values]
         if min(lengths) != max(lengths):
             yield Subject(Expr("call", (expr,), "len"), lengths)
-        for index in range(min(*lengths, MOST_PARTS)):
+        for index in range(min(*lengths, MOST_ITEMS)):
             yield from _parts(
                 Expr("index", (expr, literal(index))), [value[index] for value in values], depth - 1
             )
     elif depth:
         records = [fields_of(value) if _has_readable_fields(value) else {} for value in values]
-        for name in [name for name in records[0] if all(name in record for record in records)][:MOST_PARTS]:
+        for name in [name for name in records[0] if all(name in record for record in records)]:
             is_word = isinstance(name, str) and name.isidentifier() and name.isascii() and name[0] != "_"
             if isinstance(name, str | int):
                 part = Expr("field", (expr,), name) if is_word else Expr("index", (expr, literal(name)))
@@ -53,24 +53,14 @@ def _has_readable_fields(value: Any) -> bool:
     return isinstance(value, dict) or hasattr(type(value), "model_fields")
 
 
-def fields_of(value: Any) -> Mapping[Any, Any]:
-    """The parts of a case, however its author chose to hold them."""
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, list | tuple):
-        return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return getattr(value, "__dict__", {})
+def quotes_a_text(test: Node) -> bool:
+    """Whether a test holds a sentence. That is some case's text, and no rule for others."""
+    constants = (part.value for expr in test.expressions() for part in expr.walk() if part.op == "const")
+    return any(isinstance(value, str) and is_sentence(value) for value in constants)
 
 
-def scalars_in(value: Any, depth: int = 3) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """Each string, number or bool in a case, with the path to it."""
-    if isinstance(value, str | Real):
-        yield (), value.item() if hasattr(value, "item") else value
-    elif depth:
-        for key, part in list(fields_of(value).items())[:MOST_PARTS]:
-            yield from (((key, *path), scalar) for path, scalar in scalars_in(part, depth - 1))
+def is_sentence(text: str) -> bool:
+    return len(text.split(maxsplit=_LONGEST_PHRASE)) > _LONGEST_PHRASE or len(text) > 80
 
 
 def words_in(text: str) -> list[str]:

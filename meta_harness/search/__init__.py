@@ -1,1 +1,1 @@
-"""Which candidates are kept, and which become the best."""
+"""The engine that runs `specs/meta.bt`, its state, and the policies that it follows."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from bt_harness.spec import Node, Signature, Spec
+from bt_harness.spec.bounds import most_passes
 from bt_harness.spec.kinds import is_reactive
 
 _SUCCESS, _FAILURE = 1, 0
@@ -16,9 +17,10 @@ _MOST_STEPS = 2000
 
 
 def fingerprint(spec: Spec, signatures: Mapping[str, Signature]) -> int:
+    """A number that is the same for two specs only if they must behave the same."""
     diagram = _Diagram(signatures)
     passes = [diagram.of(tree.root, _SUCCESS, _FAILURE) for tree in spec.trees]
-    return hash((*passes, *(tree.symbols for tree in spec.trees)))
+    return hash((*passes, spec.functions, *(tree.symbols for tree in spec.trees)))
 
 
 class _Diagram:
@@ -55,7 +57,7 @@ class _Diagram:
             return self.of(children[0], self.of(children[1], won, lost), otherwise)
         elif kind in ("invert", "optional"):
             return self.of(children[0], *((lost, won) if kind == "invert" else (won, won)))
-        elif (passes := _passes(node)) and self._steps < _MOST_STEPS:
+        elif (passes := _unrolled_passes(node)) and self._steps < _MOST_STEPS:
             for _ in range(passes):
                 won = self.of(children[0], won, lost)
             return won
@@ -93,8 +95,8 @@ class _Diagram:
         return self._known[key]
 
 
-def _passes(node: Node) -> int:
+def _unrolled_passes(node: Node) -> int:
     if node.kind != "loop" or len(node.arguments) != 1:
         return 0
-    limit = node.arguments[0].value
-    return int(limit.value) if limit.op == "const" and limit.value <= _MOST_UNROLLED else 0
+    passes = most_passes(node, {}) or 0
+    return passes if passes <= _MOST_UNROLLED else 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import or_
 from typing import TYPE_CHECKING, Any
@@ -16,57 +16,89 @@ if TYPE_CHECKING:
     from meta_harness.evaluation.scores import Evaluation
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Candidate:
-    """`train` sums up `outcomes`, one for each training case. `checked` is what promotion compares: a fresh
-    and complete evaluation of the validation cases, or of the training cases if there are none."""
+    """A spec that has met the training cases. It holds nothing of validation or test.
+
+    Its fitted files, if it has any, are named in the spec by their content.
+
+    Attributes:
+        entry: Its line in the history.
+        spec: The spec.
+        outcomes: An evaluation for each training case. A fitted spec has seen those cases, and has none.
+        train: The mean of those.
+        assumed: The cases whose evaluations are the parent's, because the edit cannot have reached them.
+    """
 
     entry: Entry
     spec: Spec
     outcomes: Sequence[Evaluation]
     train: Fitness
-    checked: Fitness | None = None
-    checked_outcomes: Sequence[Evaluation] = ()
     assumed: Sequence[int] = ()
-    """Cases whose outcomes were taken over from the parent, because the edit cannot have reached them."""
-    tries: int = 0
-    """How often it has been a parent."""
-    size: int = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.size = self.spec.size
 
     @property
     def id(self) -> int:
         return self.entry.id
 
-    @property
-    def standing(self) -> Fitness:
-        return self.checked or self.train
+    @cached_property
+    def size(self) -> int:
+        return self.spec.size
 
     @property
     def asks_mostly(self) -> bool:
         """Whether most training cases cost it tokens."""
-        return 2 * sum(outcome.tokens != 0 for outcome in self.outcomes) > len(self.outcomes)
+        return 2 * sum(evaluation.tokens != 0 for evaluation in self.outcomes) > len(self.outcomes)
 
     @cached_property
     def spots(self) -> list[Spot]:
+        """Its nodes, in reading order."""
         return spots_of(self.spec)
 
     @cached_property
     def visits(self) -> int | None:
         """What its nodes did on any training case. None if the evaluator ran it out of our sight."""
-        seen = {outcome.visits for outcome in self.outcomes if outcome.objectives or outcome.visits}
-        return None if None in seen else reduce(or_, filter(None, seen), 0)
+        seen = {each.visits for each in self.outcomes if each.objectives or each.visits}
+        if None in seen:
+            return None
+        return reduce(or_, filter(None, seen), 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Validated:
+    """A candidate that has really met every validation case or, if there are none, every training case.
+
+    Only the engine holds these. Promotion compares their `fitness`.
+    """
+
+    candidate: Candidate
+    evaluations: Sequence[Evaluation]
+    fitness: Fitness
+
+    @property
+    def id(self) -> int:
+        return self.candidate.id
+
+    @property
+    def size(self) -> int:
+        return self.candidate.size
 
 
 @dataclass(slots=True)
 class Entry:
     """A line of a search's history.
 
-    `status` is `base`, `promoted`, `smaller` (as good as the best, which it replaced), `front`, `kept` (as a
-    parent), `rejected`, `dropped` (early, on a few cases) or `invalid`. Scores are on the training cases;
-    for a dropped candidate they are an estimate. `reason` is the proposer's; `error` says what is invalid.
+    Attributes:
+        id: The base spec's is 0, and proposals follow in the order in which they were made.
+        round: The round of the meta tool. In `optimize`, each `Trials.proposals` count as one.
+        source: The spec, or the text that was proposed.
+        proposer: The proposer's name.
+        reason: The proposer's own words for the edit.
+        parents: The ids of the specs that it was made from.
+        status: `base`; `promoted`; `smaller`, as good as the best spec, which it replaced; `front`, a
+            trade-off; `kept`, as a parent; `rejected`; `dropped`, after a few cases; or `invalid`.
+        score: On the training cases, as are `objective_scores`. For a dropped candidate they are an estimate.
+        evaluations: How many training cases it met.
+        error: What is invalid about it.
     """
 
     id: int
@@ -83,6 +115,7 @@ class Entry:
 
     @property
     def spec(self) -> str:
+        """The text of the spec."""
         return str(self.source)
 
     @property
@@ -94,7 +127,13 @@ class Entry:
         return self.status == "promoted"
 
     def to_json(self) -> dict[str, Any]:
+        """The entry as the meta tool sends it."""
         names = ["id", "round", "spec", "proposer", "reason", "score", "evaluations"]
         names += ["status", "valid", "promoted", "error"]
         lists = {"parents": list(self.parents), "objectiveScores": list(self.objective_scores)}
         return {name: getattr(self, name) for name in names} | lists
+
+
+def best_first(candidate: Candidate) -> tuple[float, ...]:
+    """A sort key: the fittest on the training cases, then the smallest, then the oldest."""
+    return (*(-value for value in candidate.train.rank), candidate.size, candidate.id)

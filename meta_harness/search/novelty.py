@@ -12,48 +12,51 @@ from bt_harness.spec import Node
 from meta_harness.evaluation.coverage import Spot
 from meta_harness.search.candidate import Candidate
 
-MOST_FEATS = 200
 MOST_PAIRED_ACTIONS = 12
 CASES_LOOKED_AT = 32
 
 
 class Novelty:
-    """A feat is a leaf that succeeds or fails, or two actions that succeed in one run."""
+    """Keeps a spec for each event: a leaf that succeeds or fails, or two actions that succeed in one run."""
 
     def __init__(self, room: int) -> None:
         self.holders: dict[Hashable, Candidate] = {}
         """The smallest spec that achieves each."""
         self._seen: Counter[Hashable] = Counter()
-        self._room = min(room, MOST_FEATS)
+        self._room = room
 
     def add(self, candidate: Candidate) -> bool:
-        """Whether it now holds any."""
-        runs = {outcome.visits for outcome in candidate.outcomes[:CASES_LOOKED_AT] if outcome.visits}
-        achieved = [feat for feat, bits in _possible(candidate.spots) if any(r & bits == bits for r in runs)]
+        """Note what a candidate achieves. Returns whether it is now the smallest to achieve any event."""
+        runs = {evaluation.visits for evaluation in candidate.outcomes[:CASES_LOOKED_AT] if evaluation.visits}
+        achieved = [
+            event for event, bits in _possible(candidate.spots) if any(r & bits == bits for r in runs)
+        ]
         holds = False
-        for feat in dict.fromkeys(achieved):
-            holder = self.holders.get(feat)
+        for event in dict.fromkeys(achieved):
+            holder = self.holders.get(event)
             if holder or len(self.holders) < self._room:
-                self._seen[feat] += 1
+                self._seen[event] += 1
                 if holder is None or candidate.size < holder.size:
-                    self.holders[feat], holds = candidate, True
+                    self.holders[event], holds = candidate, True
         return holds
 
     def news_in(self, spots: Sequence[Spot]) -> list[int]:
-        """For each feat that would be new, the bits that a run's visits must all have."""
+        """For each event that would be new, the bits that a run's visits must all have."""
         if len(self.holders) >= self._room:
             return []
-        return [bits for feat, bits in _possible(spots) if feat not in self.holders]
+        return [bits for event, bits in _possible(spots) if event not in self.holders]
 
     def has_succeeded(self, action: Node) -> bool:
+        """Whether this call has succeeded in any run."""
         return (_call_in(action), SUCCEEDED) in self.holders
 
     def rare_holder(self, rng: random.Random) -> Candidate:
+        """A holder, drawn the more often the fewer specs have achieved its event."""
         return self.holders[rng.choices(list(self._seen), [1 / count for count in self._seen.values()])[0]]
 
 
 def _call_in(leaf: Node) -> Hashable:
-    """Numbers and free text would make every call a feat of its own."""
+    """Numbers and free text would make every call an event of its own."""
     words = [a.value.value for a in leaf.arguments if isinstance(a.value.value, str)]
     return (leaf.name, *words) if leaf.kind == "action" and sum(map(len, words)) < 30 else leaf.name
 

@@ -3,110 +3,211 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import random
+from collections.abc import Iterable, Mapping, Sequence
 
+from bt_harness.spec import Spec
+from meta_harness.config import SearchConfig
+from meta_harness.evaluation.coverage import Change, change_between, spots_of
 from meta_harness.evaluation.fitness import Scale
 from meta_harness.evaluation.scores import Evaluation
+from meta_harness.search.candidate import Candidate
+from meta_harness.search.population import Population
 
-LOSSES = 2
 FEWEST_TO_RACE = 3
 """With fewer cases than this, every candidate meets them all."""
 
 
-@dataclass
-class Heat:
-    """One candidate's race. `order` lists the cases that the edit can have reached, in a random order.
+class Race:
+    """Chooses the batches of cases that a candidate meets, and drops it once it is unlikely to win.
 
-    `telling` are some of them on which the parent is weak. `parent` has the parent's objectives for
-    every case. A run with all the bits of any of the `news` did something that no spec has done before.
+    Call `next_cases` and `note` in turn, until there are no more cases.
+
+    Args:
+        rival: The evaluations that it must beat, one for each case.
+        order: The cases that it must meet to finish, in a random order.
+        telling: Some of those on which the rival is weak. It meets them first, and must gain on one.
+        scale: How evaluations compare.
+        stride: How many cases can run at once.
+        losses: How many cases it may break before it has fixed one. With None it is never dropped.
+        is_smaller: A tie would do.
+        news: A run whose visits have all the bits of any of these did something new, which ends the racing.
     """
 
-    order: Sequence[int]
-    telling: Sequence[int]
-    parent: Sequence[Sequence[float] | None]
-    is_smaller: bool
-    news: Sequence[int]
-    stride: int = 1
-    """How many cases can run at once."""
+    def __init__(
+        self,
+        rival: Sequence[Evaluation],
+        order: Sequence[int],
+        telling: Sequence[int],
+        scale: Scale,
+        stride: int = 1,
+        losses: int | None = 2,
+        is_smaller: bool = False,
+        news: Sequence[int] = (),
+    ) -> None:
+        self.order = order
+        self.evaluations: dict[int, Evaluation] = {}
+        self.estimate: list[float] | None = None
+        """For a dropped candidate, by how much its mean objectives seem to differ from the rival's."""
+        self._rival, self._scale, self._news = rival, scale, news
+        self._gains: dict[int, list[float]] = {}
+        self._is_novel = False
+        self._batches = iter([order] if losses is None else self._stages(telling, stride, losses, is_smaller))
 
+    def next_cases(self) -> list[int]:
+        """The cases to meet next. There are none when it has finished or been dropped."""
+        for batch in self._batches:
+            if fresh := [case for case in batch if case not in self.evaluations]:
+                return fresh
+        return []
 
-@dataclass
-class Finish:
-    outcomes: dict[int, Evaluation]
-    gain: Sequence[float] | None = None
-    """For a dropped candidate, an estimate of how its mean objectives differ from its parent's."""
-    surprised: bool = False
-    """A case that the edit cannot have reached scored differently."""
+    def note(self, cases: Sequence[int], evaluations: Sequence[Evaluation]) -> None:
+        """Take the candidate's evaluations of the cases that `next_cases` gave."""
+        for case, evaluation in zip(cases, evaluations, strict=True):
+            self.evaluations[case] = evaluation
+            self._gains[case] = self._scale.gain(evaluation.objectives, self._rival[case].objectives)
+            if self._news and not self._is_novel:
+                self._is_novel = any((evaluation.visits or 0) & bits == bits for bits in self._news)
 
+    def drop(self, sample: Sequence[int] = ()) -> None:
+        """End the race. The estimate goes by `sample`, or by all the cases that were met."""
+        gains = [self._gains[case] for case in sample or self._gains]
+        share = len(self.order) / len(self._rival) / (len(gains) or 1)
+        self.estimate = [
+            share * sum(gain[index] for gain in gains) for index in range(len(self._scale.labels))
+        ]
+        self._batches = iter(())
 
-def race(heat: Heat, scale: Scale, run: Callable[[Sequence[int]], list[Evaluation]]) -> Finish:
-    outcomes: dict[int, Evaluation] = {}
-    gains: dict[int, list[float]] = {}
-
-    def meet(cases: Sequence[int]) -> bool:
-        """Whether racing is over, because the candidate is worth keeping whatever it scores."""
-        fresh = [case for case in cases if case not in outcomes]
-        for case, outcome in zip(fresh, run(fresh), strict=True):
-            outcomes[case] = outcome
-            gains[case] = scale.gain(outcome.objectives, heat.parent[case])
-        return any((outcomes[case].visits or 0) & bits == bits for case in fresh for bits in heat.news)
-
-    def dropped(sample: Sequence[int]) -> Finish:
-        share = len(heat.order) / len(heat.parent) / len(sample)
-        return Finish(
-            outcomes, [sum(column) * share for column in zip(*map(gains.__getitem__, sample), strict=True)]
-        )
-
-    if not heat.parent:
-        return Finish(dict(zip(heat.order, run(heat.order), strict=True)))
-    if heat.order:
-        settled = False
-        for count in _stages(len(heat.telling), heat.stride):
-            if (settled := meet(heat.telling[:count])) or any(max(gain) > 0 for gain in gains.values()):
+    def _stages(
+        self, telling: Sequence[int], stride: int, losses: int, is_smaller: bool
+    ) -> Iterable[Sequence[int]]:
+        gains = self._gains.values()
+        for count in _doubling(stride, len(telling)):
+            yield telling[:count]
+            if self._is_novel or any(max(gain) > 0 for gain in gains):
                 break
-            losses = sum(min(gain) < 0 for gain in gains.values())
+            has_run_out = count == len(telling) and not is_smaller
             if (
-                losses >= LOSSES
-                or _is_rout(gains, heat.parent)
-                or (count == len(heat.telling) and not heat.is_smaller)
+                has_run_out
+                or sum(min(gain) < 0 for gain in gains) >= losses
+                or _is_rout(self._gains, self._rival)
             ):
-                return dropped(list(gains))
-        for count in () if settled else _stages(len(heat.order), max(2, heat.stride))[:-1]:
-            if meet(sample := heat.order[:count]):
+                self.drop()
+                return
+        for count in _doubling(max(2, stride), len(self.order))[:-1]:
+            if self._is_novel:
                 break
-            if not _may_pay(gains, sample, len(heat.order) - len(gains)):
-                return dropped(sample)
-    meet(heat.order)
-    return Finish(outcomes)
+            yield self.order[:count]
+            if not self._is_novel and not _may_win(self._gains, self.order[:count], len(self.order)):
+                self.drop(self.order[:count])
+                return
+        yield self.order
 
 
-def _stages(total: int, stride: int) -> list[int]:
-    counts, count = [], stride
-    while count < total:
-        counts.append(count)
-        count *= 2
-    return [*counts, total] if total else []
-
-
-def _is_rout(gains: dict[int, list[float]], parent: Sequence[Sequence[float] | None]) -> bool:
-    """It lost more on one case than the parent's scores differ among cases."""
-    scores = [objectives[0] for objectives in parent[:: len(parent) // 50 + 1] if objectives]
+def _is_rout(gains: Mapping[int, Sequence[float]], rival: Sequence[Evaluation]) -> bool:
+    scores = [each.objectives[0] for each in rival[:: len(rival) // 50 + 1] if each.objectives]
     return bool(scores) and min(gain[0] for gain in gains.values()) < min(scores) - max(scores) < 0
 
 
-def _may_pay(gains: dict[int, list[float]], sample: Sequence[int], unseen: int) -> bool:
-    """Whether some objective may still end higher than the parent's, or all of them level."""
+def _doubling(first: int, total: int) -> list[int]:
+    counts = []
+    while first < total:
+        counts.append(first)
+        first *= 2
+    return [*counts, total] if total else []
+
+
+def _may_win(gains: Mapping[int, Sequence[float]], sample: Sequence[int], total: int) -> bool:
+    """Whether, by a random sample, some objective may still end higher than the rival's, or all level."""
     hopes = []
     for index, known in enumerate(map(sum, zip(*gains.values(), strict=True))):
         drawn = [gains[case][index] for case in sample]
         mean = sum(drawn) / len(drawn)
-        error = math.sqrt(sum((gain - mean) ** 2 for gain in drawn) / max(1, len(drawn) - 1) / len(drawn))
-        hopes.append(known + unseen * (mean + error / 2))
+        variance = sum((gain - mean) ** 2 for gain in drawn) / max(1, len(drawn) - 1)
+        hopes.append(known + (total - len(gains)) * (mean + math.sqrt(variance / len(drawn)) / 2))
     return max(hopes) > 0 or min(hopes) == 0
 
 
-def taken_over(outcome: Evaluation, visits: int, objectives: tuple[float, ...] | None) -> Evaluation:
-    if visits == outcome.visits and objectives == outcome.objectives:
-        return outcome
-    return replace(outcome, visits=visits, objectives=objectives)
+class Screening:
+    """A proposal's race against its parent on the training cases that its edit can have reached.
+
+    Args:
+        spec: What was proposed.
+        parent: What it is an edit of.
+        aimed: The cases that it is meant to fix.
+        stride: How many cases can run at once.
+    """
+
+    def __init__(
+        self,
+        population: Population,
+        config: SearchConfig,
+        rng: random.Random,
+        spec: Spec,
+        parent: Candidate,
+        aimed: Sequence[int],
+        stride: int,
+    ) -> None:
+        self._spec, self._parent, self._scale = spec, parent, population.scale
+        self._change: Change | None = None
+        self.control: int | None = None
+        """A case that the edit cannot have reached. It is evaluated all the same, to test that reasoning."""
+        count = len(population.cases)
+        if count < FEWEST_TO_RACE:
+            self.race = Race(parent.outcomes, range(count), (), self._scale, losses=None)
+            return
+        # One shuffle, entered at a random place, serves every race: shuffling costs more than most races do.
+        start = rng.randrange(count)
+        order = population.shuffled[start:] + population.shuffled[:start]
+        if population.trusts_runs and config.skips_unreached:
+            self._change = change_between(parent.spec, parent.spots, spec)
+        if self._change:
+            reach = self._change.reach
+            is_reached = [not e.objectives or e.visits is None or e.visits & reach for e in parent.outcomes]
+            self.control = next((case for case in order if not is_reached[case]), None)
+            order = [case for case in order if is_reached[case]]
+        # Where each case is paid for, being new is no reason to meet them all.
+        news = () if population.is_paid else population.archive.novelty.news_in(spots_of(spec))
+        self.race = Race(
+            parent.outcomes,
+            order,
+            _telling_cases(population, config, parent, order, aimed),
+            self._scale,
+            stride,
+            config.losses if config.racing else None,
+            population.may_replace_at_a_tie(spec, parent),
+            news,
+        )
+
+    def assumed(self, case: int) -> Evaluation:
+        """The evaluation that the spec would have on a case that its edit cannot have reached."""
+        evaluation = self._parent.outcomes[case]
+        if self._change is None or evaluation.visits is None or evaluation.objectives is None:
+            return evaluation
+        visits = self._change.carried_over(evaluation.visits)
+        objectives = self._scale.resized(evaluation.objectives, self._spec.size)
+        if (visits, objectives) == (evaluation.visits, evaluation.objectives):
+            return evaluation
+        return evaluation._replace(visits=visits, objectives=objectives)
+
+
+def _telling_cases(
+    population: Population,
+    config: SearchConfig,
+    parent: Candidate,
+    order: Sequence[int],
+    aimed: Sequence[int],
+) -> list[int]:
+    aimed = [case for case in aimed if case in order]
+    enough = len(aimed) + 1 if aimed else min(config.telling_cases, 2 + len(population.cases) // 4)
+    weak = set(population.weak_cases(parent))
+    telling = list(aimed)
+    for case in order:
+        if len(telling) == enough:
+            return telling
+        if case in weak and case not in aimed:
+            telling.append(case)
+    # Unless scores end at 1, or with several objectives, a case that went well can show a gain too.
+    if not telling or population.scale.highest != [1]:
+        telling += [case for case in order[: config.telling_cases] if case not in telling]
+    return telling[:enough]

@@ -3,91 +3,152 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
+from statistics import NormalDist
+from typing import NamedTuple
 
 from meta_harness.evaluation.fitness import Scale
 from meta_harness.evaluation.scores import Evaluation
-from meta_harness.search.candidate import Candidate
+from meta_harness.search.candidate import Validated
 
 AGREEING_REPEATS = 6
 """An evaluator is taken to be steady once this many repeated evaluations have all given the same scores."""
 MOST_REPEATS = 8
-FALSE_PROMOTIONS = 0.05
-"""The chance that luck alone wins any of the duels against one best spec."""
 LOOKS = 4
 FEWEST_PAIRS, MOST_PAIRS = 4, 256
+_Z = NormalDist().inv_cdf(0.975)
 
-Repeat = Callable[[Candidate, Sequence[int], int], list[Evaluation]]
-"""Evaluates a candidate on some of the checking cases. The last argument numbers the samples of models."""
+Repeat = Callable[[Validated, Sequence[int], int], Generator[None, None, list[Evaluation]]]
+"""Evaluates a spec again on some of the cases that it was validated on, with the n-th sample of models."""
 
 
-class Referee:
-    def __init__(self, scale: Scale, repeat: Repeat) -> None:
+class Interval(NamedTuple):
+    """A mean, and the ends of its 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+
+
+def mean_interval(scores: Sequence[float], repeats: float = 1) -> Interval:
+    """The interval of a mean score. Where each distinct case stands `repeats` times, fewer of them count."""
+    mean, count = math.fsum(scores) / len(scores), len(scores) / repeats
+    if not set(scores) <= {0, 1}:
+        return _student(scores, count)
+    # Wilson's interval, which stays honest near 0 and 1.
+    center = (mean * count + _Z**2 / 2) / (count + _Z**2)
+    reach = _Z * math.sqrt(count * mean * (1 - mean) + _Z**2 / 4) / (count + _Z**2)
+    return Interval(mean, max(0, min(mean, center - reach)), min(1, max(mean, center + reach)))
+
+
+def paired_interval(gains: Sequence[float], repeats: float = 1) -> Interval:
+    """The interval of the mean difference between two specs that met the same cases."""
+    mean, count = math.fsum(gains) / len(gains), len(gains) / repeats
+    if not set(gains) <= {-1, 0, 1}:
+        return _student(gains, count)
+    # Bonett and Price's interval for paired proportions: one more win and one more loss.
+    wins, losses = ((gains.count(sign) / repeats + 1) / (count + 2) for sign in (1, -1))
+    reach = _Z * math.sqrt((wins + losses - (wins - losses) ** 2) / (count + 2))
+    return Interval(mean, max(-1, min(mean, wins - losses - reach)), min(1, max(mean, wins - losses + reach)))
+
+
+def _student(values: Sequence[float], count: float) -> Interval:
+    from scipy.special import stdtrit
+
+    mean = math.fsum(values) / len(values)
+    # One case shows no spread, so it is taken to be as large as the value.
+    variance = sum((value - mean) ** 2 for value in values) / (len(values) - 1) if count >= 2 else mean**2
+    reach = float(stdtrit(max(1, count - 1), 0.975)) * math.sqrt(variance / count)
+    return Interval(mean, mean - reach, mean + reach)
+
+
+def evidence(gains: Sequence[float]) -> float:
+    """About a standard normal when each gain is as likely to be a loss, whatever their sizes."""
+    return sum(gains) / (math.hypot(*gains) or 1)
+
+
+def paired_gains(scale: Scale, new: Sequence[Evaluation], old: Sequence[Evaluation]) -> list[list[float]]:
+    """For each compared objective, by how much one spec is better than another on each case."""
+    gains = [scale.gain(a.objectives, b.objectives) for a, b in zip(new, old, strict=True)]
+    return [[gain[index] for gain in gains] for index in scale.compared]
+
+
+class Duel(NamedTuple):
+    """Whether the challenger won, and both specs with the fitness that they should have from now on."""
+
+    has_won: bool
+    challenger: Validated
+    best: Validated
+
+
+class NoiseTest:
+    """Finds out whether repeats give other scores. If they do, a promotion must win a paired test.
+
+    `false_promotions` is the chance that luck alone wins any of the duels against one best spec.
+    """
+
+    def __init__(self, false_promotions: float) -> None:
         self.is_noisy = False
-        self._scale, self._repeat = scale, repeat
+        self._false_promotions = false_promotions
         self._agreeing = self._samples = self._duels = 0
 
-    @property
-    def is_proven_steady(self) -> bool:
-        return self._agreeing >= AGREEING_REPEATS and not self.is_noisy
+    def most_evaluations(self, cases: int) -> int:
+        """What confirming one spec may take, if the evaluator is steady."""
+        is_proven = self._agreeing >= AGREEING_REPEATS and not self.is_noisy
+        return min(MOST_REPEATS, cases) + (0 if is_proven else AGREEING_REPEATS - 1)
 
-    def confirms(self, challenger: Candidate, best: Candidate) -> bool:
+    def confirm(self, challenger: Validated, best: Validated, repeat: Repeat) -> Generator[None, None, Duel]:
         """Whether a challenger that looks better than the best spec, or as good, really is."""
-        self.is_noisy = self.is_noisy or not self._repeats_agree(challenger, best)
         if not self.is_noisy:
-            return True
-        return challenger.standing.dominates(best.standing) and self._wins_duel(challenger, best)
+            self.is_noisy = not (yield from self._repeats_agree(challenger, best, repeat))
+        if self.is_noisy and challenger.fitness.dominates(best.fitness):
+            return (yield from self._duel(challenger, best, repeat))
+        return Duel(not self.is_noisy, challenger, best)
 
-    def _repeats_agree(self, challenger: Candidate, best: Candidate) -> bool:
-        pairs = enumerate(zip(challenger.checked_outcomes, best.checked_outcomes, strict=True))
+    def _repeats_agree(
+        self, challenger: Validated, best: Validated, repeat: Repeat
+    ) -> Generator[None, None, bool]:
+        pairs = enumerate(zip(challenger.evaluations, best.evaluations, strict=True))
         decisive = [case for case, (new, old) in pairs if new.objectives != old.objectives]
-        decisive = decisive or list(range(len(best.checked_outcomes)))
+        decisive = decisive or list(range(len(best.evaluations)))
         cases, sides = decisive[:: len(decisive) // MOST_REPEATS + 1], [challenger, best]
         while True:
             self._samples += 1
-            again = self._repeat(sides[0], cases, self._samples)
-            before = [sides[0].checked_outcomes[case] for case in cases]
-            if [outcome.objectives for outcome in again] != [outcome.objectives for outcome in before]:
+            again = yield from repeat(sides[0], cases, self._samples)
+            if [each.objectives for each in again] != [
+                sides[0].evaluations[case].objectives for case in cases
+            ]:
                 return False
             self._agreeing += len(cases)
             if self._agreeing >= AGREEING_REPEATS:
                 return True
             sides.reverse()
 
-    def _wins_duel(self, challenger: Candidate, best: Candidate) -> bool:
+    def _duel(self, challenger: Validated, best: Validated, repeat: Repeat) -> Generator[None, None, Duel]:
         """Both meet the same cases and samples afresh, for as long as the challenger looks like winning."""
-        from statistics import NormalDist
-
         self._duels += 1
-        scale, cases = self._scale, range(len(best.checked_outcomes))
+        scale, cases = best.fitness.scale, range(len(best.evaluations))
         # The shares of all duels add up to one; a duel looks at its evidence several times.
-        chance = FALSE_PROMOTIONS / (self._duels * (self._duels + 1)) / LOOKS / len(scale.compared)
+        chance = self._false_promotions / (self._duels * (self._duels + 1)) / LOOKS / len(scale.compared)
         needed, most = -NormalDist().inv_cdf(chance), max(MOST_PAIRS, 2 * len(cases))
         new: list[Evaluation] = []
         old: list[Evaluation] = []
         while True:
             for _ in range(math.ceil(max(FEWEST_PAIRS, len(new)) / len(cases))):
                 self._samples += 1
-                new += self._repeat(challenger, cases, self._samples)
-                old += self._repeat(best, cases, self._samples)
+                new += yield from repeat(challenger, cases, self._samples)
+                old += yield from repeat(best, cases, self._samples)
             mine, theirs = scale.fitness(new), scale.fitness(old)
-            gains = [scale.gain(a.objectives, b.objectives) for a, b in zip(new, old, strict=True)]
-            columns = list(zip(*gains, strict=True))
-            evidence = max(_evidence(columns[index]) for index in scale.compared)
+            found = max(map(evidence, paired_gains(scale, new, old)))
             is_ahead = mine.dominates(theirs)
-            has_won = is_ahead and (evidence >= needed or mine.rank[0] == 0 > theirs.rank[0])
-            hopeless = not is_ahead or len(new) >= most or evidence < needed * math.sqrt(len(new) / most)
-            if has_won or hopeless:
+            has_won = is_ahead and (found >= needed or mine.rank[0] == 0 > theirs.rank[0])
+            is_hopeless = not is_ahead or len(new) >= most or found < needed * math.sqrt(len(new) / most)
+            if has_won or is_hopeless:
                 break
-        # The scores that made them stand out were partly luck; these are not.
-        challenger.checked = mine
-        if has_won or len(old) > len(best.checked_outcomes) * 2:
-            best.checked = theirs
         if has_won:
             self._duels = 0
-        return has_won
-
-
-def _evidence(gains: Sequence[float]) -> float:
-    """About a standard normal when each gain is as likely to be a loss, whatever their sizes."""
-    return sum(gains) / (math.sqrt(sum(gain * gain for gain in gains)) or 1)
+        # The scores that made them stand out were partly luck; these are not.
+        if has_won or len(old) > 2 * len(cases):
+            best = replace(best, fitness=theirs)
+        return Duel(has_won, replace(challenger, fitness=mine), best)

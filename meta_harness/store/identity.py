@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
+from collections import defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -10,19 +13,23 @@ from typing import Any
 
 from bt_harness import Harness, Spec
 from bt_harness.files import write_file
+from bt_harness.fingerprints import Code, content_of, digest
 from bt_harness.spec import load_spec
 from bt_harness.spec.messages import shorten
+from meta_harness.evaluation.serialization import storable
 from meta_harness.problem import Problem
-from meta_harness.store.fingerprints import Code, content_of, digest
-from meta_harness.store.outcomes import storable
+from meta_harness.store.events import Event, as_json, facts
+from meta_harness.store.reader import SavedRun
 from meta_harness.store.schema import CODE, SPLITS, StoreError, explained
-from meta_harness.store.writer import RunWriter, as_json
+from meta_harness.store.writer import RunWriter
 
-LONGEST_CASE = 4000
+LONGEST_FIELD, MOST_ITEMS = 4000, 200
+_DEEPEST = 14
 _CASES = {"train": "the training cases", "validation": "the validation cases", "test": "the test cases"}
 
 
 def settings_of(problem: Problem) -> dict[str, Any]:
+    """The problem's settings as JSON, as `SavedRun.settings` gives them back."""
     evaluate = problem.evaluate
     settings = {
         **{name: getattr(problem, name) for name in ("seed", "target", "max_nodes", "minimize")},
@@ -50,7 +57,11 @@ def claim(store: RunWriter, problem: Problem) -> None:
     searching["failed_score"] = settings["trials"]["failed_score"]
     code, before = code_of(problem), store.fact("identity")
     changed = _differing(before["scoring"], scoring) if store.evaluations else []
+    if store.evaluations and problem.model and before.get("model") and not changed:
+        changed += [f"the model ({change})" for change in problem.model.changes_since(before["model"])]
     if store.labels:
+        # An earlier release knew fewer kinds of edit.
+        before["searching"]["edits"] = searching["edits"] | before["searching"]["edits"]
         changed += _differing(before["searching"], searching)
         changed += ["the base spec"] if base and base != load_spec(store.spec(0)) else []
     if changed:
@@ -60,19 +71,39 @@ def claim(store: RunWriter, problem: Problem) -> None:
         advice = f"Name another run directory; or, if no score can have changed, delete {file} and run again"
         raise _refusal(store, changed, advice)
     write_file(file, json.dumps(code, indent=1) + "\n")
-    with store.saving():
-        if not store.evaluations:
-            store.rows("DELETE FROM cases")
-            for split in SPLITS:
-                store.put(
-                    "cases", [(split, *pair) for pair in enumerate(map(_text, getattr(problem, split)))]
-                )
-        first = {
-            "release": version("meta-bt-harness"),
-            "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        }
-        identity = {"scoring": scoring, "searching": searching}
-        store.set_facts(settings=first | store.fact("settings", {}) | settings, identity=identity)
+    if not store.evaluations:
+        cases = [
+            (split, at, _text(case)) for split in SPLITS for at, case in enumerate(getattr(problem, split))
+        ]
+        store.save(Event("cases", cases))
+    first = {
+        "release": version("meta-bt-harness"),
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
+    identity = {"scoring": scoring, "searching": searching, "model": problem.model and problem.model.identity}
+    store.save(facts(settings=first | store.fact("settings", {}) | settings, identity=identity))
+
+
+def stored_split(run: SavedRun, given: Sequence[list[Any] | None]) -> list[list[Any] | None] | None:
+    """Divide the training cases as a run did, into the sets that are not given. None for other cases."""
+    if not run.spent.evaluations:
+        return None
+    waiting: dict[str, deque[Any]] = defaultdict(deque)
+    for case in given[0] or ():
+        waiting[_opening(_text(case))].append(case)
+    splits = list(given)
+    for index, split in enumerate(SPLITS):
+        if index == 0 or not given[index]:
+            try:
+                splits[index] = [waiting[_opening(text)].popleft() for text in run.cases(split)] or None
+            except IndexError:
+                return None
+    return None if any(waiting.values()) else splits
+
+
+def _opening(text: str) -> str:
+    """Format 1 cut a case's whole text short, and not each field."""
+    return text[: LONGEST_FIELD // 2]
 
 
 def _base_of(problem: Problem) -> Spec | None:
@@ -81,6 +112,7 @@ def _base_of(problem: Problem) -> Spec | None:
 
 
 def code_of(problem: Problem) -> dict[str, str]:
+    """A version for the evaluator and for each part of the library, by its name in words."""
     code, library = Code(), problem.library
     own = {name: leaf for name, leaf in library.leaves.items() if name not in library.replaceable}
     return {
@@ -115,15 +147,22 @@ def _refusal(store: RunWriter, changed: list[str], advice: str) -> StoreError:
 
 
 def _text(case: object) -> str:
-    plain = (
-        dict(case) if isinstance(case, dict) and all(type(key) is str for key in case) else content_of(case)
-    )
-    try:
-        text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False, default=_part)
-    except (TypeError, ValueError):
-        text = str(content_of(case))
-    return storable(shorten(text, LONGEST_CASE))
+    """A text as it is, and any other case as JSON. Long fields are cut short, and none is lost."""
+    shown = _shortened(case, 0)
+    return storable(shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False))
 
 
-def _part(value: object) -> object:
-    return repr(value) if isinstance(value, bytes | complex) else content_of(value)
+def _shortened(value: Any, depth: int) -> Any:
+    if isinstance(value, str):
+        return shorten(value, LONGEST_FIELD)
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if isinstance(value, int | float | None):
+        return value
+    if isinstance(value, bytes | complex) or depth > _DEEPEST:
+        return shorten(repr(value), LONGEST_FIELD)
+    if isinstance(value, dict):
+        return {str(key): _shortened(part, depth + 1) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_shortened(part, depth + 1) for part in value[:MOST_ITEMS]]
+    return _shortened(content_of(value), depth + 1)

@@ -1,4 +1,4 @@
-"""Evaluations and spending as they happen. A line costs microseconds, and outlives a killed process."""
+"""The log of events that are not yet in the database. A line costs microseconds, and outlives a kill."""
 
 from __future__ import annotations
 
@@ -6,52 +6,69 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import orjson
 
+from meta_harness.store.events import Event
 from meta_harness.store.schema import explained
 
-Lines = dict[int, list[bytes]]
-"""By the digest of their spec."""
+
+@dataclass
+class Page:
+    """The events since the last save."""
+
+    number: int
+    evaluations: dict[int, list[bytes]] = field(default_factory=lambda: defaultdict(list))
+    """Lines of JSON, by the digest of their spec."""
+    spent: list[float | None] | None = None
+    """The latest seconds, tokens and dollars."""
+    events: list[Event] = field(default_factory=list)
 
 
 class Journal:
-    """Its first line numbers the page. The database notes the last that it took, so none counts twice."""
+    """Each line is a name and JSON. The name of an evaluation is the digest of its spec.
+
+    The first line numbers the page. The database notes the last that it took, so none counts twice.
+    """
 
     def __init__(self, path: Path, page_taken: int) -> None:
-        self.page = page_taken + 1
-        self.spent: list[float | None] | None = None
-        """The latest seconds, tokens and dollars."""
-        self._path, self._lines, self._lock = path, defaultdict[int, list[bytes]](list), threading.Lock()
+        self._page = Page(page_taken + 1)
+        self._path, self._lock = path, threading.Lock()
         self._file = path.open("a+b", buffering=0)
         self._file.seek(0)
         self._recover(self._file.read().split(b"\n")[:-1])
 
-    def add(self, digest: int, line: bytes) -> None:
+    def add_evaluation(self, digest: int, line: bytes) -> None:
         with self._lock:
-            self._lines[digest].append(line)
+            self._page.evaluations[digest].append(line)
             self._write(b"%d %b\n" % (digest, line))
 
-    def add_spent(self, *spent: float | None) -> None:
+    def add(self, event: Event) -> None:
         with self._lock:
-            self.spent = list(spent)
-            self._write(b"spent %b\n" % orjson.dumps(spent))
+            self._take(event)
+            self._write(b"%b %b\n" % (event.kind.encode(), orjson.dumps(event.data, default=float)))
 
     @contextmanager
-    def handing_over(self) -> Iterator[Lines]:
+    def handing_over(self) -> Iterator[Page]:
         """Turns the page, unless the block raises."""
         with self._lock:
-            yield self._lines
-            self._lines.clear()
-            self.page += 1
+            yield self._page
+            self._page = Page(self._page.number + 1)
             self._file.truncate(0)
-            self._write(b"page %d\n" % self.page)
+            self._write(b"page %d\n" % self._page.number)
 
     def close(self) -> None:
         self._file.close()
-        if not self._lines:
+        if not (self._page.evaluations or self._page.events):
             self._path.unlink(missing_ok=True)
+
+    def _take(self, event: Event) -> None:
+        if event.kind == "spent":
+            self._page.spent = event.data
+        else:
+            self._page.events.append(event)
 
     def _write(self, data: bytes) -> None:
         try:
@@ -62,11 +79,13 @@ class Journal:
                 raise
 
     def _recover(self, lines: list[bytes]) -> None:
-        for line in lines[1:] if lines[:1] == [b"page %d" % self.page] else ():
+        if lines[:1] != [b"page %d" % self._page.number]:
+            return
+        for line in lines[1:]:
             name, _, data = line.partition(b" ")
             with suppress(ValueError):  # A full disk or a power cut can tear a line.
                 value = orjson.loads(data)
-                if name == b"spent":
-                    self.spent = value
+                if name.isalpha():
+                    self._take(Event(name.decode(), value))
                 else:
-                    self._lines[int(name)].append(data)
+                    self._page.evaluations[int(name)].append(data)

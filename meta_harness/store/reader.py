@@ -17,7 +17,7 @@ from bt_harness.runtime.fusion import FAILED
 from bt_harness.spec import load_spec, node_line
 from meta_harness.evaluation.coverage import spots_of
 from meta_harness.evaluation.scores import Evaluation
-from meta_harness.store.outcomes import digest_of, unpacked
+from meta_harness.evaluation.serialization import digest_of, unpacked
 from meta_harness.store.records import CandidateRow, CaseResult, CaseTrace, Change, NodeStats, Spent
 from meta_harness.store.schema import (
     DATABASE,
@@ -36,7 +36,7 @@ def open_run(directory: str | Path) -> SavedRun:
 
 
 class SavedRun:
-    """Each call reads the latest that was saved; a live run saves about twice a second, between rounds.
+    """Each call reads the latest that was saved; a live run saves about twice a second.
 
     Until the base spec has been scored there are settings and cases, but no labels or candidates.
     """
@@ -123,6 +123,28 @@ class SavedRun:
         return (self.summary or {}).get("test")
 
     @property
+    def verdict(self) -> str:
+        """`better`, `worse`, `unclear` or `untested`, as in `Optimized.verdict`."""
+        return str((self.summary or {}).get("verdict", "untested"))
+
+    @property
+    def picks(self) -> dict[str, dict[str, Any]]:
+        """`best`, and `top` and `value` where there is a trade-off, each as `Point.to_json()` gives it.
+
+        A run that has not finished, or is of format 1, has none.
+        """
+        return dict((self.summary or {}).get("picks", {}))
+
+    @property
+    def ending(self) -> tuple[str, str]:
+        """The summary's `stopReason` and the error behind it, if any. The reason is `error` if the search
+        raised, and empty while it runs or after a kill."""
+        if summary := self.summary:
+            return summary["stopReason"], summary.get("error") or ""
+        error = self.fact("error") or ""
+        return "error" if error else "", error
+
+    @property
     def checked_split(self) -> str:
         """The cases on which specs were compared for promotion."""
         return "validation" if self.settings["cases"]["validation"] else "train"
@@ -145,7 +167,7 @@ class SavedRun:
     def lineage(self, id: int) -> list[CandidateRow]:
         """From the base spec to this one, by first parents."""
         line = [self.candidate(id)]
-        while line[-1].parents and line[-1].parents[0] < line[-1].id:
+        while line[-1].parents and all(row.id != line[-1].parents[0] for row in line):
             line.append(self.candidate(line[-1].parents[0]))
         return line[::-1]
 
@@ -157,19 +179,31 @@ class SavedRun:
         return dict(self.rows(query, _array(ids)))
 
     def cases(self, split: str | None = None) -> list[str]:
-        """Their texts, mostly JSON, cut at 4,000 characters. `split` is by default the checked one."""
+        """Their texts, mostly JSON, with long fields cut short. `split` is by default the checked one."""
         query = "SELECT text FROM cases WHERE split = ? ORDER BY position"
         return [text for (text,) in self.rows(query, split or self.checked_split)]
 
     def results(self, id: int, split: str | None = None) -> list[CaseResult]:
-        """Every case, for the base, promoted and front specs; `test` only for the best.
+        """Every case, for the base, promoted and front specs; `test` for the base and the picks.
 
         For other specs, the cases that they met, with the objectives as the evaluator gave them.
         """
         split = split or self.checked_split
-        outcomes = dict(enumerate(self.outcomes(id, split))) or self._met(id, split)
+        kept = self.outcomes(id, split)
+        # Test cases that were also among the others were left out.
+        positions = self.fact("tested") if split == "test" else None
+        outcomes = dict(zip(positions or range(len(kept)), kept, strict=False)) or self._met(id, split)
         return [
-            CaseResult(case, list(o.objectives or ()) or None, o.feedback, o.error, o.tokens, o.usd, o.visits)
+            CaseResult(
+                case,
+                list(o.objectives or ()) or None,
+                o.feedback,
+                o.error,
+                o.tokens,
+                o.usd,
+                o.visits,
+                o.given,
+            )
             for case, o in sorted(outcomes.items())
         ]
 

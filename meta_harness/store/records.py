@@ -47,6 +47,8 @@ class CaseResult(NamedTuple):
     tokens: int | None
     usd: float | None
     visits: int | None
+    given: dict[str, Any] | None = None
+    """The outputs of its first run, unless it scored 1."""
 
 
 class Change(NamedTuple):

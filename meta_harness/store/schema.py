@@ -12,7 +12,8 @@ import orjson
 
 from bt_harness.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has the same tables. Its evaluations lack the fields that go by name, and it has no picks."""
 APPLICATION_ID = int.from_bytes(b"bthR")
 DATABASE, LOCK, JOURNAL, CALLS, CODE = "run.sqlite", "lock", "journal.jsonl", "calls.sqlite", "code.json"
 SPLITS = ("train", "validation", "test")
@@ -52,8 +53,6 @@ CREATE TABLE traces (
 -- Each row has some evaluations of one spec, a line of JSON each: [case, sample, observed, outcome].
 CREATE TABLE evaluations (id INTEGER PRIMARY KEY, digest INTEGER NOT NULL, lines BLOB NOT NULL);
 CREATE INDEX evaluations_by_spec ON evaluations (digest);
--- What a round depended on, other than the seed and the evaluations, where it differs from the round before.
-CREATE TABLE rounds (round INTEGER PRIMARY KEY, terms TEXT NOT NULL);
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;

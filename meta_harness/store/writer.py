@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any
 
-import orjson
-
+from meta_harness.store.events import Event, facts, fold
 from meta_harness.store.journal import Journal
 from meta_harness.store.reader import SavedRun
-from meta_harness.store.records import Spent
-from meta_harness.store.schema import DATABASE, JOURNAL, LOCK, TABLES, StoreError, explained, has_tables
+from meta_harness.store.schema import (
+    DATABASE,
+    FORMAT,
+    JOURNAL,
+    LOCK,
+    TABLES,
+    StoreError,
+    explained,
+    has_tables,
+)
 
 _SECONDS_FOR_THE_LOCK = 0.5
 """A reader holds it for an instant, to see whether the run is live."""
 
 
 class RunWriter(SavedRun):
+    """Appends events to the journal, and folds them into the database when it saves."""
+
     def __init__(self, directory: Path) -> None:
         super().__init__(directory)
         try:
             with explained(directory):
+                _make_private(directory / JOURNAL)
                 self.journal = Journal(directory / JOURNAL, self.fact("journal", 0))
             self._exits.callback(self.journal.close)
-            with self.saving():
-                if self.journal.spent:
-                    self.set_spent(self.evaluations, *self.journal.spent)
+            self.save()
         except BaseException:
             self.close()
             raise
@@ -46,6 +53,7 @@ class RunWriter(SavedRun):
                     raise
                 message = f"{directory}: another search is using this run directory; wait, or name another"
                 raise StoreError(message, code="run_in_use") from None
+            _make_private(directory / DATABASE)
             database = exits.enter_context(closing(_connect(directory / DATABASE, 30)))
             is_new = not has_tables(database, directory)
             if database.execute("PRAGMA journal_mode").fetchall() != [("wal",)]:
@@ -65,39 +73,42 @@ class RunWriter(SavedRun):
     def close(self) -> None:
         self._exits.close()
 
-    @contextmanager
-    def saving(self) -> Iterator[None]:
-        """All that the block writes is saved, with the journal's evaluations, or nothing is."""
-        with self._lock, explained(self.directory), self.journal.handing_over() as lines:
-            if self.fact("journal") == self.journal.page:
-                lines.clear()  # Ctrl-C came between a commit and the turn of the page.
+    def append(self, event: Event) -> None:
+        """Log an event. Readers see it after the next save."""
+        self.journal.add(event)
+
+    def save(self, *events: Event) -> None:
+        """Fold the journal's events into the database, and then these. All are saved, or none is."""
+        with self._lock, explained(self.directory), self.journal.handing_over() as page:
+            database, spent = self._database, self.spent
             try:
-                self.rows("BEGIN IMMEDIATE")
-                self.put("evaluations", [(None, digest, b"\n".join(some)) for digest, some in lines.items()])
-                self.set_facts(journal=self.journal.page)
-                self.set_spent(self.evaluations + sum(map(len, lines.values())), *self.spent[1:])
-                yield
-                self.rows("COMMIT")
+                database.execute("BEGIN IMMEDIATE")
+                # Ctrl-C may have come between a commit and the turn of the page.
+                if self.fact("journal") != page.number:
+                    rows = [(digest, b"\n".join(lines)) for digest, lines in page.evaluations.items()]
+                    database.executemany("INSERT INTO evaluations VALUES (NULL, ?, ?)", rows)
+                    count = spent.evaluations + sum(map(len, page.evaluations.values()))
+                    events = (
+                        facts(journal=page.number, spent=[count, *(page.spent or spent[1:])]),
+                        *page.events,
+                        *events,
+                    )
+                if page.evaluations:  # An earlier release could not read all that these hold.
+                    database.execute(f"PRAGMA user_version = {FORMAT}")
+                for event in events:
+                    fold(database, event)
+                database.execute("COMMIT")
             except BaseException:
-                self._database.rollback()
+                database.rollback()
                 raise
 
-    def put(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
-        if rows:
-            self.change(f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
 
-    def change(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
-        self._database.executemany(statement, rows)
-
-    def set_facts(self, **facts: object) -> None:
-        self.put("facts", [(name, as_json(value)) for name, value in facts.items()])
-
-    def set_spent(self, *spent: Any) -> None:
-        self.set_facts(spent=list(Spent(*spent)))
-
-
-def as_json(value: object) -> str:
-    return orjson.dumps(value, default=float).decode()
+def _make_private(file: Path) -> None:
+    """A run holds its cases, so only its owner may read it. SQLite gives its other files the same mode."""
+    with suppress(FileExistsError):
+        os.close(os.open(file, os.O_CREAT | os.O_EXCL, 0o600))
+    with suppress(PermissionError):  # It is another user's, or on a disk that has no modes.
+        file.chmod(0o600)
 
 
 def _connect(file: Path, timeout: float) -> sqlite3.Connection:

@@ -1,1 +1,1 @@
-"""Evaluating in other processes, here or on a Dask cluster. The search decides; workers only run cases."""
+"""Where cases run: in this process, in others on this machine, or on a Dask cluster."""

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from bt_harness.errors import ConfigurationError
 from bt_harness.library import plugins_of
-from meta_harness.evaluation.executors.kit import Bench, Kit
+from meta_harness.evaluation.executors.worker import Kit, Worker
 
 _PR_SET_PDEATHSIG = 1
 
@@ -36,18 +36,18 @@ def serve(
         os.dup2(2, 1)
     with suppress(EOFError, ConnectionError):
         try:
-            bench = Bench(kit, models.send_bytes)
+            worker = Worker(kit, models.send_bytes)
         except ConfigurationError as error:
             jobs.send(error)
             return
-        if bench.kit.model:
-            threading.Thread(target=_pass_on_answers, args=(models, bench), daemon=True).start()
-        with closing(plugins_of(bench.harness.library)), bench.harness, bench.watchdog:
+        if worker.kit.model:
+            threading.Thread(target=_pass_on_answers, args=(models, worker), daemon=True).start()
+        with closing(plugins_of(worker.harness.library)), worker.harness, worker.watchdog:
             jobs.send(None)
-            _do_jobs(bench, jobs, finished)
+            _do_jobs(worker, jobs, finished)
 
 
-def _do_jobs(bench: Bench, jobs: Connection, finished: ctypes.c_long) -> None:
+def _do_jobs(worker: Worker, jobs: Connection, finished: ctypes.c_long) -> None:
     def count() -> None:
         finished.value += 1
 
@@ -61,12 +61,12 @@ def _do_jobs(bench: Bench, jobs: Connection, finished: ctypes.c_long) -> None:
         stream.seek(1)
         if message[0]:
             reader = pickle.Unpickler(stream)
-        reply = bench.do(reader.load(), count)
+        reply = worker.do(reader.load(), count)
         finished.value = 0
         jobs.send_bytes(pickle.dumps(reply))
 
 
-def _pass_on_answers(models: Connection, bench: Bench) -> None:
+def _pass_on_answers(models: Connection, worker: Worker) -> None:
     with suppress(EOFError, OSError):
         while True:
-            bench.deliver(models.recv_bytes())
+            worker.deliver(models.recv_bytes())

@@ -6,7 +6,7 @@ import pickle
 import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -16,8 +16,8 @@ from typing import Any, TypeVar
 from bt_harness.errors import ConfigurationError, HarnessError, SearchError
 from bt_harness.library import plugins_of
 from bt_harness.runtime.jobs import in_thread
-from meta_harness.evaluation.executors.jobs import Lost, OnQuestion, Order, Reply
-from meta_harness.evaluation.executors.kit import Bench, Kit
+from meta_harness.evaluation.executors.base import Job, Lost, OnQuestion, Reply
+from meta_harness.evaluation.executors.worker import Kit, Order, Worker, read_reply
 from meta_harness.evaluation.watchdog import POLL_SECONDS
 
 try:
@@ -33,12 +33,15 @@ COUNT_SECONDS = 2
 _unpacking = threading.Lock()
 
 
-class Cluster:
-    cheap_seconds, spare_orders = 0.01, 0.5
+class DaskExecutor:
+    """Runs jobs on the cluster of a client, or of a scheduler's address."""
 
-    def __init__(self, where: Any, kit: Kit, on_question: OnQuestion) -> None:
+    trip_seconds = 0.01
+
+    def __init__(self, where: Any, kit: Kit, records: Mapping[str, Any], on_question: OnQuestion) -> None:
+        self._records = records
         self._name, self._on_question = f"bth-{uuid.uuid4().hex}", on_question
-        self._orders: dict[str, Order] = {}
+        self._jobs: dict[str, Job] = {}
         self._futures: dict[str, Any] = {}
         self._outgoing: SimpleQueue[tuple[str, bytes]] = SimpleQueue()
         self._finished: SimpleQueue[Any] = SimpleQueue()
@@ -64,23 +67,21 @@ class Cluster:
 
     @property
     def busy(self) -> int:
-        return len(self._orders)
+        return len(self._jobs)
 
-    def send(self, orders: Sequence[Order]) -> None:
-        for order in orders:
-            self._orders[key := f"evaluate-{uuid.uuid4().hex}"] = order
-            self._outgoing.put((key, pickle.dumps(order.job)))
+    def send(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            self._jobs[key := f"evaluate-{uuid.uuid4().hex}"] = job
+            self._outgoing.put((key, pickle.dumps(Order.of(job))))
 
-    def receive(self, timeout: float) -> list[tuple[Order, Reply | Lost]]:
-        done = [
-            (self._orders.pop(key), r) for key, r in _all_in(self._incoming, timeout) if key in self._orders
-        ]
+    def receive(self, timeout: float) -> list[tuple[Job, Reply | Lost]]:
+        done = [(self._jobs.pop(key), r) for key, r in _all_in(self._incoming, timeout) if key in self._jobs]
         if not done and (self._error or self._client.status != "running"):
             raise self._error or _outage("the connection to the Dask scheduler is lost")
         return done
 
     def abandon(self) -> None:
-        self._orders = {}
+        self._jobs = {}
         if (futures := list(self._futures.values())) and self._client.status == "running":
             self._futures.clear()
             self._client.cancel(futures)
@@ -103,8 +104,12 @@ class Cluster:
             self._error = _outage(f"the cluster failed: {type(error).__name__}: {error}")
 
     def _submit(self) -> None:
-        if jobs := {key: job for key, job in _all_in(self._outgoing, POLL_SECONDS) if key in self._orders}:
-            futures = self._client.map(_do, [self._name] * len(jobs), list(jobs.values()), key=list(jobs))
+        if orders := {
+            key: order for key, order in _all_in(self._outgoing, POLL_SECONDS) if key in self._jobs
+        }:
+            futures = self._client.map(
+                _do, [self._name] * len(orders), list(orders.values()), key=list(orders)
+            )
             for future in futures:
                 self._futures[future.key] = future
                 future.add_done_callback(self._finished.put)
@@ -118,7 +123,8 @@ class Cluster:
             replies = dict(zip(fine, self._client.gather(fine), strict=True)) if fine else {}
         for future in futures:
             try:
-                self._incoming.put((future.key, replies.get(future) or future.result()))
+                reply = read_reply(replies.get(future) or future.result(), self._records)
+                self._incoming.put((future.key, reply))
             except distributed.KilledWorker:
                 self._incoming.put((future.key, Lost("Crash: every worker that was given this case died")))
 
@@ -166,27 +172,26 @@ class _Delivery(distributed.WorkerPlugin):
 
     def __init__(self, name: str, kit: bytes) -> None:
         self.name, self._kit = name, kit
-        self._bench: Bench | None = None
+        self._worker: Worker | None = None
 
-    def bench(self, worker: Any) -> Bench:
+    def unpacked(self, worker: Any) -> Worker:
         def post(question: bytes) -> None:
             worker.log_event(self.name, {"from": worker.address, "question": question})
 
         with _unpacking:
-            self._bench = self._bench or Bench(self._kit, post)
-        return self._bench
+            self._worker = self._worker or Worker(self._kit, post)
+        return self._worker
 
     def teardown(self, worker: Any) -> None:
-        if self._bench:
-            self._bench.harness.close()
-            plugins_of(self._bench.harness.library).close()
+        if self._worker:
+            self._worker.harness.close()
+            plugins_of(self._worker.harness.library).close()
 
 
-def _do(name: str, job: bytes) -> Reply:
+def _do(name: str, order: bytes) -> Any:
     worker: Any = distributed.get_worker()
-    reply: Reply = worker.plugins[name].bench(worker).do(pickle.loads(job))
-    return reply
+    return worker.plugins[name].unpacked(worker).do(pickle.loads(order))
 
 
 def _deliver(name: str, answer: bytes, dask_worker: Any) -> None:
-    dask_worker.plugins[name].bench(dask_worker).deliver(answer)
+    dask_worker.plugins[name].unpacked(dask_worker).deliver(answer)

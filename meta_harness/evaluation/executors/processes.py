@@ -11,16 +11,16 @@ import signal
 import sys
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import wait
 from types import ModuleType
 from typing import Any
 
 from bt_harness.errors import ConfigurationError
+from meta_harness.evaluation.executors.base import Job, Lost, OnQuestion, Reply
 from meta_harness.evaluation.executors.child import serve
-from meta_harness.evaluation.executors.jobs import Lost, OnQuestion, Order, Reply
-from meta_harness.evaluation.executors.kit import Kit
+from meta_harness.evaluation.executors.worker import Kit, Order, read_reply
 
 GRACE_SECONDS = 1.0
 """After a deadline, for the worker to get out of the case by itself; and at the end, to close resources."""
@@ -48,13 +48,15 @@ def _allow_open_files(count: int) -> None:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (count, hard))
 
 
-class Processes:
-    cheap_seconds, spare_orders = 0.001, 0.0
+class ProcessExecutor:
+    """Runs jobs in `count` processes. Their requests to the agent's model go to `on_question`."""
 
-    def __init__(self, count: int, kit: Kit, on_question: OnQuestion) -> None:
-        self.size, self._kit, self._on_question = count, kit, on_question
+    trip_seconds = 0.001
+
+    def __init__(self, count: int, kit: Kit, records: Mapping[str, Any], on_question: OnQuestion) -> None:
+        self.size, self._kit, self._records, self._on_question = count, kit, records, on_question
         self._workers: list[_Worker] = []
-        self._waiting: deque[Order] = deque()
+        self._waiting: deque[Job] = deque()
         self._pickled: bytes | None = None
         self._has_forked = False
         self._look_due = 0.0
@@ -62,37 +64,37 @@ class Processes:
 
     @property
     def busy(self) -> int:
-        return len(self._waiting) + sum(len(worker.orders) for worker in self._workers)
+        return len(self._waiting) + sum(len(worker.jobs) for worker in self._workers)
 
-    def send(self, orders: Sequence[Order]) -> None:
+    def send(self, jobs: Sequence[Job]) -> None:
         while len(self._workers) < self.size:
             try:
                 self._workers.append(_Worker(self._kit_to_send()))
             except OSError as error:
                 message = f"only {len(self._workers)} of {self.size} workers could start: {error.strerror}"
                 raise ConfigurationError(f"{message}. Ask for fewer") from error
-        self._waiting += orders
+        self._waiting += jobs
         ready = [worker for worker in self._workers if worker.is_ready]
         while self._waiting and ready:
-            worker = min(ready, key=lambda worker: len(worker.orders))
-            if worker.orders and len(ready) < self.size and not self._waiting[0].job.course:
+            worker = min(ready, key=lambda worker: len(worker.jobs))
+            if worker.jobs and len(ready) < self.size:
                 break  # One that is starting may be free sooner.
             worker.give(self._waiting.popleft())
 
-    def receive(self, timeout: float) -> list[tuple[Order, Reply | Lost]]:
-        done: list[tuple[Order, Reply | Lost]] = []
-        ends = {worker.jobs: worker for worker in self._workers}
+    def receive(self, timeout: float) -> list[tuple[Job, Reply | Lost]]:
+        done: list[tuple[Job, Reply | Lost]] = []
+        ends = {worker.pipe: worker for worker in self._workers}
         if self._kit.model:
             ends |= {worker.models: worker for worker in self._workers}
         for end in wait(list(ends), timeout):
             worker = ends[end]
             try:
-                if end is worker.jobs:
-                    done += worker.read()
+                if end is worker.pipe:
+                    done += worker.read(self._records)
                 else:
                     self._on_question(worker.models.recv_bytes(), worker.models.send_bytes)
             except (EOFError, OSError):
-                done += self._remove(worker) if end is worker.jobs else []
+                done += self._remove(worker) if end is worker.pipe else []
         if time.monotonic() > self._look_due:
             self._look_due = time.monotonic() + LOOK_SECONDS
             done += self._remove_the_stuck()
@@ -102,7 +104,7 @@ class Processes:
 
     def abandon(self) -> None:
         self._waiting.clear()
-        for worker in [worker for worker in self._workers if worker.orders]:
+        for worker in [worker for worker in self._workers if worker.jobs]:
             self._workers.remove(worker)
             worker.end(0)
 
@@ -110,7 +112,7 @@ class Processes:
         self.abandon()
         for worker in self._workers:
             with suppress(OSError):
-                worker.jobs.send_bytes(b"")
+                worker.pipe.send_bytes(b"")
         while self._workers:
             worker = self._workers.pop()
             worker.end(GRACE_SECONDS * worker.is_ready)
@@ -126,13 +128,13 @@ class Processes:
                 raise
         return self._pickled or self._kit
 
-    def _remove_the_stuck(self) -> list[tuple[Order, Reply | Lost]]:
+    def _remove_the_stuck(self) -> list[tuple[Job, Reply | Lost]]:
         done, slow = [], []
-        for worker in [worker for worker in self._workers if worker.orders]:
-            seconds, deadline = worker.seconds_on_its_case(), worker.orders[0].job.deadline
+        for worker in [worker for worker in self._workers if worker.jobs]:
+            seconds, deadline = worker.seconds_on_its_case(), worker.jobs[0].deadline
             if seconds > deadline + GRACE_SECONDS:
                 done += self._remove(worker, f"Hung: no answer in {deadline:.3g} s, so its worker was killed")
-            elif not worker.process.is_alive() and not worker.jobs.poll():  # Its children hold the pipe open.
+            elif not worker.process.is_alive() and not worker.pipe.poll():  # Its children hold the pipe open.
                 done += self._remove(worker)
             elif seconds > LOOK_SECONDS:
                 slow.append(worker)
@@ -154,24 +156,24 @@ class Processes:
                 return max(own, key=own.__getitem__)
         return None
 
-    def _remove(self, worker: _Worker, why: str = "") -> list[tuple[Order, Reply | Lost]]:
+    def _remove(self, worker: _Worker, why: str = "") -> list[tuple[Job, Reply | Lost]]:
         self._workers.remove(worker)
         code = worker.end(0 if why else GRACE_SECONDS)
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
         if not worker.is_ready:
             raise ConfigurationError(f"a worker process ended as it started: {cause}")
-        self._waiting.extendleft(reversed(list(worker.orders)[1:]))
+        self._waiting.extendleft(reversed(list(worker.jobs)[1:]))
         was_killed = not why and -code in (signal.SIGTERM, getattr(signal, "SIGKILL", 9))
         lost = Lost(why or f"Crash: its worker died ({cause})", worker.finished.value, was_killed)
-        return [(order, lost) for order in list(worker.orders)[:1]]
+        return [(job, lost) for job in list(worker.jobs)[:1]]
 
 
 class _Worker:
     def __init__(self, kit: Kit | bytes) -> None:
         context: Any = multiprocessing.get_context("spawn" if isinstance(kit, bytes) else "fork")
-        (self.jobs, jobs), (self.models, models) = context.Pipe(), context.Pipe()
+        (self.pipe, jobs), (self.models, models) = context.Pipe(), context.Pipe()
         self.finished = context.RawValue(ctypes.c_long)
-        self.orders: deque[Order] = deque()
+        self.jobs: deque[Job] = deque()
         self.is_ready = False
         self._unsent: deque[bytes] = deque()
         self._sizes_sent: deque[int] = deque()
@@ -190,22 +192,22 @@ class _Worker:
             jobs.close()
             models.close()
 
-    def give(self, order: Order) -> None:
+    def give(self, job: Job) -> None:
         if forgets := self._given % JOBS_REMEMBERED == 0:
             self._writer = pickle.Pickler(self._stream, pickle.HIGHEST_PROTOCOL)
         self._given += 1
         self._stream.seek(0)
         self._stream.truncate()
         self._stream.write(bytes([forgets]))
-        self._writer.dump(order.job)
-        if not self.orders:
+        self._writer.dump(Order.of(job))
+        if not self.jobs:
             self._progress = 0, time.monotonic()
-        self.orders.append(order)
+        self.jobs.append(job)
         self._unsent.append(self._stream.getvalue())
         self._flush()
 
-    def read(self) -> list[tuple[Order, Reply | Lost]]:
-        message = pickle.loads(self.jobs.recv_bytes())
+    def read(self, records: Mapping[str, Any]) -> list[tuple[Job, Reply | Lost]]:
+        message = pickle.loads(self.pipe.recv_bytes())
         if isinstance(message, ConfigurationError):
             raise message
         self.is_ready, self._progress = True, (0, time.monotonic())
@@ -213,10 +215,10 @@ class _Worker:
             return []
         self._sizes_sent.popleft()
         self._flush()
-        return [(self.orders.popleft(), message)]
+        return [(self.jobs.popleft(), read_reply(message, records))]
 
     def seconds_on_its_case(self) -> float:
-        if self.finished.value != self._progress[0] or self.jobs.poll():
+        if self.finished.value != self._progress[0] or self.pipe.poll():
             self._progress = self.finished.value, time.monotonic()
         return time.monotonic() - self._progress[1]
 
@@ -225,7 +227,7 @@ class _Worker:
         self.process.kill()
         self.process.join()
         code: int = self.process.exitcode
-        for part in (self.jobs, self.models, self.process):
+        for part in (self.pipe, self.models, self.process):
             part.close()
         return code
 
@@ -234,5 +236,5 @@ class _Worker:
         while self._unsent and (not sizes or sum(sizes) + len(self._unsent[0]) < PIPE_BYTES):
             sizes.append(len(self._unsent[0]))
             with suppress(OSError):  # Reading finds out that it has died.
-                self.jobs.send_bytes(self._unsent[0])
+                self.pipe.send_bytes(self._unsent[0])
             self._unsent.popleft()

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
 
-from bt_harness import Model
-from bt_harness.spec import Node
-from meta_harness.proposers.base import Proposal, SearchView
+from bt_harness.spec import Node, variable
+from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
 from meta_harness.proposers.induction.answers import constant_answers
+from meta_harness.proposers.induction.questions import has_mentions, mentioning
 from meta_harness.proposers.induction.rules import Answer, Test, learn, mask_of, word_tests
 from meta_harness.proposers.induction.slot import Slot
-from meta_harness.proposers.labels import Labels
-from meta_harness.proposers.reflection.edits import Editor
+from meta_harness.proposers.mutation.surgery import copy_of, group
 from meta_harness.search.candidate import Candidate
 
 _SUPPORTS = (8, 4, 2)
@@ -21,22 +20,18 @@ _SUPPORTS = (8, 4, 2)
 _MOST_RULES, _MOST_TEXTS = 40, 5000
 
 
-class Cascade:
-    """Trying them costs no tokens, since a case that no rule takes makes a call that was already paid for."""
+class Cascade(OfflineProposer):
+    """Trying such rules costs no tokens: a case that none takes makes a call that is already paid for."""
 
     name = "shortcuts"
     eager = True
 
-    def __init__(self) -> None:
-        self._replaced: Candidate | None = None
-
     def propose(self, search: SearchView) -> Iterator[Proposal | None]:
-        asking = {leaf.name for leaf in search.leaves if Model in leaf.needs}
-        words = _Words.of(search) if asking else None
+        asking = {leaf.name for leaf in search.leaves if leaf.calls_model}
+        words = _Words.of(search) if search.is_paid else None
         seen: set[Node] = set()
         # Rule learning sees only the cases that have been run.
-        if words and search.spare_cases and self._replaced is not search.base:
-            self._replaced = search.base
+        if words and search.spare_cases and len(search.cases) <= search.config.first_sample:
             yield from words.in_place()
         while words:
             parent = search.best_asking
@@ -51,45 +46,58 @@ class Cascade:
 class _Words:
     """Which words each training text holds, and which answer is right for it."""
 
-    def __init__(self, editor: Editor, texts: list[Any], answers: list[Any]) -> None:
-        self._search, self._count, output = editor.search, len(texts), editor.tree.outputs[0]
-        self._tests: list[Test] = word_tests([str(text or "") for text in texts], editor.mentions)
-        self._answers: list[Answer] = constant_answers(output, editor.tree.types()[output], answers)
+    def __init__(self, search: SearchView, text: str, output: str) -> None:
+        cases = [*search.cases, *search.spare_cases][:_MOST_TEXTS]
+        texts = [str(value or "") for value in search.labels.input_columns(cases)[text]]
+        answers = search.labels.answer_columns(cases)[output]
+        answers = [answer if isinstance(answer, str | int | float) else None for answer in answers]
+        firsts: dict[str, int] = {}
+        self._search, self._count = search, len(cases)
+        self._distinct = mask_of([firsts.setdefault(text, case) == case for case, text in enumerate(texts)])
+        self._tests = word_tests(texts, partial(mentioning, variable(text)), search.checkpoint)
+        self._answers = constant_answers(output, search.base.spec.entry.types()[output], answers)
 
     @classmethod
     def of(cls, search: SearchView) -> _Words | None:
-        editor = Editor(search, search.base)
-        if "rule" not in editor.ops:
-            return None
-        labels = Labels.of(search)
-        answers = labels.answers[editor.tree.outputs[0]][:_MOST_TEXTS]
-        answers = [answer if isinstance(answer, str | int | float) else None for answer in answers]
-        words = cls(editor, labels.inputs[editor.texts[0]][:_MOST_TEXTS], answers)
-        return words if words._answers else None
+        """None unless the tree has a text input and one output with listed values."""
+        tree, labels = search.base.spec.entry, search.labels
+        texts = [s.name for s in tree.inputs if s.type.name == "str" and s.name in labels.inputs]
+        outputs = [name for name in tree.outputs if name in labels.answers and tree.types()[name].values]
+        if texts and outputs and len(tree.outputs) == 1 and search.edits.structure and has_mentions(search):
+            return cls(search, texts[0], outputs[0])
+        return None
 
     def in_front(self, parent: Candidate, call_bits: int) -> Iterator[Proposal]:
-        search, editor = self._search, Editor(self._search, parent)
+        search, slot = self._search, Slot.of(self._search, parent)
+        if slot is None or slot.content is None:
+            return
         telling = [
             (t, answer) for t in self._tests for answer in self._answers if not t.holds & ~answer.right
         ]
         present = {spot.node for spot in parent.spots}
-        left = ~mask_of([not (outcome.visits or 0) & call_bits for outcome in parent.outcomes])
+        left = self._distinct & ~mask_of([not (each.visits or 0) & call_bits for each in parent.outcomes])
         for test in self._tests:
-            left &= ~test.holds if test.node in present else -1
+            if test.node in present:
+                left &= ~test.holds
         for support in _SUPPORTS:
-            if rules := _cover(telling, left, support):
-                spec = editor.with_rules([(test.node, answer.node) for test, answer in rules])
-                if search.is_admissible(spec):
-                    reason = f"answer without the model for {len(rules)} telling word(s)"
-                    yield Proposal(spec, reason, [parent])
+            rules = [
+                group("sequence", test.node, copy_of(answer.node))
+                for test, answer in _cover(telling, left, support)
+            ]
+            node = group("selector", *rules, slot.content)
+            if rules and node and search.is_admissible(spec := slot.filled(node)):
+                yield Proposal(spec, f"answer without the model for {len(rules)} telling word(s)", [parent])
 
     def in_place(self) -> Iterator[Proposal]:
         search, learned = self._search, None
-        if (slot := Slot.of(search.base)) is None:
+        slot = Slot.of(search, search.base)
+        if slot is None or slot.content is None:
             return
         room = search.max_nodes and max(1, search.max_nodes - search.base.size + slot.content.size)
         everything, rng = (1 << self._count) - 1, random.Random(0)
-        for node in learn(self._tests, self._answers, everything, max_size=room, rng=rng):
+        for node in learn(
+            self._tests, self._answers, everything, max_size=room, rng=rng, supporting=self._distinct
+        ):
             search.checkpoint()
             learned = node or learned
         if learned and search.is_admissible(spec := slot.filled(learned)):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Generator, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import Any
 
 from bt_harness.spec import Expr, Node
 from bt_harness.spec.types import ANY, BOOL, FLOAT, INT
 from meta_harness.evaluation.fitness import Fitness
-from meta_harness.proposers.base import Proposal, SearchView
-from meta_harness.proposers.finishing import finished
+from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
 from meta_harness.proposers.induction.answers import (
     NO,
     YES,
@@ -22,11 +22,12 @@ from meta_harness.proposers.induction.answers import (
 )
 from meta_harness.proposers.induction.numeric import linear_fit, numeric_tests
 from meta_harness.proposers.induction.questions import subjects_on, surveyed, worked_out, worth_asking
-from meta_harness.proposers.induction.repair import LARGE, Repair
-from meta_harness.proposers.induction.rules import Answer, Test, formulas, learn
+from meta_harness.proposers.induction.repair import LARGE, is_mending
+from meta_harness.proposers.induction.rules import Answer, Test, formulas, learn, mask_of
 from meta_harness.proposers.induction.rules.candidates import is_number
 from meta_harness.proposers.induction.rules.terms import inverted
 from meta_harness.proposers.induction.slot import Slot
+from meta_harness.proposers.mutation.finishing import finished
 from meta_harness.proposers.mutation.sensors import Sensors
 from meta_harness.proposers.mutation.surgery import group
 
@@ -43,17 +44,19 @@ PASSES_BETWEEN_LESSONS = 5
 Teacher = Callable[[int], Iterator[Node]]
 
 
-class Induction:
+class Induction(OfflineProposer):
+    """Learns a subtree for the part of the spec that decides, from which answer is right on each case."""
+
     name = "rules"
     eager = True
 
     def propose(self, search: SearchView) -> Iterator[Proposal | None]:
         # Somebody wrote a large spec, and would rather have it mended than replaced.
         due = search.evaluations + PASSES_FOR_MENDING * len(search.cases)
-        while Repair.is_busy(search) and search.evaluations < due and search.can_afford(search.evaluations):
+        while is_mending(search) and search.evaluations < due and search.can_afford(search.evaluations):
             yield None
         owner = search.best if search.base.size > LARGE else search.base
-        slot = Slot.of(owner) if search.edits.structure and owner.visits else None
+        slot = Slot.of(search, owner) if search.edits.structure and owner.visits else None
         is_mended = owner.size > LARGE and len(search.weak_cases(owner)) < len(search.cases) * NEARLY_RIGHT
         if slot and not is_mended and len(cases := slot.cases()) >= FEWEST_CASES:
             yield from _Course(search, slot, cases).proposals()
@@ -65,9 +68,9 @@ class _Course:
     def __init__(self, search: SearchView, slot: Slot, cases: list[int]) -> None:
         self.search, self.slot, self.cases, self.tree = search, slot, cases, slot.owner.spec.entry
         self.rng = random.Random(search.rng.random())
-        decided = {target for _, node in slot.content.walk() for target in node.targets}
+        decided = {target for _, node in (slot.content or YES).walk() for target in node.targets}
         self.subjects = subjects_on(search, cases, {*decided, *self.tree.outputs})
-        self.stated = stated_answers(search, self.tree, cases)
+        self.stated = stated_answers(search, cases)
         sensors = len(Sensors.of(search))
         for_sensors = sensors and 1 + min(sensors, 3)
         self.room = search.max_nodes and max(1, search.max_nodes - slot.filled(YES).size + 1 - for_sensors)
@@ -79,9 +82,10 @@ class _Course:
         search = self.search
         teacher: Teacher | None = self._from_stated if self.stated else None
         has_gained = self.stated and (yield from self._lesson(self._from_stated, 1))
-        # Reading the answers was a guess, and it knows nothing of what the library's actions can do.
+        # Reading the answers may have been a guess, and knows nothing of what the library's actions can do.
         nodes = possible_answers(search, self.slot, self.stated)
-        is_worth_trying = not has_gained or any(node.kind == "action" for node in nodes[1:])
+        is_sure = has_gained or (self.stated and search.is_paid)
+        is_worth_trying = not is_sure or any(node.kind == "action" for node in nodes[1:])
         if is_worth_trying and len(nodes) > 1 and search.can_afford(2 * (len(nodes) + 2) * len(self.cases)):
             from_tried = partial(self._from_tried, tried_answers(search, self.slot, nodes, self.cases))
             if (yield from self._lesson(from_tried, 1)):
@@ -98,16 +102,16 @@ class _Course:
 
     def _lesson(self, teacher: Teacher, effort: int) -> Generator[Proposal | None, None, bool]:
         """Whether any of its trees beat the leader."""
-        search, merits = self.search, list[Fitness | None]()
+        search, fitnesses = self.search, list[Fitness | None]()
         before = search.front[0].train
         for node in teacher(effort):
             if search.is_admissible(spec := finished(search, self.slot.filled(node))):
+                # An eager proposer is not asked again until its proposal has been judged.
                 yield Proposal(
-                    spec, "rules learned from the cases", [self.slot.owner], on_result=merits.append
+                    spec, "rules learned from the cases", [self.slot.owner], on_result=fitnesses.append
                 )
-        yield None  # The last of them is evaluated in the meantime.
-        self._trees = max(self._trees, len(merits))
-        return any(merit and not before.covers(merit) for merit in merits)
+        self._trees = max(self._trees, len(fitnesses))
+        return any(fitness and not before.covers(fitness) for fitness in fitnesses)
 
     def _from_stated(self, effort: int) -> Iterator[Node]:
         """With several outputs, each is learned by itself."""
@@ -143,7 +147,19 @@ class _Course:
             yield from self._learned(constant_answers(output, wanted, values), room, effort)
 
     def _from_tried(self, answers: list[Answer], effort: int) -> Iterator[Node]:
-        if [answer.node for answer in answers] != [YES, NO]:
+        nodes, everything = [answer.node for answer in answers], (1 << len(self.cases)) - 1
+        is_constant = all(node.kind == "set" and node.expressions()[0].is_literal for node in nodes)
+        masks = [answer.right for answer in answers]
+        has_one_right = sum(masks) == reduce(or_, masks, 0) == everything
+        if is_constant and has_one_right and len({node.targets for node in nodes}) == 1:
+            # The trials have shown each case's answer, which is as good as stated.
+            values = [
+                next(answer.node.expressions()[0].value for answer in answers if answer.right >> case & 1)
+                for case in range(len(self.cases))
+            ]
+            yield from self._one_output(nodes[0].targets[0], values, self.room, effort)
+            return
+        if nodes != [YES, NO]:
             yield from self._learned(answers, self.room, effort)
             return
         # The tree's own status is the answer. The learner wants steps, so two stand in until it is done.
@@ -163,8 +179,11 @@ class _Course:
             )
         tests = [*self._tests, *numeric_tests(self.subjects, answers)]
         everything = (1 << len(self.cases)) - 1
+        supporting = 0
+        if search.labels.wants_support:
+            supporting = mask_of([not search.is_repeat[case] for case in self.cases])
         for node in learn(
-            tests, answers, everything, max_size=room, rng=self.rng, effort=effort, parallel=True
+            tests, answers, everything, max_size=room, rng=self.rng, effort=effort, supporting=supporting
         ):
             search.checkpoint()
             if node:

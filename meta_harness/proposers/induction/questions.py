@@ -12,6 +12,7 @@ from bt_harness.runtime import Registry
 from bt_harness.runtime.fusion import SUCCEEDED
 from bt_harness.spec import Argument, Expr, Node, Parameter, Range, Signature, Tree, literal
 from bt_harness.spec.types import FLOAT, INT, STR
+from meta_harness.datasets.fields import scalars_in
 from meta_harness.evaluation.coverage import spots_of
 from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.calls import every_call
@@ -22,7 +23,7 @@ from meta_harness.proposers.induction.rules.candidates import is_number
 from meta_harness.proposers.induction.slot import Slot
 from meta_harness.proposers.mutation.numbers import rounded
 from meta_harness.proposers.mutation.sensors import Sensors
-from meta_harness.proposers.subjects import Subject, scalars_in, subjects_of, words_in
+from meta_harness.proposers.subjects import Subject, is_sentence, quotes_a_text, subjects_of, words_in
 
 MOST_ASKED = 400
 MOST_SURVEYS = 6
@@ -35,12 +36,14 @@ def subjects_on(search: SearchView, cases: Sequence[int], decided: Container[str
     for outcome in map(Sensors.of(search).outcomes.__getitem__, cases):
         prepared = {name: value for name, value in (outcome.symbols or {}).items() if name not in decided}
         rows.append(prepared | (outcome.inputs or {}))
-    return [s for s in subjects_of(rows) if any(value != s.values[0] for value in s.values)]
+    return [
+        s
+        for s in subjects_of(rows, search.labels.row_numbers)
+        if any(value != s.values[0] for value in s.values)
+    ]
 
 
 def worked_out(search: SearchView, subjects: Sequence[Subject]) -> list[Test]:
-    leaves = search.library.leaves if isinstance(search.library, Registry) else {}
-    has_mentions = "mentions" in leaves and leaves["mentions"].function is mentions
     tests = pair_tests(subjects)
     for expr, values in subjects:
         search.checkpoint()
@@ -55,12 +58,20 @@ def worked_out(search: SearchView, subjects: Sequence[Subject]) -> list[Test]:
                 )
         elif not _is_prose(values):
             tests += value_tests(expr, values)
-        elif has_mentions:
-            tests += word_tests(values, partial(_mentions, expr))
-    return tests
+        elif has_mentions(search):
+            tests += word_tests(values, partial(mentioning, expr), search.checkpoint)
+    return [test for test in tests if not quotes_a_text(test.node)]
 
 
-def _mentions(text: Expr, word: str) -> Node:
+def has_mentions(search: SearchView) -> bool:
+    """Whether the built-in `mentions` may be added, whose answers can be worked out without a run."""
+    leaves = search.library.leaves if isinstance(search.library, Registry) else {}
+    is_built_in = "mentions" in leaves and leaves["mentions"].function is mentions
+    return is_built_in and any(leaf.name == "mentions" for leaf in search.addable)
+
+
+def mentioning(text: Expr, word: str) -> Node:
+    """The test for a word in a text."""
     return Node("condition", "mentions", (Argument(None, text), Argument("word", literal(word))))
 
 
@@ -68,7 +79,9 @@ def _is_prose(values: Sequence[Any]) -> bool:
     if not all(isinstance(value, str) for value in values):
         return False
     is_category = len(set(values)) <= max(2, len(values) // 10) and len(set(values)) <= 50
-    return not is_category and any(len(words_in(value)) > 1 for value in values[:100])
+    if is_category:
+        return any(map(is_sentence, values[:100]))
+    return any(len(words_in(value)) > 1 for value in values[:100])
 
 
 def worth_asking(
@@ -79,9 +92,11 @@ def worth_asking(
     cases: Sequence[int],
 ) -> list[Node]:
     """Calls of the library's own conditions, as many from each as from the others."""
-    rows = [[value for _, value in scalars_in(search.cases[case])] for case in cases]
-    leaves = [leaf for leaf in search.leaves if leaf.kind == "condition" and not leaf.can_run]
+    leaves = [leaf for leaf in search.addable if leaf.kind == "condition" and not leaf.can_run]
     own = [leaf for leaf in leaves if leaf.name not in getattr(search.library, "replaceable", ())]
+    if leaves and not own:
+        return []
+    rows = [[value for _, value in scalars_in(search.cases[case])] for case in cases]
     prose = [subject for subject in subjects if _is_prose(subject.values)]
     texts = [
         " . ".join(value for value in row if isinstance(value, str) and (" " in value or not prose))

@@ -10,14 +10,14 @@ from typing import NamedTuple
 from bt_harness.runtime.fusion import SUCCEEDED
 from bt_harness.spec import Expr, Node, literal, node_line
 from meta_harness.evaluation.coverage import Spot
-from meta_harness.proposers.base import Proposal, SearchView, noted
+from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
 from meta_harness.proposers.calls import every_call
-from meta_harness.proposers.finishing import finished
 from meta_harness.proposers.induction.answers import constant_answers, stated_answers
 from meta_harness.proposers.induction.questions import subjects_on, worked_out
 from meta_harness.proposers.induction.rules import Answer, Test, mask_of, members
 from meta_harness.proposers.induction.rules.learner import node_price
 from meta_harness.proposers.induction.rules.terms import inverted, joined
+from meta_harness.proposers.mutation.finishing import finished
 from meta_harness.proposers.mutation.surgery import copy_of, put
 from meta_harness.search.candidate import Candidate
 
@@ -37,20 +37,34 @@ class _Mend(NamedTuple):
     node: Node
 
 
-class Repair:
+class Repair(OfflineProposer):
     """Tables tell which cases a changed leaf would send another way, so only likely changes are evaluated."""
 
     name = "repair"
     eager = True
 
     def propose(self, search: SearchView) -> list[Proposal]:
-        if not (search.base.size > LARGE and search.base.visits and search.edits.structure):
+        if not (search.base.visits and search.edits.structure):
             return []
-        return noted(search, _Workshop).next_proposals()
+        if search.base.size > LARGE or search.once(_has_rules_to_mend):
+            return search.once(_Workshop).next_proposals()
+        return []
 
-    @staticmethod
-    def is_busy(search: SearchView) -> bool:
-        return _Workshop in search.notes and noted(search, _Workshop).is_busy
+
+def is_mending(search: SearchView) -> bool:
+    """Whether `Repair` is at work on a large base spec."""
+    return search.once(_Activity).is_busy and search.base.size > LARGE
+
+
+def _has_rules_to_mend(search: SearchView) -> bool:
+    """Rule learning leaves the user's own rules alone, so their exceptions are found here."""
+    has_rules = bool(search.labels) and any(not spot.frozen for spot in search.held_in(search.base))
+    return has_rules and not search.spare_cases
+
+
+class _Activity:
+    def __init__(self, search: SearchView) -> None:
+        self.is_busy = False
 
 
 class _Workshop:
@@ -64,18 +78,17 @@ class _Workshop:
         self._names = [_names_in(test.node) for test in self._tests]
         self._stated = {
             (output,): constant_answers(output, tree.types()[output], values)
-            for output, values in stated_answers(search, tree, self._cases).items()
+            for output, values in stated_answers(search, self._cases).items()
         }
         self._price = node_price(len(search.cases))
         self._rank: tuple[float, ...] = ()
         self._waiting: Iterator[Proposal] = iter(())
-        self.is_busy = False
 
     def next_proposals(self) -> list[Proposal]:
         if (leader := self._search.front[0]).train.rank > self._rank:
             self._rank, self._waiting = leader.train.rank, self._proposals(leader)
         proposals = list(islice(self._waiting, MENDS_AT_A_TIME))
-        self.is_busy = bool(proposals)
+        self._search.once(_Activity).is_busy = bool(proposals)
         return proposals
 
     def _proposals(self, leader: Candidate) -> Iterator[Proposal]:
@@ -97,8 +110,10 @@ class _Workshop:
         def cases_with(bits: int) -> int:
             return mask_of([run & bits for run in visits])
 
-        found = []
+        found, own = [], {spot.node for spot in self._search.base.spots}
         for spot in leader.spots:
+            if self._search.base.size <= LARGE and spot.node not in own:
+                continue  # Learned rules are the learner's to better.
             if spot.node.children or spot.frozen or not (reached := cases_with(spot.bits)) & wrong:
                 continue
             self._search.checkpoint()
@@ -150,7 +165,12 @@ class _Workshop:
         if node.kind == "set":
             values = tree.types()[node.targets[0]].values if node.targets[0] in tree.types() else ()
             others = [Node("set", expr=literal(value), targets=node.targets) for value in values]
-        elif node.kind == "action" and leaf and not any(p.template for p in leaf.parameters):
+        elif (
+            node.kind == "action"
+            and leaf in self._search.addable
+            and leaf
+            and not any(p.template for p in leaf.parameters)
+        ):
             others = [
                 Node("action", leaf.name, given, targets=node.targets) for given in every_call(leaf, tree)
             ]

@@ -4,54 +4,120 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from bt_harness.spec import Address, Node, Spec
-from meta_harness.proposers.mutation.surgery import group, holds_frozen
+from bt_harness.spec import Node, Spec
+from bt_harness.spec.bounds import can_fail
+from meta_harness.evaluation.coverage import Spot, children_of
+from meta_harness.proposers.base import SearchView
+from meta_harness.proposers.mutation.surgery import group, put
 from meta_harness.search.candidate import Candidate
 
 
 @dataclass(frozen=True)
 class Slot:
-    """The children of the node at `address` from `start` on; the node itself if `start` is None."""
+    """The node at `spot`, or a `span` of its children. A fallback slot follows the node, if that fails."""
 
     owner: Candidate
-    address: Address
-    start: int | None
+    spot: Spot
+    span: range | None = None
+    is_fallback: bool = False
 
     @classmethod
-    def of(cls, owner: Candidate) -> Slot | None:
-        """It comes after frozen nodes, and after the steps that prepare what a decision may look at."""
-        tree = owner.spec.entry
-        node, address = tree.root, ()
-        while node.kind in ("sequence", "selector") and not node.frozen:
-            start, children = 0, node.children
-            for index, child in enumerate(children[:-1]):
-                written = {target for _, part in child.walk() for target in part.targets}
-                prepares = node.kind == "sequence" and written and not written & set(tree.outputs)
-                start = index + 1 if holds_frozen(child) or prepares else start
-            if start == len(children) - 1 and not children[-1].frozen and (start or holds_frozen(node)):
-                node, address = children[-1], (*address, start)  # type: ignore[assignment]
-            elif start or children[-1].frozen:
-                return cls(owner, address, start)
-            else:
-                break
-        return None if holds_frozen(node) else cls(owner, address, None)
+    def of(cls, search: SearchView, owner: Candidate) -> Slot | None:
+        """The slot comes after the rules that must stay, and after the steps that prepare a decision."""
+        return _Finder(search, owner).slot_in(owner.spots[0])
 
     @property
-    def content(self) -> Node:
-        node = self.owner.spec.entry.root.at(self.address)
-        return node if self.start is None else Node(node.kind, children=node.children[self.start :])
+    def content(self) -> Node | None:
+        """What stands in the slot now."""
+        node = self.spot.node
+        if self.is_fallback or self.span == range(0):
+            return None
+        if self.span is None:
+            return node
+        return Node(node.kind, children=node.children[self.span.start : self.span.stop])
 
     def filled(self, new: Node) -> Spec:
-        spec = self.owner.spec
-        node = spec.entry.root.at(self.address)
-        if self.start is not None:
-            frozen = [child for child in node.children[self.start :] if holds_frozen(child)]
+        """The owner's spec with `new` in the slot."""
+        node, spec = self.spot.node, self.owner.spec
+        if self.is_fallback:
+            new = group("selector", node, new) or new
+        elif self.span is not None:
             middle = (group(node.kind, new) or new).children
-            new = node.with_children((*node.children[: self.start], *middle, *frozen))
-        return spec.with_root(spec.entry.root.replaced(self.address, new))
+            new = node.with_children(
+                (*node.children[: self.span.start], *middle, *node.children[self.span.stop :])
+            )
+        return spec.with_root(put(spec.entry.root, self.spot.address, new) or new)
 
     def cases(self) -> list[int]:
         """Those that get as far as this slot."""
-        address = self.address if self.start is None else (*self.address, self.start)
-        bits = next(spot.bits for spot in self.owner.spots if (spot.tree, spot.address) == (0, address))
-        return [case for case, outcome in enumerate(self.owner.outcomes) if (outcome.visits or 0) & bits]
+        first = self.spot if self.span is None else children_of(self.spot, self.owner.spots)[self.span.start]
+        return [
+            case
+            for case, evaluation in enumerate(self.owner.outcomes)
+            if (evaluation.visits or 0) & first.bits and (evaluation.unset or not self.is_fallback)
+        ]
+
+
+class _Finder:
+    def __init__(self, search: SearchView, owner: Candidate) -> None:
+        self._owner, self._signatures = owner, search.library.signatures
+        self._held = [spot.start for spot in search.held_in(owner)]
+
+    def slot_in(self, spot: Spot) -> Slot | None:
+        node, children = spot.node, children_of(spot, self._owner.spots)
+        slot = None
+        if node.kind == "sequence" and not node.frozen:
+            slot = self._in_a_sequence(spot, children)
+        elif not self._holds(spot):
+            return Slot(self._owner, spot)
+        elif node.frozen:
+            pass
+        elif node.kind == "selector":
+            slot = self._in_a_selector(spot, children)
+        elif _ends_in_a_default(node):
+            slot = self.slot_in(children[-1])
+        if slot is None and self._answers(spot) and can_fail(node, self._signatures):
+            return Slot(self._owner, spot, is_fallback=True)
+        return slot
+
+    def _in_a_sequence(self, spot: Spot, children: list[Spot]) -> Slot | None:
+        stop = len(children)
+        while stop and self._holds(children[stop - 1]) and not self._answers(children[stop - 1]):
+            stop -= 1
+        start = 0
+        for index, child in enumerate(children[: max(0, stop - 1)]):
+            prepares = any(node.targets for _, node in child.node.walk()) and not self._answers(child)
+            if prepares or self._holds(child):
+                start = index + 1
+        if not stop:
+            return None
+        if (start, stop) == (0, len(children)) and not self._holds(spot):
+            return Slot(self._owner, spot)
+        if stop - start == 1:
+            return self.slot_in(children[start])
+        return None if self._holds(children[stop - 1]) else Slot(self._owner, spot, range(start, stop))
+
+    def _in_a_selector(self, spot: Spot, children: list[Spot]) -> Slot | None:
+        *others, last = children
+        start = max((index + 1 for index, child in enumerate(others) if self._holds(child)), default=0)
+        if self._holds(last) and can_fail(last.node, self._signatures):
+            return None
+        if last.node.frozen:
+            return Slot(self._owner, spot, range(start, len(others)))
+        if self._holds(last) or start == len(others):
+            return self.slot_in(last)
+        return Slot(self._owner, spot, range(start, len(children)))
+
+    def _holds(self, spot: Spot) -> bool:
+        return any(spot.start <= start < spot.stop for start in self._held)
+
+    def _answers(self, spot: Spot) -> bool:
+        outputs = self._owner.spec.entry.outputs
+        return any(target in outputs for _, node in spot.node.walk() for target in node.targets)
+
+
+def _ends_in_a_default(node: Node) -> bool:
+    """Whether its last child takes whatever the others leave."""
+    if node.kind == "switch":
+        return node.children[-1].kind == "default"
+    return node.kind in ("optional", "default") or (node.kind == "branch" and len(node.children) == 3)

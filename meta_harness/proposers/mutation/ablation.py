@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from bt_harness import Model
-from meta_harness.proposers.base import Proposal, SearchView
+from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
 from meta_harness.proposers.mutation.surgery import put
 
 
-class Ablation:
+def _ablated(search: SearchView) -> set[int]:
+    """The ids of the specs that have had their turn."""
+    return set()
+
+
+class Ablation(OfflineProposer):
     """Random edits get there too, but where every evaluation costs tokens they take too long."""
 
     name = "ablate"
     eager = True
 
     def propose(self, search: SearchView) -> list[Proposal]:
-        done, best = search.notes.setdefault(Ablation, set()), search.best
+        done, best = search.once(_ablated), search.best
         if best.id in done or not search.edits.structure:
             return []
         done.add(best.id)
-        paid = {leaf.name for leaf in search.leaves if Model in leaf.needs}
+        paid = {leaf.name for leaf in search.leaves if leaf.calls_model}
         calls = [spot for spot in best.spots if spot.node.kind == "action" and spot.node.name in paid]
         proposals = []
         # The last first: the replies before it are in the cache.

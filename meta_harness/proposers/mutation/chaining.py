@@ -7,17 +7,17 @@ from itertools import islice
 
 from bt_harness.runtime.fusion import SUCCEEDED
 from bt_harness.spec import Node, Spec
-from meta_harness.proposers.base import Proposal, SearchView
+from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
 from meta_harness.proposers.calls import every_call
-from meta_harness.proposers.finishing import finished, is_sensible
+from meta_harness.proposers.mutation.finishing import finished, is_sensible
 from meta_harness.proposers.mutation.surgery import copy_of, group, put
 from meta_harness.search.candidate import Candidate
 
 MOST_CALLS_OF_A_LEAF = 8
 
 
-class Chaining:
-    """Tries every action after the spec that achieved the latest feat, as width-based planners do.
+class Chaining(OfflineProposer):
+    """Tries every action after the spec that achieved something new last, as width-based planners do.
 
     An action that has never succeeded is tried first, after all such specs.
     """
@@ -26,13 +26,13 @@ class Chaining:
     weight = 12
 
     def propose(self, search: SearchView) -> Iterator[Proposal]:
-        tried, feats = search.notes.setdefault(Chaining, set()), search.archive.feats
-        steps = list(_steps(search)) if search.edits.structure and not search.has_model else []
+        tried, novelty = search.once(_tried_steps), search.archive.novelty
+        steps = list(_steps(search)) if search.edits.structure and not search.is_paid else []
         while _is_flat(search.front[0]):
             untried = (
                 (holder, step)
-                for some in ([step for step in steps if not feats.has_succeeded(step)], steps)
-                for holder in reversed(feats.holders.values())
+                for some in ([step for step in steps if not novelty.has_succeeded(step)], steps)
+                for holder in reversed(novelty.holders.values())
                 for step in some
                 if (holder.id, step) not in tried
             )
@@ -44,6 +44,10 @@ class Chaining:
                 yield Proposal(spec, f"go on with {pair[1].name}", [pair[0]])
 
 
+def _tried_steps(search: SearchView) -> set[tuple[int, Node]]:
+    return set()
+
+
 def _is_flat(leader: Candidate) -> bool:
     """It scores the same on every case, so none of them tells where to edit."""
     first = leader.outcomes[0].objectives
@@ -51,8 +55,8 @@ def _is_flat(leader: Candidate) -> bool:
 
 
 def _steps(search: SearchView) -> Iterator[Node]:
-    """Only actions that can fail make feats, so with none there is nothing to chain."""
-    actions = [leaf for leaf in search.leaves if leaf.kind == "action" and leaf.returns is None]
+    """Only actions that can fail can do something new, so with none there is nothing to chain."""
+    actions = [leaf for leaf in search.addable if leaf.kind == "action" and leaf.returns is None]
     for leaf in actions if any(leaf.can_fail for leaf in actions) else ():
         for arguments in islice(every_call(leaf, search.base.spec.entry), MOST_CALLS_OF_A_LEAF):
             yield Node("action", leaf.name, arguments)

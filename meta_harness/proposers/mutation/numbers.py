@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from bt_harness.fitted.files import FITTED_LEAVES
 from bt_harness.spec import KINDS, LEAF_KINDS, Argument, Expr, Node, Range, Signature, Type, literal
 from bt_harness.spec.types import ANY, FLOAT, INT
 from meta_harness.proposers.induction.rules.candidates import is_number, shortest
@@ -44,7 +45,7 @@ def rounded(number: float, precision: float, whole: bool, bounds: Range) -> floa
 def is_settled(leaf: Signature, name: str, node: Node) -> bool:
     """A model call's argument that is not worth a guess, since each new value pays for every call again."""
     is_steady = name == "temperature" and (given := node.option(name)) is not None and given.value == 0
-    return (is_steady or name in ("model", "max_tokens")) and any(p.template for p in leaf.parameters)
+    return leaf.name in FITTED_LEAVES or (leaf.calls_model and (is_steady or name in ("model", "max_tokens")))
 
 
 def knobs_of(

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from bt_harness.spec import LEAF_KINDS, Address, Argument, Expr, Node, literal
+from bt_harness.spec.bounds import can_fail
 from bt_harness.spec.kinds import is_reactive
 from bt_harness.spec.types import ANY, FLOAT, INT
 from meta_harness.proposers.base import SearchView
-from meta_harness.proposers.finishing import can_fail
 from meta_harness.proposers.mutation.numbers import is_settled, knobs_of, rounded, with_expression
 from meta_harness.proposers.mutation.primitives import PrimitiveSet
 from meta_harness.proposers.mutation.surgery import copy_of, group, put
@@ -23,7 +23,7 @@ _OTHER_OPERATORS = [("<", ">"), ("<=", ">="), ("==", "!="), ("and", "or"), ("+",
 @dataclass
 class Site:
     search: SearchView
-    palette: PrimitiveSet
+    primitives: PrimitiveSet
     root: Node
     address: Address
 
@@ -38,15 +38,15 @@ class Site:
         return self.put(group(kind, *pair))
 
     def can_fail(self, node: Node) -> bool:
-        return can_fail(node, self.palette.signatures)
+        return can_fail(node, self.primitives.signatures)
 
     def can_run(self, node: Node) -> bool:
-        leaf = self.palette.signatures.get(node.name or "") if node.kind in LEAF_KINDS else None
+        leaf = self.primitives.signatures.get(node.name or "") if node.kind in LEAF_KINDS else None
         return bool(leaf and leaf.can_run) or any(map(self.can_run, node.children))
 
 
 def add_step(site: Site) -> Node | None:
-    deed = site.palette.deed()
+    deed = site.primitives.deed()
     options = [("sequence", 0.5)] + [("selector", 0.0)] * site.can_fail(site.node)
     options += [("selector", 1.0)] * bool(deed and site.can_fail(deed))
     return site.beside(deed, *site.rng.choice(options))
@@ -54,21 +54,21 @@ def add_step(site: Site) -> Node | None:
 
 def add_rule(site: Site) -> Node | None:
     """If a test holds, something else is done instead."""
-    return site.beside(group("sequence", site.palette.test(), site.palette.deed()), "selector", 0.9)
+    return site.beside(group("sequence", site.primitives.test(), site.primitives.deed()), "selector", 0.9)
 
 
 def add_precondition(site: Site) -> Node | None:
     """Unless a test holds, something is done about it."""
-    return site.beside(group("selector", site.palette.test(), site.palette.deed()))
+    return site.beside(group("selector", site.primitives.test(), site.primitives.deed()))
 
 
 def add_guard(site: Site) -> Node | None:
-    return site.beside(site.palette.test(), site.rng.choice(("sequence", "selector")), 1)
+    return site.beside(site.primitives.test(), site.rng.choice(("sequence", "selector")), 1)
 
 
 def replace_node(site: Site) -> Node | None:
     is_test = site.node.kind in (*_TESTS, "invert")
-    return site.put(site.palette.test() if is_test else site.palette.deed())
+    return site.put(site.primitives.test() if is_test else site.primitives.deed())
 
 
 def delete(site: Site) -> Node | None:
@@ -79,7 +79,7 @@ def delete(site: Site) -> Node | None:
 
 
 def wrap(site: Site) -> Node | None:
-    rng, node, palette = site.rng, site.node, site.palette
+    rng, node, primitives = site.rng, site.node, site.primitives
     wrappers = (
         [] if node.kind in (*_TESTS, "set", "loop") else [_with("loop", max=rng.choice((2, 2, 3, 4, 5, 8)))]
     )
@@ -87,16 +87,16 @@ def wrap(site: Site) -> Node | None:
         wrappers += [Node("invert"), Node("optional")]
         wrappers += [] if node.kind in _TESTS else [_with("retry", times=rng.choice((2, 3, 5)), delay=0)]
     if any(outcome.error for outcome in site.search.best.outcomes[:50]) and node.kind == "action":
-        handler = palette.deed()
+        handler = primitives.deed()
         if handler and rng.random() < 0.5:
             return site.put(Node("try", children=(node, handler)))
         wrappers.append(_with("retry", times=3, delay=0))
-    if palette.decorators:
-        wrappers += filter(None, [rng.choice(palette.decorators)()])
+    if primitives.decorators:
+        wrappers += filter(None, [rng.choice(primitives.decorators)()])
     if not wrappers:
         return None
     wrapper = rng.choice(wrappers)
-    if wrapper.kind == "loop" and rng.random() < 0.3 and (until := palette.comparison()):
+    if wrapper.kind == "loop" and rng.random() < 0.3 and (until := primitives.comparison()):
         wrapper = replace(wrapper, arguments=(*wrapper.arguments, Argument("until", until)))
     return site.put(wrapper.with_children((node,)))
 
@@ -115,7 +115,7 @@ def regroup(site: Site) -> Node | None:
         forms.append(
             replace(node, arguments=(Argument("need", literal(rng.randint(1, len(node.children)))),))
         )
-    if site.palette.composites and (composite := rng.choice(site.palette.composites)()):
+    if site.primitives.composites and (composite := rng.choice(site.primitives.composites)()):
         forms.append(composite.with_children(node.children))
     if len(node.children) > 2:
         start, children = rng.randrange(len(node.children) - 1), node.children
@@ -136,7 +136,7 @@ def move(site: Site) -> Node | None:
     rest = put(site.root, address, None)
     if rest is None:
         return None
-    there = Site(site.search, site.palette, rest, rng.choice(list(rest.walk()))[0])
+    there = Site(site.search, site.primitives, rest, rng.choice(list(rest.walk()))[0])
     return there.beside(site.node, rng.choice(("sequence", "selector")))
 
 
@@ -152,8 +152,8 @@ def cross(site: Site) -> Node | None:
 
 
 def change_argument(site: Site) -> Node | None:
-    rng, node, palette = site.rng, site.node, site.palette
-    leaf = palette.signatures.get(node.name or "") if node.kind in LEAF_KINDS else None
+    rng, node, primitives = site.rng, site.node, site.primitives
+    leaf = primitives.signatures.get(node.name or "") if node.kind in LEAF_KINDS else None
     if leaf:
         choices = [
             (i, p)
@@ -166,16 +166,16 @@ def change_argument(site: Site) -> Node | None:
         if not choices:
             return None
         position, parameter = rng.choice(choices)
-        value = palette.value(parameter, position)
+        value = primitives.value(parameter, position)
         return site.put(with_argument(node, parameter.name, position, value)) if value else None
     if node.kind == "set" and node.expr and node.expr.op == "const":
-        value = palette.constant(palette.types.get(node.targets[0], ANY))
+        value = primitives.constant(primitives.types.get(node.targets[0], ANY))
         return site.put(replace(node, expr=value)) if value else None
     return None
 
 
 def change_expression(site: Site) -> Node | None:
-    rng, node, palette = site.rng, site.node, site.palette
+    rng, node, primitives = site.rng, site.node, site.primitives
     if node.kind not in ("check", "set") or node.expr is None:
         return None
     path, expr = (0,), node.expr
@@ -186,17 +186,17 @@ def change_expression(site: Site) -> Node | None:
         Expr(op, expr.operands) for ops in _OTHER_OPERATORS if expr.op in ops for op in ops if op != expr.op
     ]
     if expr.op in ("<", ">", "<=", ">="):
-        forms += [Expr(expr.op, (palette.with_term(expr.operands[0]), expr.operands[1]))] * 3
+        forms += [Expr(expr.op, (primitives.with_term(expr.operands[0]), expr.operands[1]))] * 3
     elif expr.op in ("and", "or", "+", "-"):
         forms += expr.operands
-    if node.kind == "set" and palette.types.get(node.targets[0]) in (INT, FLOAT):
-        forms.append(palette.with_term(expr))
+    if node.kind == "set" and primitives.types.get(node.targets[0]) in (INT, FLOAT):
+        forms.append(primitives.with_term(expr))
     return site.put(with_expression(node, path, rng.choice(forms))) if forms else None
 
 
 def nudge(site: Site) -> Node | None:
-    rng, palette = site.rng, site.palette
-    knobs = list(knobs_of(site.node, palette.signatures, palette.types, palette.spread_of))
+    rng, primitives = site.rng, site.primitives
+    knobs = list(knobs_of(site.node, primitives.signatures, primitives.types, primitives.spread_of))
     if not knobs:
         return None
     knob = rng.choice(knobs)

@@ -7,13 +7,26 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from bt_harness.spec import Argument, Expr, Node, Parameter, Range, Signature, Spec, Type, literal, variable
+from bt_harness.spec import (
+    Argument,
+    Expr,
+    Node,
+    Parameter,
+    Range,
+    Signature,
+    Spec,
+    Type,
+    literal,
+    signatures_for,
+    variable,
+)
 from bt_harness.spec.types import ANY, BOOL, FLOAT, INT, STR
+from meta_harness.datasets.fields import scalars_in
 from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.induction.rules.candidates import is_number
 from meta_harness.proposers.mutation.numbers import rounded
 from meta_harness.proposers.mutation.sensors import Sensors
-from meta_harness.proposers.subjects import Subject, scalars_in, subjects_of, words_in
+from meta_harness.proposers.subjects import Subject, subjects_of, words_in
 
 SAMPLED_CASES = 500
 _TYPES: dict[type, Type] = {bool: BOOL, int: INT, float: FLOAT, str: STR}
@@ -27,7 +40,9 @@ class PrimitiveSet:
     def __init__(self, search: SearchView, spec: Spec, tree: int) -> None:
         self.rng: random.Random = search.rng
         self.case = 0
-        self.signatures = {leaf.name: leaf for leaf in search.leaves}
+        signatures = signatures_for(spec, search.library)
+        functions = [signatures[function.name] for function in spec.functions]
+        self.signatures = {leaf.name: leaf for leaf in (*search.leaves, *functions)}
         self._search, self._sensors = search, Sensors.of(search)
         self._tree = spec.trees[tree] if tree else self._sensors.extended(spec.entry)
         self.types = self._tree.types()
@@ -42,7 +57,11 @@ class PrimitiveSet:
             if part.op == "const"
         ]
         self._written = list(dict.fromkeys(value for value in written if value is not None))
-        leaves = [leaf for leaf in (*search.leaves, *_callees(search, spec, tree)) if self._can_call(leaf)]
+        leaves = [
+            leaf
+            for leaf in (*search.addable, *functions, *_callees(search, spec, tree))
+            if self._can_call(leaf)
+        ]
         self._tests = self._calls(leaves, "condition") + [self._check] * min(len(self.subjects), 2)
         self._deeds = self._calls(leaves, "action") + self._calls(leaves, "call")
         fixed = {*self._inputs, *filter(self._sensors.__contains__, self.types)} - set(self._tree.outputs)
@@ -243,7 +262,7 @@ class PrimitiveSet:
 
     def _find_subjects(self, is_entry: bool) -> list[Subject]:
         outcomes = [outcome for outcome in self._sensors.outcomes if outcome.symbols] if is_entry else []
-        found = subjects_of([outcome.symbols or {} for outcome in outcomes])
+        found = subjects_of([outcome.symbols or {} for outcome in outcomes], self._search.labels.row_numbers)
         # A tree that is ticked many times sees far more values than those that it ends with.
         samples = [sample for outcome in outcomes[:SAMPLED_CASES] for sample in outcome.samples]
         rows = ([{name: sample[name]} for sample in samples if name in sample] for name in self.types)
@@ -251,6 +270,8 @@ class PrimitiveSet:
         found = [Subject(expr, [*more.get(expr, ()), *values]) for expr, values in found]
         names = {part.value for subject in found for part in subject.expr.walk() if part.op == "name"}
         for name, kind in self.types.items():
+            if name in self._search.labels.row_numbers:
+                continue
             usual = kind.values or {INT: (0, 1, 2, 3), FLOAT: (-1.0, 0.0, 0.5, 1.0)}.get(kind, ())
             if usual and (kind.values or name not in names):
                 found = [s for s in found if s.expr != variable(name)] + [Subject(variable(name), usual)]

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import islice
 
 from bt_harness.runtime.fusion import FAILED, SUCCEEDED
 from bt_harness.spec import Address, Node, Spec
 from meta_harness.evaluation.coverage import Spot
-from meta_harness.proposers.base import Proposal, SearchView
-from meta_harness.proposers.finishing import finished
-from meta_harness.proposers.mutation.surgery import holds_frozen, put, regrouped
+from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
+from meta_harness.proposers.mutation.finishing import finished
+from meta_harness.proposers.mutation.surgery import put, regrouped
 from meta_harness.search.behavior import fingerprint
 from meta_harness.search.candidate import Candidate
 
@@ -18,23 +18,30 @@ MOST_SPOTS_TO_SIMPLIFY = 60
 MOST_SPOTS_TO_TRIM = 300
 
 
-class Pruning:
+def _pruned(search: SearchView) -> set[int]:
+    """The ids of the specs that have had their turn."""
+    return set()
+
+
+class Pruning(OfflineProposer):
+    """Removes from each leading spec, in one edit, all that its runs show to be idle."""
+
     name = "prune"
     eager = shrinks = True
 
     def propose(self, search: SearchView) -> list[Proposal]:
-        done = search.notes.setdefault(Pruning, set())
-        leaders = [c for c in (search.best, *search.front) if c.id not in done and c.visits]
-        if not leaders or not search.edits.structure:
+        done = search.once(_pruned)
+        leader = next((each for each in (search.best, *search.front) if each.id not in done), None)
+        if leader is None or not search.edits.structure:
             return []
-        done.add((leader := leaders[0]).id)
-        spec = finished(search, _simplified(_without(leader.spec, list(_idle_spots(leader))), search))
+        done.add(leader.id)
+        spec = tidied(search, leader, None if search.spare_cases else leader.visits)
         if spec.size < leader.size and search.is_admissible(spec):
             return [Proposal(spec, "remove what never ran or never mattered", [leader])]
         return []
 
 
-class Trimming:
+class Trimming(OfflineProposer):
     """Tries the best spec without each of its parts in turn, the largest first."""
 
     name = "trim"
@@ -42,36 +49,71 @@ class Trimming:
 
     def propose(self, search: SearchView) -> Iterator[Proposal]:
         best = search.best
-        for spec in sorted(_smaller(best.spec), key=lambda spec: spec.size) if search.edits.structure else ():
-            if search.best is not best:
+        if not search.edits.structure or best.id in (done := search.once(_trimmed)):
+            return
+        for spec in sorted(_smaller(best.spec, _held_nodes(search, best)), key=lambda spec: spec.size):
+            if search.best.id != best.id:
                 return
             spec = finished(search, spec)
             if spec.size < best.size and search.is_new(spec) and search.is_admissible(spec):
                 yield Proposal(spec, "do without a part", [best])
+        done.add(best.id)
 
 
-def _smaller(spec: Spec) -> Iterator[Spec]:
-    """Each spec that lacks one subtree, or has one child in the place of its parent."""
+def _trimmed(search: SearchView) -> set[int]:
+    return set()
+
+
+def tidied(
+    search: SearchView, candidate: Candidate, visits: int | None, spared: Container[Node] = ()
+) -> Spec:
+    """The spec without what cannot matter and, given the `visits` of its runs, without what never did.
+
+    The leaves that the search must keep stay. So do the `spared` ones, unless they cannot matter.
+    """
+    held, spec = _held_nodes(search, candidate), candidate.spec
+    if visits:
+        kept = {id(spot.node) for spot in candidate.spots if not spot.node.children and spot.node in spared}
+        spec = _without(spec, list(_idle_spots(candidate, visits, held | kept)))
+    return finished(search, _simplified(spec, search, held))
+
+
+def _held_nodes(search: SearchView, candidate: Candidate) -> set[int]:
+    return {id(spot.node) for spot in search.held_in(candidate)}
+
+
+def _holds(node: Node, held: set[int]) -> bool:
+    return bool(held) and any(id(part) in held for _, part in node.walk())
+
+
+def _smaller(spec: Spec, held: set[int]) -> Iterator[Spec]:
+    """Each spec that lacks one subtree, or has a child in its parent's place, and loses no `held` node."""
     for index, tree in enumerate(spec.trees):
         for address, node in islice(tree.root.walk(), MOST_SPOTS_TO_TRIM):
-            for new in () if holds_frozen(node) else (None, *node.children):
+            holding = [child for child in node.children if _holds(child, held)]
+            if id(node) in held or len(holding) > 1:
+                continue
+            for new in holding or (None, *node.children):
                 if root := put(tree.root, address, new):
                     yield spec.with_root(root, index)
 
 
-def _idle_spots(candidate: Candidate) -> Iterator[Spot]:
+def _idle_spots(candidate: Candidate, visits: int, held: set[int]) -> Iterator[Spot]:
     """Subtrees that no case reached, and tests that always let their parent go on."""
-    visits, spec, skip_to = candidate.visits or 0, candidate.spec, 0
+    spec, skip_to = candidate.spec, 0
     for spot in candidate.spots:
-        if spot.start < skip_to or not spot.address or spot.frozen or holds_frozen(spot.node):
+        if spot.start < skip_to or not spot.address or spot.frozen:
             continue
         parent = spec.trees[spot.tree].root.at(spot.address[:-1])
         stopping = {"sequence": FAILED, "selector": SUCCEEDED}.get(parent.kind)
-        is_test = spot.node.kind in ("condition", "check")
-        is_unreached = not visits & spot.bits and (
-            stopping or parent.kind == "switch" or spot.address[-1] == 2
-        )
-        if is_unreached or (is_test and stopping and not visits & spot.bit(stopping)):
+        if not visits & spot.bits:
+            is_idle = bool(stopping) or parent.kind == "switch" or spot.address[-1] == 2
+            is_idle = is_idle and not _holds(spot.node, held)
+        else:
+            is_test = spot.node.kind in ("condition", "check")
+            is_idle = is_test and stopping is not None and not visits & spot.bit(stopping)
+            is_idle = is_idle and not _holds(parent, held)
+        if is_idle:
             skip_to = spot.stop
             yield spot
 
@@ -92,12 +134,14 @@ def _thinned(node: Node, gone: set[Address]) -> Node:
     return regrouped(node, [_thinned(node.children[i], rest) for i, rest in zip(staying, below, strict=True)])
 
 
-def _simplified(spec: Spec, search: SearchView) -> Spec:
+def _simplified(spec: Spec, search: SearchView, held: set[int]) -> Spec:
     """Removes nodes for as long as the spec must still behave the same."""
     signatures = search.library.signatures
     wanted = fingerprint(spec, signatures)
     while spec.size <= MOST_SPOTS_TO_SIMPLIFY:
-        same = next((other for other in _smaller(spec) if fingerprint(other, signatures) == wanted), None)
+        same = next(
+            (other for other in _smaller(spec, held) if fingerprint(other, signatures) == wanted), None
+        )
         if same is None:
             break
         spec = same

@@ -2,29 +2,60 @@
 
 from __future__ import annotations
 
-from bt_harness.spec import Spec
+from collections.abc import Hashable
+
+from bt_harness.spec import Spec, node_line
+from bt_harness.spec.messages import shorten
 from meta_harness.evaluation.coverage import Spot
-from meta_harness.proposers.base import Proposal, SearchView
-from meta_harness.proposers.finishing import finished, is_sensible
+from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
+from meta_harness.proposers.mutation.finishing import finished, is_sensible
 from meta_harness.proposers.mutation.operators import PARAMETRIC, STRUCTURAL, Operator, Site
 from meta_harness.proposers.mutation.primitives import PrimitiveSet
 from meta_harness.proposers.mutation.sensors import Sensors
+from meta_harness.proposers.subjects import quotes_a_text
 from meta_harness.search.candidate import Candidate
 
 ATTEMPTS = 6
 GOING_ON = 0.5
+_TESTS = ("check", "condition")
+_IN_WORDS = {
+    "add step": "add a step",
+    "add rule": "add a rule",
+    "add precondition": "add a precondition",
+    "add guard": "add a test",
+    "replace node": "replace a node",
+    "delete": "remove a part",
+    "wrap": "wrap a node in another",
+    "regroup": "change a group",
+    "move": "move a node",
+    "cross": "take a part of another spec",
+    "change expression": "change an expression",
+    "change argument": "change an argument",
+    "nudge": "change a number",
+}
 
 
-def palette_for(search: SearchView, spec: Spec, tree: int) -> PrimitiveSet:
-    palettes, header = search.notes.setdefault(PrimitiveSet, {}), spec.trees[tree]
-    key = tree, header.inputs, *(symbol for symbol in header.symbols if symbol.name not in Sensors.of(search))
-    if key not in palettes:
-        palettes[key] = PrimitiveSet(search, spec, tree)
-    palette: PrimitiveSet = palettes[key]
-    return palette
+def primitives_for(search: SearchView, spec: Spec, tree: int) -> PrimitiveSet:
+    """The leaves that can be added to one tree of a spec. Trees with the same symbols share them."""
+    made, header = search.once(_primitive_sets), spec.trees[tree]
+    key = (
+        tree,
+        spec.functions,
+        header.inputs,
+        *(symbol for symbol in header.symbols if symbol.name not in Sensors.of(search)),
+    )
+    if key not in made:
+        made[key] = PrimitiveSet(search, spec, tree)
+    return made[key]
 
 
-class RandomEdit:
+def _primitive_sets(search: SearchView) -> dict[Hashable, PrimitiveSet]:
+    return {}
+
+
+class RandomEdit(OfflineProposer):
+    """Makes one kind of edit at a node that a failing case reached."""
+
     def __init__(self, operator: Operator) -> None:
         self.name = operator.__name__.replace("_", " ")
         self._operator = operator
@@ -35,29 +66,43 @@ class RandomEdit:
         if self._operator not in allowed:
             return []
         parent = search.parent()
-        case = rng.choice(search.weak_cases(parent))
-        spots = _blamed(parent, parent.outcomes[case].visits)
+        if search.config.blame:
+            case = rng.choice(search.weak_cases(parent))
+            spots = _blamed(parent, parent.outcomes[case].visits)
+        else:
+            case, spots = rng.randrange(len(search.cases)), _blamed(parent, None)
         if self._operator in PARAMETRIC:
             spots = [spot for spot in spots if spot.node.arguments or spot.node.expr]
         for _ in range(ATTEMPTS if spots else 0):
             spot = rng.choice(spots)
-            palette = palette_for(search, parent.spec, spot.tree)
-            palette.case = case
-            root = self._operator(Site(search, palette, parent.spec.trees[spot.tree].root, spot.address))
-            names = [self.name]
+            primitives = primitives_for(search, parent.spec, spot.tree)
+            primitives.case = case
+            root = self._operator(Site(search, primitives, parent.spec.trees[spot.tree].root, spot.address))
+            deeds = [_IN_WORDS.get(self.name, self.name)]
             # Where single edits have been tried, a second one reaches further.
             while root:
                 spec = finished(search, parent.spec.with_root(root, spot.tree))
                 if search.is_new(spec):
-                    if is_sensible(search, spec):
-                        return [Proposal(spec, ", ".join(names), [parent], cases=[case])]
+                    if _has_sound_tests(search, spec, parent) and is_sensible(search, spec):
+                        reason = f"{', then '.join(deeds)}, at `{shorten(node_line(spot.node), 60)}`"
+                        return [Proposal(spec, reason, [parent], cases=[case])]
                     break
                 if rng.random() > GOING_ON:
                     break
                 operator = rng.choice(allowed)
-                names.append(operator.__name__.replace("_", " "))
-                root = operator(Site(search, palette, root, rng.choice(list(root.walk()))[0]))
+                name = operator.__name__.replace("_", " ")
+                deeds.append(_IN_WORDS.get(name, name))
+                root = operator(Site(search, primitives, root, rng.choice(list(root.walk()))[0]))
         return []
+
+
+def _has_sound_tests(search: SearchView, spec: Spec, parent: Candidate) -> bool:
+    """No new test quotes a case. On a sample, which cannot show how many cases support one, none is added."""
+    old = [spot.node for spot in parent.spots if spot.node.kind in _TESTS]
+    new = [node for tree in spec.trees for _, node in tree.root.walk() if node.kind in _TESTS]
+    if search.spare_cases and search.labels and len(new) > len(old):
+        return False
+    return not any(quotes_a_text(test) for test in new if test not in old)
 
 
 def _blamed(parent: Candidate, visits: int | None) -> list[Spot]:

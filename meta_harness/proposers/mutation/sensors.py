@@ -10,11 +10,10 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
-from bt_harness import Model
 from bt_harness.spec import Node, Spec, Symbol, Tree, literal
 from bt_harness.spec.types import ANY
 from meta_harness.evaluation.scores import Evaluation
-from meta_harness.proposers.base import SearchView, noted
+from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.calls import every_call
 
 MOST_SENSORS = 12
@@ -27,8 +26,8 @@ class Sensors:
         self._calls: dict[str, Node] = {}
         self._symbols: dict[str, Symbol] = {}
         in_use = {node.name for _, node in tree.root.walk() if node.targets}
-        for leaf in search.leaves if search.edits.structure else ():
-            if leaf.returns is None or leaf.returns == ANY or leaf.name in in_use or Model in leaf.needs:
+        for leaf in search.addable if search.edits.structure else ():
+            if leaf.returns is None or leaf.returns == ANY or leaf.name in in_use or leaf.calls_model:
                 continue
             calls = list(islice(every_call(leaf, tree), MOST_FROM_ONE_LEAF))
             for index, arguments in enumerate(calls):
@@ -39,7 +38,7 @@ class Sensors:
 
     @classmethod
     def of(cls, search: SearchView) -> Sensors:
-        return noted(search, cls)
+        return search.once(cls)
 
     def __contains__(self, name: str) -> bool:
         return name in self._calls

@@ -11,10 +11,10 @@ from typing import Any
 from bt_harness.spec import Spec
 from meta_harness.evaluation.coverage import Spot
 from meta_harness.evaluation.fitness import Fitness
-from meta_harness.proposers.base import Proposal, SearchView
-from meta_harness.proposers.finishing import is_sensible
+from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
+from meta_harness.proposers.mutation.finishing import is_sensible
 from meta_harness.proposers.mutation.numbers import Knob, knobs_of, rounded
-from meta_harness.proposers.mutation.random_edit import palette_for
+from meta_harness.proposers.mutation.random_edit import primitives_for
 from meta_harness.search.candidate import Candidate
 
 PROPOSALS_BEFORE_TUNING = 40
@@ -23,7 +23,9 @@ MOST_KNOBS = 30
 FRUITLESS_GENERATIONS = 6
 
 
-class Tuning:
+class Tuning(OfflineProposer):
+    """Turns all the numbers of a leading spec together."""
+
     name = "tune"
     weight = 3
 
@@ -39,8 +41,8 @@ class Tuning:
 def _knobs(search: SearchView, parent: Candidate) -> Iterator[tuple[Spot, Knob]]:
     for spot in parent.spots:
         if not spot.frozen and (parent.visits is None or parent.visits & spot.bits):
-            palette = palette_for(search, parent.spec, spot.tree)
-            for knob in knobs_of(spot.node, palette.signatures, palette.types, palette.spread_of):
+            primitives = primitives_for(search, parent.spec, spot.tree)
+            for knob in knobs_of(spot.node, primitives.signatures, primitives.types, primitives.spread_of):
                 yield spot, knob
 
 
@@ -51,8 +53,8 @@ def _tune(search: SearchView, parent: Candidate, knobs: list[tuple[Spot, Knob]])
     fruitless = 0
     ranks: dict[Spec, tuple[float, ...] | None] = {parent.spec: parent.train.rank}
 
-    def note(spec: Spec, merit: Fitness | None) -> None:
-        ranks[spec] = merit.rank if merit else (-math.inf,)
+    def note(spec: Spec, fitness: Fitness | None) -> None:
+        ranks[spec] = fitness.rank if fitness else (-math.inf,)
 
     while fruitless < FRUITLESS_GENERATIONS:
         points = strategy.ask()

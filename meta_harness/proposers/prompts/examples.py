@@ -10,8 +10,8 @@ from bt_harness.leaves.examples import example_line
 from bt_harness.spec import literal
 from bt_harness.spec.operations import as_json, as_text
 from bt_harness.spec.templates import parse_template
+from meta_harness.evaluation.scores import Evaluation
 from meta_harness.proposers.base import SearchView
-from meta_harness.proposers.labels import Labels
 from meta_harness.proposers.slots import Slot, escaped, holes
 from meta_harness.proposers.subjects import words_in
 from meta_harness.search.candidate import Candidate
@@ -26,13 +26,31 @@ Example = tuple[Mapping[str, Any], Any]
 """The symbols that the node reads, and its answer."""
 
 
+class _Columns:
+    """The inputs and stated answers of `search.cases`, then of `search.spare_cases`. None is unknown."""
+
+    def __init__(self, search: SearchView) -> None:
+        cases, labels = [*search.cases, *search.spare_cases], search.labels
+        self.inputs = labels.input_columns(cases)
+        self.answers = {
+            name: column
+            for name, column in labels.answer_columns(cases).items()
+            if name not in labels.guessed
+        }
+
+
+def _observed_runs(search: SearchView) -> dict[tuple[int, int], Evaluation]:
+    """By the id of a candidate and the index of a case."""
+    return {}
+
+
 class Examples:
     """`slot` is where they go, and `prompts` are all the templates of its node."""
 
     def __init__(self, search: SearchView, parent: Candidate, slot: Slot, prompts: Sequence[Slot]) -> None:
         self._search, self._parent, self._slot, self._wording = search, parent, slot, prompts[0].text
         self._read = list(dict.fromkeys(name for prompt in prompts for name in holes(prompt.text)))
-        self._target, self._labels = slot.spot.node.targets[0], Labels.of(search)
+        self._target, self._labels = slot.spot.node.targets[0], search.once(_Columns)
 
     def drawn(self, count: int) -> list[str]:
         """Right answers to what goes wrong or, where those are not stated, what the node did well."""
@@ -78,7 +96,7 @@ class Examples:
         return chosen
 
     def _observed(self, case: int) -> dict[str, Any]:
-        outcome, seen = self._parent.outcomes[case], self._search.notes.setdefault(Examples, {})
+        outcome, seen = self._parent.outcomes[case], self._search.once(_observed_runs)
         if outcome.symbols is None:
             if (self._parent.id, case) not in seen:
                 (seen[self._parent.id, case],) = self._search.observe(self._parent.spec, [case])

@@ -8,7 +8,7 @@ from functools import partial
 
 from bt_harness.spec import Spec
 from bt_harness.spec.messages import shorten
-from meta_harness.proposers.base import Proposal, SearchView
+from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
 from meta_harness.proposers.odds import Odds
 from meta_harness.proposers.prompts.examples import MARK, Examples
 from meta_harness.proposers.slots import Slot, example_slots, holes, slots_of
@@ -21,22 +21,20 @@ _ATTEMPTS = 12
 _GAP = re.compile(r"((?<=[.!?]) +)")
 
 
-class PromptEdits:
+class PromptEdits(OfflineProposer):
     """One proposal a turn, since each is paid for in model calls. Kinds that helped come up more often."""
 
     name = "prompts"
     weight = 8
 
-    def __init__(self) -> None:
-        self._odds = Odds()
-
     def propose(self, search: SearchView) -> Iterator[Proposal]:
-        if not (search.edits.prompts and any(p.template for leaf in search.leaves for p in leaf.parameters)):
+        if not (search.edits.prompts and search.once(_takes_prompts)):
             return
+        odds = search.once(_odds)
         # A spec of rules alone may lead, while the prompts of another still matter.
         other = search.parent(elite=True)
         parents = [search.best_asking, search.best]
-        has_begun = self._odds.has_tried("first examples")
+        has_begun = odds.has_tried("first examples")
         for parent in [other] * (has_begun and other.asks_mostly and search.rng.random() < 0.5) + parents:
             if (prompts := _Prompts(search, parent)).slots:
                 break
@@ -53,11 +51,19 @@ class PromptEdits:
         priors = {kind: prior for kind, (_, prior) in kinds.items() if prompts.slots}
         # Of all edits to a prompt, examples are the likeliest to help.
         opening = [] if has_begun else ["first examples"]
-        for kind in opening + self._odds.draw(search.rng, priors, _ATTEMPTS):
+        for kind in opening + odds.draw(search.rng, priors, _ATTEMPTS):
             change = kinds[kind][0]()
             if change and search.is_new(change[0]) and search.is_admissible(change[0]):
-                yield Proposal(*change, [parent], on_result=self._odds.learner(kind, parent))
+                yield Proposal(*change, [parent], on_result=odds.learner(kind, parent))
                 return
+
+
+def _takes_prompts(search: SearchView) -> bool:
+    return any(parameter.template for leaf in search.leaves for parameter in leaf.parameters)
+
+
+def _odds(search: SearchView) -> Odds:
+    return Odds()
 
 
 class _Prompts:

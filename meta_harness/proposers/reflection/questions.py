@@ -12,7 +12,6 @@ from bt_harness.models.answers import object_schema
 from bt_harness.spec import Signature, Type, node_line
 from bt_harness.spec.messages import shorten
 from bt_harness.spec.operations import as_json, as_text
-from meta_harness.proposers.labels import Labels
 from meta_harness.proposers.odds import Odds
 from meta_harness.proposers.reflection.briefing import Evidence, clipped, listing
 from meta_harness.proposers.reflection.edits import Edit, Editor
@@ -81,7 +80,8 @@ def _keywords(editor: Editor, evidence: Sequence[Evidence]) -> Iterator[Question
 def _examples(editor: Editor, evidence: Sequence[Evidence]) -> Iterator[tuple[str, list[Any], str]]:
     """Texts that went wrong, each with the answers that may be right for it, and with its feedback."""
     output = editor.tree.outputs[0]
-    kind, answers = editor.tree.types()[output], Labels.of(editor.search).answers[output]
+    kind, search = editor.tree.types()[output], editor.search
+    answers = search.labels.answer_columns(search.cases).get(output, [None] * len(search.cases))
     for item in evidence:
         inputs = item.outcome.inputs or {}
         text, answer = inputs.get(editor.texts[0]), answers[item.index]

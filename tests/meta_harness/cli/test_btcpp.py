@@ -41,7 +41,7 @@ def test_the_recovery_example_exports_a_better_tree(bth):
 
 
 def test_a_tree_of_standard_nodes_is_optimized_with_no_library(bth):
-    test, then = '<ScriptCondition code="n < 5"/>', '<SetBlackboard output_key="low" value="{}"/>'
+    test, then = '<ScriptCondition code="n < 6"/>', '<SetBlackboard output_key="low" value="{}"/>'
     body = f"<IfThenElse>{test}{then.format('true')}{then.format('false')}</IfThenElse>"
     bth.write("tree.xml", f'<root><BehaviorTree ID="T">{body}</BehaviorTree></root>')
     bth.write("tree.bt", bth("import", "tree.xml").out)

@@ -10,6 +10,7 @@ from mcp import Client, StdioServerParameters, stdio_client
 
 from bt_harness import Harness, parse_bt_spec
 from bt_harness.interop.mcp import create_mcp_server
+from meta_harness import Edits
 from meta_harness.cli.mcp import Optimizer
 from meta_harness.cli.options import ServingOptions
 
@@ -80,7 +81,7 @@ def test_a_signal_ends_the_server_while_it_waits_for_input(bth):
 
 
 def serving(**settings):
-    optimizer = Optimizer({"spam": parse_bt_spec(WRONG_WORD)}, ServingOptions())
+    optimizer = Optimizer({"spam": parse_bt_spec(WRONG_WORD)}, ServingOptions(), Edits())
     vars(optimizer).update(settings)
     return Client(create_mcp_server([optimizer.offer()]))
 

@@ -25,13 +25,14 @@ def test_the_demo_improves_its_example_and_saves_it(bth):
     before, after = map(float, re.search(r"score: (\S+) → (\S+)", done.out).groups())
     assert (done.code, before < 0.5, after > 0.85) == (0, True, True)
     assert float(re.search(r"test: (\S+)", done.out)[1]) > 0.85
-    assert bth("score", "try/triage.bt").out.endswith("(600 cases)\n")
+    assert bth("score", "try/triage.bt").out.splitlines()[0].endswith("(600 cases)")
     bth.write("try/triage.bt", "mine")
     assert bth("demo", "--save", "try").code == 2
 
 
 def test_the_test_figure_is_what_score_gives(bth):
-    bth.write("test.csv", "text,label\nan invoice,billing\nmy bill,billing\nhello,other\n")
+    bth.write("tickets.csv", Path("tickets.csv").read_text() + "the invoice,billing\n")
+    bth.write("test.csv", "text,label\nan invoice,billing\nmy bill,billing\nhey,other\n")
     done = bth(
         "optimize",
         "router.bt",
@@ -45,11 +46,13 @@ def test_the_test_figure_is_what_score_gives(bth):
         "new/best.bt",
     )
     assert done.code == 0
-    assert "training on all 4 cases" in done.err
-    assert "score: 0.75 → 1" in done.out
+    assert "training on all 5 cases" in done.err
+    assert "score: 0.6 → 1" in done.out
     assert "\n+" in done.out
     figure = re.search(r"test: (\S+)", done.out)[1]
-    assert bth("score", "new/best.bt", "--cases", "test.csv").out == f"new/best.bt: {figure} (3 cases)\n"
+    assert bth("score", "new/best.bt", "--cases", "test.csv").out.startswith(
+        f"new/best.bt: {figure} (3 cases)"
+    )
 
 
 def test_stdout_holds_the_spec_or_json_and_nothing_else(bth):
@@ -136,7 +139,7 @@ def test_ctrl_c_keeps_the_best_so_far(bth):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--out", "tickets.csv"], "would overwrite these cases"),
+        (["--out", "tickets.csv"], "would overwrite tickets.csv"),
         (["--out", "."], "cannot write"),
         (["--out", "router.bt/best.bt"], "cannot write"),
         (["--seconds", "-1"], "above zero"),

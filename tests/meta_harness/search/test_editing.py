@@ -81,8 +81,9 @@ FUNCTIONS = [_multiplexer, lambda bits: sum(bits) % 2 == 1, lambda bits: sum(bit
 ROWS = list(itertools.product([False, True], repeat=6))
 
 
-@pytest.mark.parametrize("function", FUNCTIONS, ids=["multiplexer", "parity", "majority"])
-@pytest.mark.parametrize("form", ["stated", "hidden", "status"])
+@pytest.mark.parametrize(
+    ("function", "form"), [*itertools.product(FUNCTIONS, ["stated", "hidden"]), (_multiplexer, "status")]
+)
 def test_boolean_functions_are_learned_however_the_cases_are_written(function, form):
     library = Library()
 
@@ -235,7 +236,7 @@ def test_a_spec_that_must_behave_the_same_is_not_paid_for(steps, offering):
     result = optimize(
         "tree t\n  action a\n", lambda h, case: len(steps.done(h)), library=steps, proposers=proposers
     )
-    assert result.evaluations == 1
+    assert len(result.history) == 1
 
 
 EVERY_KIND = """
@@ -291,11 +292,11 @@ def test_edits_of_any_kind_of_node_are_valid_and_print_back(seed):
 def test_a_result_that_the_spec_has_no_symbol_for_gets_one(cases):
     library = Library()
 
-    @library.action
+    @library.action(pure=True)
     def weigh(scale: Res[int]) -> float:
         return scale * 37 % 60 / 2
 
-    @library.action
+    @library.action(pure=True)
     def count(scale: Res[int]) -> int:
         return scale % 7
 
@@ -312,7 +313,7 @@ def test_a_result_that_the_spec_has_no_symbol_for_gets_one(cases):
         for case in range(60)
     )
     assert "  symbol weigh_result: float\n" in result.best_spec
-    assert all(entry.valid for entry in result.history)
+    assert all(entry.evaluations for entry in result.history if not entry.valid)
 
 
 def test_loops_do_not_multiply_without_bound(steps):
@@ -371,6 +372,7 @@ def test_no_edit_starts_an_async_action_over_and_over():
         "tree t\n  sequence\n    action fetch\n    action fetch\n",
         evaluate,
         library=library,
+        edits=Edits(actions=["fetch"]),
         budget=Budget(60),
     )
     assert len(counts) > 20

@@ -47,7 +47,7 @@ def test_only_a_dominating_spec_is_promoted_and_trade_offs_join_the_front(offeri
     assert result.pick(cost=8).spec == answering(1)
     assert result.pick(accuracy=10) is None
     assert result.hypervolume([0, 10]) == 9 * 2 + 6 * 3 + 3 * 4
-    assert "accuracy +3, cost +3" in result.summary()
+    assert "top: accuracy 9, cost 8" in result.summary()
     assert result.stop_reason == "exhausted"
 
 
@@ -130,30 +130,31 @@ def test_promotion_goes_by_validation_which_proposers_never_see(offering):
     )
     assert (result.best_spec, result.best_score, result.test.score) == (answering(2), 2, 3)
     assert set(seen) == {"train"}
-    assert calls.index("test") == len(calls) - 1
+    assert calls[calls.index("test") :] == ["test", "test"]
 
 
 def test_the_test_score_has_wilsons_interval():
     result = optimize(
-        answering(0), lambda harness, case: case < 90, train=[0], test=range(100), proposers=[], target=1
+        answering(0), lambda harness, case: case < 90, train=[-1], test=range(100), proposers=[], target=1
     )
     assert (result.test.score, round(result.test.low, 3), round(result.test.high, 3)) == (0.9, 0.826, 0.945)
 
 
-def test_a_failed_case_ranks_below_real_scores_but_does_not_disqualify(offering):
+def test_a_failed_case_ranks_below_real_scores_and_disqualifies_only_where_the_base_had_none(offering):
     def evaluate(harness, case):
         n = answer(harness)
-        if n and case == 0:
+        if case == 0 or (case, n) == (1, 2):
             raise ValueError("no")
-        return {0: -9 if case == 0 else -5, 1: -5, 2: -4}[n]
+        return {0: -5, 1: -4, 2: -1}[n]
 
     def best(n):
         return optimize(answering(0), evaluate, train=range(200), proposers=offering(answering(n)))
 
-    assert best(1).best_spec == answering(0)
-    assert best(2).best_spec == answering(2)
-    assert best(2).best_score == pytest.approx((199 * -4 - 9) / 200)
-    assert "ValueError: no" in best(2).summary()
+    assert best(2).best_spec == answering(0)
+    assert "ValueError: no" in best(2).history[1].error
+    assert best(1).best_spec == answering(1)
+    assert best(1).best_score == pytest.approx((199 * -4 - 5) / 200)
+    assert "ValueError: no" in best(1).summary()
 
 
 def test_a_failed_case_can_be_given_a_score():

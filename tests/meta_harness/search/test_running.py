@@ -13,8 +13,8 @@ import trio
 
 from bt_harness import BudgetError, ConfigurationError, Harness, InputError, Library, Model, ModelError, Res
 from meta_harness import Budget, Trials, optimize
-from meta_harness.evaluation import runner
-from meta_harness.search import engine as search
+from meta_harness.config import SearchConfig
+from meta_harness.evaluation import service
 
 BASE = "tree t -> n\n  symbol n: int\n  set n = 0\n"
 
@@ -34,8 +34,8 @@ def test_the_budget_of_evaluations_is_a_ceiling_and_leaves_room_for_the_test(eva
         BASE,
         lambda harness, case: calls.append(case) or near_seven(harness, case),
         train=range(8),
-        validation=range(4),
-        test=range(6),
+        validation=range(8, 12),
+        test=range(12, 18),
         budget=Budget(evaluations=evaluations),
     )
     assert result.evaluations == len(calls) <= evaluations
@@ -149,10 +149,10 @@ def test_the_budget_of_seconds_ends_a_hung_case():
 
 @pytest.mark.parametrize("where", ["evaluator", "leaf"])
 def test_an_outage_is_retried_and_never_scored(monkeypatch, offering, where):
-    monkeypatch.setattr(runner, "OUTAGE_PAUSES", (0, 0))
+    monkeypatch.setattr(service, "OUTAGE_PAUSES", (0, 0))
     library, outages = Library(), []
 
-    @library.action
+    @library.action(pure=True)
     def fetch(n: int) -> int:
         if n == 9 or (n == 5 and len(outages) < 2):
             outages.append(n)
@@ -206,7 +206,7 @@ def test_a_failing_progress_listener_changes_nothing():
 def test_a_harness_lends_its_resources():
     library = Library()
 
-    @library.action
+    @library.action(pure=True)
     def read(source: Res[str]) -> int:
         return len(source)
 
@@ -235,11 +235,9 @@ def test_bad_options_are_named(options, message):
         optimize(BASE, near_seven, **options)
 
 
-def test_progress_never_falls(monkeypatch):
-    monkeypatch.setattr(search, "PATIENCE", 40)
-    monkeypatch.setattr(search, "PROGRESS_SECONDS", 0)
-    shares = []
-    optimize(BASE, near_seven, on_progress=lambda now: shares.append(now.share_done))
+def test_progress_never_falls():
+    shares, config = [], SearchConfig(patience=40, progress_seconds=0)
+    optimize(BASE, near_seven, config=config, on_progress=lambda now: shares.append(now.share_done))
     assert shares == sorted(shares)
     assert shares[-1] == 1
 

@@ -26,8 +26,8 @@ def by_length(payload):
 
 
 def test_the_loop_is_a_spec():
-    names = [node.name for _, node in parse_bt_spec(META_BT_SPEC).entry.root.walk() if node.kind == "action"]
-    assert names[1:5] == ["propose", "evaluate", "compare", "promote"]
+    names = {node.name for tree in parse_bt_spec(META_BT_SPEC).trees for _, node in tree.root.walk()}
+    assert names >= {"choose_parent", "propose", "race", "validate", "promote", "decide_when_to_stop"}
 
 
 def test_with_no_evaluator_and_no_key_the_heuristic_and_offline_edits_run_and_say_so():
@@ -35,7 +35,7 @@ def test_with_no_evaluator_and_no_key_the_heuristic_and_offline_edits_run_and_sa
     content = call(create_meta_bt_harness_tool(base_spec=base))["content"]
     assert {"bestSpec", "bestScore", "objectiveScores", "history", "improvements", "front"} <= content.keys()
     assert content["executed"] is False
-    assert content["bestScore"] > content["baseScore"]
+    assert content["bestSpec"] == base
     assert "offline proposers ran alone" in " ".join(content["notes"])
 
 

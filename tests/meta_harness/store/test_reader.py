@@ -16,11 +16,12 @@ def rule(word):
     )
 
 
-CASES = [{"text": text, "yes": yes} for text, yes in [("a", 1), ("b", 1), ("b <i>", 1), ("b é", 1), ("c", 0)]]
+CASES = [{"text": text} for text in ["a", "b", "b <i>", "b é", "c"]]
+UNSEEN = [{"text": "a a"}, {"text": "b b"}]
 
 
 def evaluate(harness, case):
-    is_right = harness.run({"text": case["text"]}).outputs["yes"] == case["yes"]
+    is_right = harness.run({"text": case["text"]}).outputs["yes"] == (case["text"] != "c")
     return Score({"right": is_right, "cost": 1}, feedback="" if is_right else "wrong \ud800")
 
 
@@ -34,7 +35,7 @@ def saved(tmp_path_factory):
         "budget": Budget(evaluations=99),
         "run_dir": folder,
     }
-    result = optimize(rule("a"), evaluate, train=CASES[1:], validation=CASES, test=CASES[:2], **options)
+    result = optimize(rule("a"), evaluate, train=CASES[1:], validation=CASES, test=UNSEEN, **options)
     with open_run(folder) as run:
         yield run, result
 
@@ -70,7 +71,7 @@ def test_it_explains_the_cases(saved):
 
 
 def test_a_live_run_can_be_read(tmp_path, monkeypatch):
-    monkeypatch.setattr("meta_harness.keeping.SAVE_SECONDS", 0)
+    monkeypatch.setattr("meta_harness.search.checkpoint.SAVE_SECONDS", 0)
     seen = []
 
     def evaluate(harness, case):

@@ -123,7 +123,7 @@ def test_a_second_search_is_refused_while_the_first_is_live(tmp_path):
 
 @pytest.mark.parametrize(
     ("script", "message"),
-    [("PRAGMA user_version = 2", "a newer version"), ("PRAGMA application_id = 0", "other program")],
+    [("PRAGMA user_version = 3", "a newer version"), ("PRAGMA application_id = 0", "other program")],
 )
 def test_a_newer_or_foreign_store_is_left_as_it_is(tmp_path, script, message):
     count_up(evaluations=60, run_dir=tmp_path)

@@ -27,20 +27,35 @@ MAX_PAIRS = 256
 FEW_CASES = 200
 """Up to this many texts, a word that was seen once is a candidate."""
 
+CHARACTERS_COUNTED = 4_000_000
+"""Of more text than this, a sample shows which words are common."""
+LONG_TEXT = 2000
+"""In a longer text only single words are looked for."""
+
 _WORD = re.compile(f"({WORD})")
 _JOINTS = frozenset(["", *" -'\N{RIGHT SINGLE QUOTATION MARK}"])
 
 
-def word_tests(texts: Sequence[str], make: Callable[[str], Node]) -> list[Test]:
-    """A test for each common word or phrase of up to three words, as `mentions` would find it."""
-    counts = Counter(phrase for text in texts for phrase in _phrases(text))
+def word_tests(
+    texts: Sequence[str], make: Callable[[str], Node], checkpoint: Callable[[], object] = lambda: None
+) -> list[Test]:
+    """A test for each common word or phrase of up to three words, as `mentions` would find it.
+
+    `checkpoint` is called often, and may raise.
+    """
+    counts: Counter[str] = Counter()
+    characters = sum(map(len, texts))
+    for text in texts[:: characters // CHARACTERS_COUNTED + 1]:
+        checkpoint()
+        counts.update(_phrases(text).keys())
     least = 1 if len(texts) <= FEW_CASES else 2
     common = [p for p, count in counts.most_common() if count >= (least if p.isalnum() else least + 1)]
     found = {
         phrase: bytearray(len(texts) // 8 + 1) for phrase in sorted(common[:MAX_PHRASES], key=_plainness)
     }
     for case, text in enumerate(texts):
-        for phrase in found.keys() & _phrases(text):
+        checkpoint()
+        for phrase in found.keys() & _phrases(text).keys():
             found[phrase][case >> 3] |= 1 << (case & 7)
     return [Test(make(phrase), int.from_bytes(bits, "little")) for phrase, bits in found.items()]
 
@@ -51,6 +66,8 @@ def _plainness(phrase: str) -> tuple[int, int]:
 
 
 def _phrases(text: str) -> dict[str, None]:
+    if len(text) > LONG_TEXT:
+        return dict.fromkeys(_WORD.findall(" ".join(dict.fromkeys(text.casefold().split()))))
     pieces = _WORD.split(" ".join(text.casefold().split()))  # Words stand at the odd places.
     phrases: dict[str, None] = {}
     for start in range(1, len(pieces), 2):

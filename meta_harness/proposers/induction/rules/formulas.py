@@ -9,17 +9,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, combinations, compress, islice, product, zip_longest
 from typing import Any
 
-from bt_harness.spec.model import Expr, Node, literal
+from bt_harness.spec.model import Expr, literal
 from meta_harness.proposers.induction.rules.candidates import (
     Column,
     is_number,
     roundest,
     shortest,
-    value_tests,
 )
-from meta_harness.proposers.induction.rules.logic import gates
-from meta_harness.proposers.induction.rules.masks import mask_of
-from meta_harness.proposers.induction.rules.terms import inverted
 
 SAMPLE = 32
 """Formulas that agree on this many cases count as one."""
@@ -75,7 +71,7 @@ def formulas(
     columns = columns[:MAX_COLUMNS]
     enumerated = _Enumeration(columns, wanted).solutions(min(steps, _believable_steps(columns, wanted)))
     size = math.inf
-    for formula in chain(islice(enumerated, 3), _from_gates(columns, wanted), enumerated):
+    for formula in enumerated:
         if formula is None:
             yield None
         elif formula.size < size:
@@ -98,28 +94,6 @@ def _believable_steps(columns: Sequence[Column], wanted: Sequence[Any]) -> float
     )
     bits = sum(count * math.log2(len(wanted) / count) for count in Counter(wanted).values())
     return math.inf if len(rows) == 2 ** len(columns) else 100 + 2 ** min(bits - 8, 64)
-
-
-def _from_gates(columns: Sequence[Column], wanted: Sequence[Any]) -> Iterator[Expr]:
-    if not _is_flag(wanted):
-        return
-    tests = [value_tests(subject, values)[0] for subject, values in columns if _is_flag(values)]
-    cases, goal = (1 << len(wanted)) - 1, mask_of(wanted)
-    for node, holds in gates(tests, goal, cases):
-        if holds in (goal, cases ^ goal):
-            formula = _expression(node if holds == goal else inverted(node))
-            yield formula if isinstance(wanted[0], bool) else _apply("int", formula)
-
-
-def _expression(node: Node) -> Expr:
-    if node.expr is not None:
-        return node.expr
-    parts = [_expression(child) for child in node.children]
-    if node.kind != "branch":
-        return _apply({"sequence": "and", "selector": "or", "invert": "not"}[node.kind], *parts)
-    return _apply(
-        "or", _apply("and", *parts[:2]), _apply("and", _expression(inverted(node.children[0])), parts[2])
-    )
 
 
 def _apply(op: str, *operands: Expr) -> Expr:

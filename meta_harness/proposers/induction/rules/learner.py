@@ -6,12 +6,10 @@ import math
 import random
 from collections.abc import Generator, Iterator, Sequence
 from functools import reduce
-from itertools import permutations
 
 from bt_harness.spec.model import Node
 from meta_harness.proposers.induction.rules.annealing import Annealer
 from meta_harness.proposers.induction.rules.growing import grown
-from meta_harness.proposers.induction.rules.logic import gates
 from meta_harness.proposers.induction.rules.masks import members
 from meta_harness.proposers.induction.rules.terms import (
     Answer,
@@ -19,14 +17,12 @@ from meta_harness.proposers.induction.rules.terms import (
     Test,
     decision,
     guard,
-    selector,
-    sequence,
     to_node,
+    without_lone_tests,
 )
 
 READABLE_SIZE = 150
-EXACT_SIZE = 500
-"""With no size limit, how large a tree may be, and how large if it is a whole truth table."""
+"""With no size limit, how large a tree may be."""
 FIRST_WORK = 1500
 SMALL_SIZE = 50
 FOLDS = 5
@@ -44,21 +40,23 @@ def learn(
     max_size: int | None,
     rng: random.Random,
     effort: float = 1,
-    parallel: bool = False,
+    supporting: int = 0,
 ) -> Iterator[Node | None]:
     """A few trees that always succeed, each right on more of `cases` than the last, or else smaller.
 
     None comes between them, so that the caller can keep a deadline. `effort` scales the work.
-    `parallel` lets a vote among conditions be written as `parallel(need=N)`.
+    If `supporting` cases are given, no test is kept that tells only one of them from the others.
     """
     answers = [a for a in answers if a.right & cases and (max_size is None or a.node.size <= max_size)]
     if not answers:
         return
     last = (-1, 0)
-    for tree in _Learner(tests, answers, cases, max_size, rng).trees(effort, parallel):
+    for tree in _Learner(tests, answers, cases, max_size, rng).trees(effort):
+        if tree and supporting:
+            tree = without_lone_tests(tree, supporting & cases)
         node = tree and to_node(tree)
-        if tree and node and (merit := (tree.right.bit_count(), -node.size)) > last:
-            last = merit
+        if tree and node and (worth := (tree.right.bit_count(), -node.size)) > last:
+            last = worth
             yield node
         else:
             yield None
@@ -81,24 +79,20 @@ class _Learner:
         self.tests, self.cases, self.rng = tests, cases, rng
         largest = max(answer.node.size for answer in answers)
         self.max_size = max_size or max(READABLE_SIZE, 5 * len(answers)) + largest
-        self.exact_size = max_size or EXACT_SIZE
         self.answerable = reduce(int.__or__, (answer.right for answer in answers)) & cases
         self.guards = [guard(test, cases) for test in tests]
         self.decisions = [decision(answer, cases) for answer in answers]
 
-    def trees(self, effort: float, parallel: bool) -> Iterator[Term | None]:
+    def trees(self, effort: float) -> Iterator[Term | None]:
         count = self.cases.bit_count()
         price = node_price(count)
         work = effort * min(10_000 + 150 * count, 170_000 + 20 * count)
-        exact = self._add_gates(parallel)
         annealer = self._annealer(self.cases)
         best = annealer.constant
         first = yield from grown(annealer.tests, self.decisions, self.cases, price, self.max_size)
         for start in (first, best) if first.size <= self.max_size else (best,):
             found = yield from annealer.anneal(start, price, FIRST_WORK)
             best = max(best, found, key=lambda tree: annealer.worth(tree, price))
-        if exact and (best.right != self.answerable or exact.size < best.size):
-            best = exact
         yield best
         if best.right != self.answerable:
             first, best = best, (yield from annealer.anneal(best, price, work / 20))
@@ -120,17 +114,6 @@ class _Learner:
             yield best
         if best.right == self.answerable and 4 < best.size <= self.max_size:
             yield (yield from annealer.anneal(best, min(price, 0.5), work / 10))
-
-    def _add_gates(self, parallel: bool) -> Term | None:
-        """Adds parities, votes and truth tables to the tests; returns the smallest exact tree of one."""
-        exact = []
-        decisions = sorted(self.decisions, key=lambda answer: -answer.right.bit_count())[:4]
-        for wanted in decisions:
-            for test in gates(self.tests, wanted.right, self.cases, parallel):
-                self.guards.append(gate := guard(test, self.cases))
-                trees = (selector(sequence(gate, yes), no) for yes, no in permutations(decisions, 2))
-                exact += [t for t in trees if t.right == self.answerable and t.size <= self.exact_size]
-        return min(exact, key=lambda tree: tree.size, default=None)
 
     def _annealer(self, cases: int) -> Annealer:
         return Annealer(self.guards, self.decisions, cases, self.max_size, self.rng)

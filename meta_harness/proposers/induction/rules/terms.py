@@ -140,6 +140,37 @@ def _is_branch(rules: Sequence[Term]) -> bool:
     return then.total and (len(guards) == 1 or all(part.is_check for part in guards))
 
 
+def without_lone_tests(tree: Term, cases: int) -> Term:
+    """The tree without the tests that tell a single one of the `cases` that reach them from the others."""
+    pruned = _supported(tree, cases)
+    assert isinstance(pruned, Term)  # It ends in an answer that needs no test.
+    return pruned
+
+
+def _supported(term: Term, cases: int) -> Term | bool:
+    """The term without lone tests, or the outcome that it then always has."""
+    if term.kind == "answer":
+        return term
+    if term.kind == "test":
+        held = (term.holds & cases).bit_count()
+        failed = cases.bit_count() - held
+        return term if min(held, failed) > 1 else held > failed
+    if term.kind == "invert":
+        inner = _supported(term.parts[0], cases)
+        return not inner if isinstance(inner, bool) else invert(inner)
+    is_sequence, parts = term.kind == "sequence", []
+    for part in term.parts:
+        kept = _supported(part, cases)
+        if isinstance(kept, Term):
+            parts.append(kept)
+            cases &= kept.holds if is_sequence else ~kept.holds
+        elif kept != is_sequence:
+            return kept
+    if not parts:
+        return is_sequence
+    return sequence(*parts) if is_sequence else selector(*parts)
+
+
 def to_node(term: Term) -> Node:
     """The term in the spec language, at most `term.size` in size."""
     if term.node is not None:

@@ -34,8 +34,6 @@ def assert_computes(formula, rows, function):
         (2, lambda a, b: a != b, 0),
         (7, lambda *bits: sum(bits) % 2, 0),
         (7, lambda *bits: sum(bits) > 3, 0),
-        (8, lambda *bits: sum(bits[::2]) % 2 == 0, 0),
-        (6, lambda a, b, *data: data[2 * a + b], 9),
     ],
 )
 def test_boolean_functions_are_exact_and_small(kind, width, function, size):

@@ -1,0 +1,137 @@
+"""One call of the user's evaluator, and what is learned from it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from bt_harness import Harness, Hook, Spec
+from bt_harness.errors import BudgetError, HarnessError, is_fatal, is_outage
+from bt_harness.models import Ceiling, ModelScope
+from bt_harness.runtime import Recording
+from bt_harness.runtime.affinity import loop_of
+from bt_harness.runtime.loops import Task, shared_loop
+from bt_harness.spec.messages import shorten
+from meta_harness.datasets.copying import private_copy
+from meta_harness.evaluation.coverage import visit_reader
+from meta_harness.evaluation.scores import Evaluation, Evaluator, evaluation_of
+
+MOST_SAMPLES = 16
+MOST_NODES_SAMPLED = 60
+"""A hook sees every node, which is slow in a large spec."""
+LONGEST_ERROR = 1000
+
+PLAIN, OBSERVED, TRACED, PROBED = range(4)
+"""How much is kept of a run: its visits; also its symbols; also its trace; or which resources are new."""
+
+
+class Request:
+    """One spec, ready to meet cases. Requests with the same `seed` get the same samples from models."""
+
+    def __init__(self, harness: Harness, seed: str | None = None, detail: int = PLAIN) -> None:
+        self.harness, self.seed, self.detail = harness, seed, detail
+        self.spec: Spec = harness.spec
+
+    @cached_property
+    def read_visits(self) -> Callable[[set[int]], int]:
+        return visit_reader(self.spec)
+
+
+def is_async(evaluate: Evaluator) -> bool:
+    """Whether an evaluator is an async function, or an object that is called like one."""
+    return inspect.iscoroutinefunction(evaluate) or inspect.iscoroutinefunction(evaluate.__call__)  # type: ignore[operator]
+
+
+class Call:
+    """The evaluator gets a copy of the case, a harness that records its runs, and one model scope."""
+
+    __slots__ = ("_case", "_evaluate", "_harness", "_request", "_sampler", "_scope", "recording")
+
+    def __init__(self, evaluate: Evaluator, request: Request, case: Any, ceiling: Ceiling) -> None:
+        self._evaluate, self._request, self._case = evaluate, request, private_copy(case)
+        self.recording = Recording(request.detail == TRACED)
+        self._harness = request.harness.recorded(self.recording)
+        self._scope = ModelScope(ceiling, request.seed, like=self._harness.model)
+        self._sampler = None
+        if request.detail in (OBSERVED, TRACED) and request.spec.size <= MOST_NODES_SAMPLED:
+            self._sampler = _Sampler()
+            self._harness = self._harness.observed_by(self._sampler)
+
+    def run(self) -> object:
+        """Call the evaluator on this thread, and give what it returns."""
+        with self._scope:
+            returned = self._evaluate(self._harness, self._case)
+            if hasattr(returned, "__await__"):
+                return Task(shared_loop(loop_of(self._evaluate)), lambda: returned).result()
+            return returned
+
+    async def run_async(self) -> object:
+        """Await an async evaluator."""
+        with self._scope:
+            return await self._evaluate(self._harness, self._case)
+
+    def conclude(self, returned: object, raised: BaseException | None = None) -> Evaluation | BaseException:
+        """The evaluation; or, in its place, an outage or a fatal error, since those are never scores."""
+        recording, scope = self.recording, self._scope
+        if raised or recording.errors or scope.error or scope.outage:
+            errors = [error for error in (scope.error, raised, *recording.errors, scope.outage) if error]
+            if interruption := _interruption(errors):
+                return interruption
+        if raised is None:
+            evaluation = evaluation_of(returned)
+        else:
+            message = f"{type(raised).__name__}: {raised}".removesuffix(": ")
+            evaluation = Evaluation(None, error=shorten(message, LONGEST_ERROR))
+        seen = self._seen() if recording.count else {}
+        if recording.errors and not evaluation.error:
+            seen["error"] = shorten(str(recording.errors[0]), LONGEST_ERROR)
+        if recording.count and (evaluation.objectives or (0,))[0] != 1:
+            seen["given"] = recording.runs[0][0].outputs
+        if scope.usage.calls:
+            agent, everyone = recording.usage, scope.usage
+            seen["tokens"], seen["usd"] = agent.tokens, agent.usd
+            seen["judge_tokens"] = max(0, (everyone.tokens or 0) - (agent.tokens or 0))
+            seen["judge_usd"] = max(0, (everyone.usd or 0) - (agent.usd or 0))
+        return evaluation._replace(**seen)
+
+    def _seen(self) -> dict[str, Any]:
+        recording, request = self.recording, self._request
+        # An abandoned thread may still add to the visits.
+        seen: dict[str, Any] = {"visits": request.read_visits(recording.visits.copy())}
+        outputs = request.spec.entry.outputs
+        for run, _ in recording.runs:
+            if unset := [name for name in outputs if name not in run.symbols]:
+                seen["unset"] = unset
+        if request.detail in (OBSERVED, TRACED):
+            (first, inputs), *later = recording.runs
+            seen["inputs"], seen["symbols"] = inputs, first.symbols
+            seen["traces"] = tuple(run.trace for run, _ in recording.runs if run.trace)
+            ticks = self._sampler.samples[1:] if self._sampler else []
+            seen["samples"] = (*(run.symbols for run, _ in later), *ticks)
+        return seen
+
+
+def _interruption(errors: list[BaseException]) -> BaseException | None:
+    for error in errors:
+        if isinstance(error, HarnessError) and is_fatal(error):
+            if error.code == BudgetError.code:
+                return BudgetError(str(error.__cause__ or error))
+            return error
+    return next(filter(is_outage, errors), None)
+
+
+class _Sampler(Hook):
+    """Keeps the symbols at the start of some passes, spread evenly over however many there are."""
+
+    def __init__(self) -> None:
+        self.samples: list[dict[str, Any]] = []
+        self._passes, self._stride = 0, 1
+
+    def on_run_start(self, tree: str, inputs: dict[str, Any]) -> None:
+        if self._passes % self._stride == 0:
+            self.samples.append(inputs)
+            if len(self.samples) == MOST_SAMPLES:
+                self.samples, self._stride = self.samples[::2], self._stride * 2
+        self._passes += 1

@@ -1,0 +1,87 @@
+"""Side effects are kept: an action runs only where the base spec runs it, and is not dropped unnoticed."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bt_harness.spec import Expr, Node, Signature, Spec, node_line
+from bt_harness.spec.messages import fail
+from meta_harness.search.constraints.actions import Actions
+from meta_harness.search.constraints.conditions import NEVER, Conditions
+from meta_harness.search.constraints.paths import Paths, Visit
+
+
+class Comparison(NamedTuple):
+    """The paths of a spec, and of an edit of it."""
+
+    conditions: Conditions
+    before: Paths
+    after: Paths
+
+
+def check_confinement(compared: Comparison, actions: Actions, signatures: dict[str, Signature]) -> None:
+    """Raise `SpecError` if a confined action could run more often, or on other inputs or arguments."""
+    conditions = compared.conditions
+    allowed: dict[tuple[str | None, Expr], int] = defaultdict(int)
+    passes_left: dict[str | None, float] = defaultdict(float)
+    for visit in _acting(compared.before):
+        passes_left[visit.node.name] += visit.passes
+        for arguments, when in visit.values.items():
+            key = visit.node.name, arguments
+            allowed[key] = conditions.either(allowed[key], when)
+    for visit in _acting(compared.after):
+        node, leaf = visit.node, signatures.get(str(visit.node.name))
+        if leaf is None or not actions.is_confined(leaf):
+            continue
+        subject = f"`{node_line(node)}` may have side effects, so"
+        for arguments, when in visit.values.items():
+            if conditions.is_possible(conditions.without(when, allowed[node.name, arguments])):
+                if allowed[node.name, arguments] == NEVER:
+                    fail(node.source, f"{subject} it keeps the arguments that it has in the base spec")
+                fail(node.source, f"{subject} it stays behind the tests and steps that precede it")
+        if visit.passes > passes_left[node.name]:
+            fail(node.source, f"{subject} it may not run more often than in the base spec")
+        passes_left[node.name] -= min(visit.passes, 1e18)
+
+
+def dropped_actions(compared: Comparison, actions: Actions, signatures: dict[str, Signature]) -> list[Node]:
+    """The actions with side effects that the edit skips on some input."""
+    conditions = compared.conditions
+    kept: dict[str | None, int] = defaultdict(int)
+    for visit in _acting(compared.after):
+        kept[visit.node.name] = conditions.either(kept[visit.node.name], visit.reached)
+    return [
+        visit.node
+        for visit in _acting(compared.before)
+        if (leaf := signatures.get(str(visit.node.name))) and actions.has_effects(leaf)
+        if conditions.is_possible(conditions.without(visit.reached, kept[visit.node.name]))
+    ]
+
+
+def could_be_noticed(node: Node, spec: Spec, compared: Comparison) -> bool:
+    """Whether a gain can be put down to the loss of this action of `spec`, and not to other changes.
+
+    That is so if the spec used the action's result, or if the edit left every output as it was.
+    """
+    expressions = (expr for tree in spec.trees for _, part in tree.root.walk() for expr in part.expressions())
+    used = {name for tree in spec.trees for name in tree.outputs}
+    for part in (part for expr in expressions for part in expr.walk()):
+        if part.op == "name":
+            used.add(part.value)
+        elif isinstance(part.value, str):
+            used.update(target for target in node.targets if "{" + target in part.value)
+    if used.intersection(node.targets):
+        return True
+    conditions, before, after = compared
+    for output in spec.entry.outputs:
+        for term, when in before.symbols.get(output, {}).items():
+            changed = conditions.without(when, after.symbols.get(output, {}).get(term, NEVER))
+            if conditions.is_possible(conditions.without(changed, before.raises)):
+                return False
+    return True
+
+
+def _acting(paths: Paths) -> Iterator[Visit]:
+    return (visit for visit in paths.visits if visit.node.kind == "action")
