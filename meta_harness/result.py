@@ -26,6 +26,8 @@ _STOPS = {
     "rounds": "the last round ended",
     "stalled": "nothing better was turning up",
     "exhausted": "no proposer had anything new",
+    "certified": "the agreement was certified",
+    "evidence": "there was too little evidence",
     "cancelled": "it was cancelled",
     "outage": "an outage did not pass, or a provider refused",
     "unmetered": "its budget in tokens or dollars saw no spending, and so could not hold",

@@ -157,6 +157,10 @@ class Model(Fetcher, Metered):
         """The most tokens of a prompt and its reply: as given, as the server said, as listed, or None."""
         return self._routes[self.name].window
 
+    def price_of_reading(self, tokens: int) -> float | None:
+        """The dollars that a prompt of so many tokens costs, or None if the price is not known."""
+        return self._route(None).cost(Completion("", tokens, 0))
+
     @property
     def identity(self) -> Identity:
         """What decides the replies, as JSON data that is the same in every process and holds no key.

@@ -69,6 +69,10 @@ class SearchView(Protocol):
     has_model: bool
     """The agent was given a model."""
     has_validation: bool
+    turn: int
+    """In a snapshot, how many calls of async proposers were started before this one."""
+    in_flight: int
+    """And how many of those were still under way."""
     notes: dict[Any, Any]
     """A place for what a proposer of your own remembers of this search."""
 
@@ -130,6 +134,10 @@ class SearchView(Protocol):
     def seconds_left(self) -> float:
         """Of the budget. It is infinite if the budget does not count seconds."""
 
+    @property
+    def tokens_left(self) -> float:
+        """What the budget leaves `proposer_model` to read. It is infinite if no budget limits that."""
+
     def can_afford(self, evaluations: int) -> bool:
         """Whether the budget has room for so many more evaluations."""
 
@@ -154,6 +162,7 @@ class SearchView(Protocol):
     def observe(self, spec: Spec, cases: Sequence[int], *, trace: bool = False) -> list[Evaluation]:
         """Evaluates an admitted spec on some training cases, keeping `inputs`, `symbols` and `traces`.
 
+        The indexes count through `cases`, and on through `spare_cases`.
         It spends evaluations, though repeated model calls are free, and it blocks: an async proposer calls it
         through `trio.to_thread.run_sync`. `BudgetError` ends the proposer's turn.
         """

@@ -9,6 +9,9 @@ from meta_harness.evaluation.scores import Evaluation
 from meta_harness.search.candidate import Validated
 from meta_harness.search.population import Population
 
+FEWEST_FAILURES = 3
+"""From fewer, a proposer cannot tell a rule from a case."""
+
 
 class BatchPolicy(Protocol):
     """Give a function that makes one as `SearchConfig(batches=…)`."""
@@ -38,7 +41,8 @@ class GrowingSample:
         price = sum(each.all_tokens for member in population.followed for each in member.outcomes)
         if price and tokens - self._tokens_before >= self._fruitless_spending * price:
             return True
-        # The best spec does as well as any on every case of the sample, though not on validation.
+        # The sample shows too few of the failures that validation shows there to be.
         scale = population.scale
-        lowest_sampled = min(map(scale.first, population.best.outcomes))
-        return min(map(scale.first, best.evaluations)) < lowest_sampled == scale.highest[0]
+        highest = scale.highest[0]
+        failures = sum(scale.first(each) < highest for each in population.best.outcomes)
+        return failures < FEWEST_FAILURES and min(map(scale.first, best.evaluations)) < highest

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import or_
@@ -14,6 +14,8 @@ from meta_harness.evaluation.coverage import Spot, spots_of
 if TYPE_CHECKING:
     from meta_harness.evaluation.fitness import Fitness
     from meta_harness.evaluation.scores import Evaluation
+
+_CASES_NAMED = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +101,10 @@ class Entry:
         score: On the training cases, as are `objective_scores`. For a dropped candidate they are an estimate.
         evaluations: How many training cases it met.
         error: What is invalid about it.
+        predicted: The indexes of the training cases that its proposer meant it to fix.
+        fixed: Some of the cases on which it beat its parent in the first objective.
+        broken: Some of those on which it did worse.
+        note: Those three in a sentence. The four are filled in for an async proposer, such as a model.
     """
 
     id: int
@@ -112,6 +118,10 @@ class Entry:
     objective_scores: Sequence[float] = ()
     evaluations: int = 0
     error: str = ""
+    predicted: tuple[int, ...] = ()
+    fixed: tuple[int, ...] = ()
+    broken: tuple[int, ...] = ()
+    note: str = ""
 
     @property
     def spec(self) -> str:
@@ -126,10 +136,21 @@ class Entry:
     def promoted(self) -> bool:
         return self.status == "promoted"
 
+    def note_outcome(self, predicted: Sequence[int], gains: Mapping[int, float]) -> None:
+        """Hold a prediction against the gains over the parent, on the cases that were met."""
+        fixed = [case for case in sorted(gains) if gains[case] > 0]
+        broken = [case for case in sorted(gains) if gains[case] < 0]
+        foreseen = len(set(fixed).intersection(predicted))
+        self.predicted = tuple(predicted)
+        self.fixed, self.broken = tuple(fixed[:_CASES_NAMED]), tuple(broken[:_CASES_NAMED])
+        said = f"{foreseen} of the {len(predicted)} that it predicted, and {len(fixed) - foreseen} more"
+        self.note = f"of {len(gains)} cases it fixed {said if predicted else len(fixed)}"
+        self.note += f"; it broke {len(broken)}"
+
     def to_json(self) -> dict[str, Any]:
         """The entry as the meta tool sends it."""
         names = ["id", "round", "spec", "proposer", "reason", "score", "evaluations"]
-        names += ["status", "valid", "promoted", "error"]
+        names += ["status", "valid", "promoted", "error", "note"]
         lists = {"parents": list(self.parents), "objectiveScores": list(self.objective_scores)}
         return {name: getattr(self, name) for name in names} | lists
 

@@ -49,8 +49,12 @@ def wait_for_turn(state: Res[State], lane: int) -> Steps:
 @library.action
 def choose_parent(state: Res[State], lane: int) -> int:
     """Draws the spec to edit. A slow proposer gets one of the best."""
-    elite = state.policies.scheduler.lanes[lane].is_async
+    scheduler = state.policies.scheduler
+    elite = scheduler.lanes[lane].is_async
     parent = state.policies.parents.choose(state.population, state.rng, elite)
+    # A blind edit that has earned no promotion may be junk, which a model would carry on.
+    if elite and parent.entry.proposer in scheduler.offline_names and parent.id not in state.board.promoted:
+        parent = state.population.best
     state.parents[parent.id] = parent
     return parent.id
 
@@ -242,7 +246,9 @@ def _listed(source: Source, made: Any) -> list[Any]:
 def _call(state: State, lane: Lane, parent: Candidate) -> Steps:
     """Ask an async proposer, and take up its answer at a step that is fixed in advance."""
     scheduler = state.policies.scheduler
-    source, snapshot = scheduler.source_to_call(), state.view.snapshot(parent)
+    in_flight = sum(each.is_calling for each in scheduler.async_lanes)
+    snapshot = state.view.snapshot(parent, scheduler.calls, in_flight, scheduler.offline_names)
+    source = scheduler.source_to_call()
     scope = ModelScope(state.meter.ceiling)
 
     async def ask() -> Any:
@@ -403,6 +409,8 @@ def _conclude(state: State, trial: Trial, screening: Screening) -> Fitness | Non
     """Note how the race went. A spec that finished it becomes the trial's candidate."""
     population, entry, course = state.population, trial.entry, screening.race
     entry.evaluations = len(course.evaluations)
+    if trial.source.is_async:
+        entry.note_outcome([c for c in trial.proposal.cases if c < len(population.cases)], course.first_gains)
     if entry.error:
         return None
     if course.estimate is not None:

@@ -69,6 +69,11 @@ class Race:
             if self._news and not self._is_novel:
                 self._is_novel = any((evaluation.visits or 0) & bits == bits for bits in self._news)
 
+    @property
+    def first_gains(self) -> dict[int, float]:
+        """Over the rival, in the first objective, on each case that was met."""
+        return {case: gain[0] for case, gain in self._gains.items()}
+
     def drop(self, sample: Sequence[int] = ()) -> None:
         """End the race. The estimate goes by `sample`, or by all the cases that were met."""
         gains = [self._gains[case] for case in sample or self._gains]

@@ -73,6 +73,9 @@ class Scheduler:
         self.async_sources = [source for source in self.sources if source.is_async]
         self._eager = [source for source in self.sources if source.is_eager and not source.is_async]
         self._others = [source for source in self.sources if not (source.is_eager or source.is_async)]
+        self.offline_names = {source.name for source in self.sources if source.is_offline}
+        self.calls = 0
+        """Of async proposers, so far."""
         self.width = lanes
         self.async_lanes = [Lane(True) for _ in range(calls if self.async_sources else 0)]
         self.lanes = [*self.async_lanes, *(Lane(False) for _ in range(lanes))]
@@ -108,6 +111,7 @@ class Scheduler:
 
     def source_to_call(self) -> Source:
         """The async proposer to ask next."""
+        self.calls += 1
         return self._drawn([source for source in self.async_sources if source.misses < FRUITLESS_CALLS], 1)[0]
 
     @property

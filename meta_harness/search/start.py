@@ -391,6 +391,7 @@ def _view_of(state: State) -> View:
         lambda elite: state.policies.parents.choose(state.population, state.rng, elite),
         lambda: (meter.evaluations, meter.evaluations_left - state.cost_of_a_check),
         lambda: meter.seconds_left,
+        lambda: _tokens_left(state),
         tell,
         checkpoint,
     )
@@ -409,6 +410,15 @@ def _view_of(state: State) -> View:
         has_model=problem.model is not None,
         has_validation=bool(problem.validation),
     )
+
+
+def _tokens_left(state: State) -> float:
+    """Cached replies count at full price, so that a replay is briefed as the run was."""
+    budget, model = state.problem.budget, state.problem.proposer_model
+    left = math.inf if budget.tokens is None else budget.tokens - state.policies.scheduler.tokens
+    if budget.usd is not None and model and (price := model.price_of_reading(1000)):
+        left = min(left, 1000 * (budget.usd - state.meter.money[1]) / price)
+    return max(0, left)
 
 
 def _structure(harness: Harness, case: object) -> Score:

@@ -206,6 +206,9 @@ class State:
         checked = 0 if self.stop_reason or board.contender else self.cost_of_a_check
         count = checked + (1 + picks) * tested
         seconds = min(2 * self.service.seconds_for(count), (problem.budget.seconds or 0) / 3)
+        seconds += sum(
+            getattr(each.proposer, "seconds_to_refit", 0) for each in self.policies.scheduler.sources
+        )
         tokens = usd = 0.0
         if self.population.is_paid:
             rivals = [member.evaluations for member in board.members]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import random
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import cycle, islice
+from itertools import cycle
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from bt_harness import Model
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from meta_harness.proposers.base import SearchView
 
 T = TypeVar("T")
-_ENTRIES_IN_A_SNAPSHOT = 500
+_BLIND_ENTRIES_IN_A_SNAPSHOT = 100
 
 
 class Services(NamedTuple):
@@ -39,6 +39,7 @@ class Services(NamedTuple):
     evaluations: Callable[[], tuple[int, float]]
     """Spent, and left."""
     seconds_left: Callable[[], float]
+    tokens_left: Callable[[], float]
     tell: Callable[[str], None]
     checkpoint: Callable[[], None]
 
@@ -60,6 +61,8 @@ class View:
     rng: random.Random
     has_model: bool
     has_validation: bool
+    turn: int = 0
+    in_flight: int = 0
     notes: dict[Any, Any] = field(default_factory=dict)
     _made: dict[Any, Any] = field(default_factory=dict)
     _chosen: Candidate | None = None
@@ -72,19 +75,27 @@ class View:
         """The sample has grown, so what proposers remember is stale."""
         self._population, self.notes, self._made = population, {}, {}
 
-    def snapshot(self, parent: Candidate) -> View:
+    def snapshot(self, parent: Candidate, turn: int, in_flight: int, offline: Container[str]) -> View:
         """A copy for an async proposer, which the search's later steps do not change."""
         population = copy.copy(self._population)
-        population.history = deque(islice(reversed(population.history), _ENTRIES_IN_A_SNAPSHOT))
-        population.history.reverse()
+        recent = len(population.history) - _BLIND_ENTRIES_IN_A_SNAPSHOT
+        population.history = deque(
+            replace(entry)
+            for place, entry in enumerate(population.history)
+            if place >= recent or entry.promoted or entry.proposer not in offline
+        )
         population.archive = copy.copy(population.archive)
         population.archive.front = copy.copy(population.archive.front)
         parents, evaluations = cycle([parent, *population.front]), self._services.evaluations()
+        tokens_left = self.tokens_left
         services = self._services._replace(
-            choose_parent=lambda _: next(parents), evaluations=lambda: evaluations
+            choose_parent=lambda _: next(parents),
+            evaluations=lambda: evaluations,
+            tokens_left=lambda: tokens_left,
         )
-        rng = random.Random(self.rng.getrandbits(64))
-        return replace(self, _population=population, _services=services, rng=rng, _chosen=None)
+        view = replace(self, _population=population, _services=services, _chosen=None)
+        view.rng, view.turn, view.in_flight = random.Random(self.rng.getrandbits(64)), turn, in_flight
+        return view
 
     @property
     def cases(self) -> Sequence[Any]:
@@ -142,6 +153,10 @@ class View:
     def seconds_left(self) -> float:
         return self._services.seconds_left()
 
+    @property
+    def tokens_left(self) -> float:
+        return self._services.tokens_left()
+
     def can_afford(self, evaluations: int) -> bool:
         return evaluations <= self._services.evaluations()[1]
 
@@ -171,7 +186,10 @@ class View:
         return self._services.is_new(spec)
 
     def observe(self, spec: Spec, cases: Sequence[int], *, trace: bool = False) -> list[Evaluation]:
-        return self._services.observe(spec, [self._population.numbers[case] for case in cases], trace)
+        numbers = self._population.numbers
+        if max(cases, default=0) >= len(numbers):
+            numbers = [*numbers, *self._population.spare_numbers]
+        return self._services.observe(spec, [numbers[case] for case in cases], trace)
 
     def once(self, make: Callable[[SearchView], T]) -> T:
         if make not in self._made:

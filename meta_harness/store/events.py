@@ -28,13 +28,8 @@ class Event(NamedTuple):
 
 def candidate(entry: Entry, text: str, spent: Sequence[Any]) -> Event:
     """A candidate's race has ended, when the run had `spent` this much."""
-    origin = (
-        entry.id,
-        entry.round,
-        as_json(entry.parents),
-        storable(entry.proposer),
-        storable(str(entry.reason)),
-    )
+    reason = storable(f"{entry.reason} ({entry.note})" if entry.note else str(entry.reason))
+    origin = entry.id, entry.round, as_json(entry.parents), storable(entry.proposer), reason
     standing = entry.status, storable(str(entry.error)), entry.score, as_json(entry.objective_scores), "null"
     size = entry.source.size if isinstance(entry.source, Spec) else None
     return Event("candidate", [text, *origin, *standing, size, entry.evaluations, *spent])

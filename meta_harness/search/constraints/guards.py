@@ -9,6 +9,7 @@ from bt_harness.runtime.fusion import FAILED, SUCCEEDED
 from bt_harness.spec import Expr, Node, Spec, node_line
 from bt_harness.spec.messages import fail
 from meta_harness.evaluation.coverage import Spot, spots_of
+from meta_harness.proposers.fitting.cascade_tests import cascade_tests
 from meta_harness.search.candidate import Candidate
 from meta_harness.search.constraints.conditions import NEVER
 from meta_harness.search.constraints.effects import Comparison
@@ -90,7 +91,11 @@ class Guards:
         cases_by_visits: dict[int, list[int]] = {}
         for case, evaluation in enumerate(base.outcomes):
             cases_by_visits.setdefault(evaluation.visits or 0, []).append(case)
+        # A cascade's threshold only chooses who answers, and so is as free to change as a model call.
+        thresholds = {test.node for test in cascade_tests(base.spec, asks_a_model)}
         for rule in rules_of(base.spec, base.spots):
+            if rule.tests and thresholds.issuperset(rule.tests):
+                continue
             node, bits = rule.spot.node, rule.spot.bits
             cases = [case for visits, some in cases_by_visits.items() if visits & bits for case in some]
             if cases and not rule.tests:

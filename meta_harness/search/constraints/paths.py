@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
+from bt_harness.fitted.files import always_answers
 from bt_harness.spec import (
     Checker,
     Expr,
@@ -255,6 +256,9 @@ class Paths:
         values = self._values(_listed(fixed), when, by_name=self._answers, unwatched=results)
         is_model = actions.asks_a_model(signature) and not self._exact
         has_effects = actions.has_effects(signature)
+        # These answer or raise.
+        is_plain_call = node.name in ("llm", "vote") and actions.asks_a_model(signature)
+        can_fail = signature.can_fail and not (is_plain_call or always_answers(node))
         leaf = self._identity(node), self._count(signature.name) if has_effects else 0
         endings, written = [], []
         for term, part in values.items():
@@ -262,7 +266,7 @@ class Paths:
             if has_effects:
                 part, raised = self._split(part, ("returns", call))
                 self.raises = self._conditions.either(self.raises, raised)
-            won, lost = self._split(part, call) if signature.can_fail else (part, NEVER)
+            won, lost = self._split(part, call) if can_fail else (part, NEVER)
             for target in (*node.targets, *ports):
                 written.append(_unknown((call, target in node.targets or target)))
                 self._store(target, {written[-1]: won})
