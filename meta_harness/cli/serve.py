@@ -29,6 +29,10 @@ def serve(
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run the cases of searches on this Dask cluster.")
     ] = None,
+    may_call: Annotated[
+        list[str] | None,
+        Option(metavar="ACTION", help="An action with side effects that searches may try. Repeatable."),
+    ] = None,
     allow_code: Annotated[
         bool, Option("--allow-code", help="Take specs that define functions, and let searches write some.")
     ] = False,
@@ -57,6 +61,7 @@ def serve(
         plugins=given.plugins or (),
         quota=quota * 10**6,
         allow_code=allow_code,
+        may_call=[name.strip() for names in may_call or () for name in names.split(",")],
     )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), Gateway(data, setup) as gateway:

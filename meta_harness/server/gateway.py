@@ -14,6 +14,7 @@ from bt_harness import ConfigurationError, Harness, Model
 from bt_harness.library import plugins_of
 from bt_harness.models import Ceiling
 from bt_harness.sessions import Sessions
+from bt_harness.spec.messages import suggest
 from meta_harness.cli.model_options import ModelOptions
 from meta_harness.loading import load_function, load_library
 from meta_harness.server.database import Database
@@ -52,6 +53,8 @@ class Setup:
     """The bytes that each workspace's drive and attachments may hold."""
     allow_code: bool = False
     """Whether clients' specs may define functions, and searches may write some."""
+    may_call: Sequence[str] = ()
+    """The actions with side effects that a search may add to a spec. A client can only narrow this."""
     model_options: ModelOptions = field(default_factory=ModelOptions)
     """Prices, reasoning and the other flags for models."""
 
@@ -75,6 +78,7 @@ class Gateway:
             opened.callback(self.plugins.close)
             self.model = self._model_named(self.setup.model) if self.setup.model else None
             self._check_prices()
+            self._check_actions()
             if self.setup.evaluate:
                 load_function(self.setup.evaluate, self.library)
             for spec in self.setup.specs:
@@ -131,6 +135,12 @@ class Gateway:
                 raise ConfigurationError(
                     f"--usd needs the price of {name}, which is not listed; {advice}"
                 ) from None
+
+    def _check_actions(self) -> None:
+        actions = [name for name, leaf in self.library.signatures.items() if leaf.kind == "action"]
+        for name in self.setup.may_call:
+            if name not in actions:
+                raise ConfigurationError(f"--may-call: there is no action {name!r}; {suggest(name, actions)}")
 
     def job_folder(self, id: str) -> Path:
         """It holds `spec.bt`, `log`, and for a search its run directory, `run`."""

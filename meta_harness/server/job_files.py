@@ -74,29 +74,39 @@ def log_of(folder: Path) -> str:
 def result_of(folder: Path) -> Json | None:
     """What the job printed at its end, if it came so far."""
     with suppress(OSError, ValueError):
-        result = json.loads((folder / "result.json").read_bytes().strip().rpartition(b"\n")[2])
+        line = (folder / "result.json").read_bytes().strip().rpartition(b"\n")[2]
+        # With a hook in Python, other threads get their turns during a long history.
+        result = json.loads(line, object_hook=lambda each: each)
         return {name: value for name, value in result.items() if name not in ("history", "spec")}
     return None
 
 
 def best_so_far(folder: Path) -> Json:
     """A search's result from its run directory. Until the base spec is scored, that is the best, unscored."""
+    found: Json = {"bestScore": None, "baseScore": None, "evaluations": 0, "verdict": "untested"}
+    found["bestSpec"] = (folder / "spec.bt").read_text(encoding="utf-8")
     with suppress(StoreError), open_run(folder / "run") as run, run.snapshot():
+        if run.picks:  # It had finished, and was stopped before it could say so.
+            return {name: value for name, value in (run.summary or {}).items() if name != "text"}
         if run.candidates(limit=1):
             base, best = (row.checked or row.objective_scores for row in map(run.candidate, (0, run.best_id)))
-            scores = {"bestScore": best[0], "baseScore": base[0], "objectiveScores": best}
-            found = {"bestSpec": run.spec(run.best_id), "objectiveLabels": run.labels, "verdict": "untested"}
-            return scores | found | run.spent._asdict()
-    unscored = {"bestScore": None, "baseScore": None, "evaluations": 0, "verdict": "untested"}
-    return unscored | {"bestSpec": (folder / "spec.bt").read_text(encoding="utf-8")}
+            found |= {"bestScore": best[0], "baseScore": base[0], "objectiveScores": best}
+            found |= {"bestSpec": run.spec(run.best_id), "objectiveLabels": run.labels, **run.spent._asdict()}
+    return found | {"picks": _only_pick(found)}
 
 
 def picks_of(job: Json, folder: Path) -> dict[str, Json]:
-    """A search's picks by name, each with its `spec` and `score`. While it runs there is only `best`."""
+    """Each has `spec`, `score`, `test` and `verdict`. Until a search has ended, there is only `best`."""
     if job["kind"] != "optimize":
         return {}
     found = job["metrics"] or best_so_far(folder)
-    return found.get("picks") or {"best": {"spec": found["bestSpec"], "score": found["bestScore"]}}
+    return found.get("picks") or _only_pick(found)
+
+
+def _only_pick(found: Json) -> dict[str, Json]:
+    return {
+        "best": {"spec": found["bestSpec"], "score": found["bestScore"], "test": None, "verdict": "untested"}
+    }
 
 
 def pick_named(job: Json, folder: Path, name: str) -> Json:

@@ -16,7 +16,6 @@ import trio
 from meta_harness.server import job_files
 from meta_harness.server.gateway import Gateway, Setup, logged
 from meta_harness.server.routes.ledger import add_run
-from meta_harness.server.specs import files_of_pick
 from meta_harness.server.team import issues
 from meta_harness.server.wire import Json, epoch
 
@@ -47,7 +46,7 @@ class Jobs:
         if job["id"] in self._running:
             self._running[job["id"]].cancel()
         elif job["startedAt"]:  # Before a restart.
-            self._conclude(job, None)
+            self._conclude(job)
 
     def cancel_those_of(self, key_id: str, actor: str) -> None:
         for job in self._database.find("jobs", "AND endedAt IS NULL", keyId=key_id):
@@ -60,7 +59,7 @@ class Jobs:
         for job in self._database.find("jobs", "AND durationSeconds IS NULL", status="CANCELLED"):
             if not is_settled(job):  # The server stopped while the job did.
                 with logged("ending a job"):
-                    self._conclude(job, None)
+                    self._conclude(job)
         async with trio.open_nursery() as nursery:
             while True:
                 self._changed = trio.Event()
@@ -78,22 +77,16 @@ class Jobs:
                 await self._changed.wait()
 
     async def _run(self, job: Json) -> None:
+        result = None
         try:
             error = await self._execute(job)
+            result = await trio.to_thread.run_sync(job_files.result_of, self._gateway.job_folder(job["id"]))
         except Exception as failure:
             error = f"the job could not run: {failure}"
         finally:
             del self._running[job["id"]]
         with logged("ending a job"):
-            self._conclude(job, error)
-        with logged("keeping a job's files"):
-            await trio.to_thread.run_sync(self._keep_files, job["id"])
-
-    def _keep_files(self, id: str) -> None:
-        """A search leaves its fitted files in the user's cache, which may be emptied."""
-        (job,) = self._database.find("jobs", id=id)
-        for pick in job_files.picks_of(job, self._gateway.job_folder(id)).values():
-            files_of_pick(self._gateway, job, pick["spec"])
+            self._conclude(job, result, error)
 
     async def _execute(self, job: Json) -> str | None:
         """What went wrong, if anything did."""
@@ -130,6 +123,7 @@ class Jobs:
         options |= {"plugin": list(setup.plugins), "usd": setup.usd, **job_files.tables_in(folder)}
         if job["kind"] == "optimize":
             options |= job["settings"] | {"proposer-model": setup.proposer_model, "run-dir": folder / "run"}
+            options |= _edits(setup, job["settings"])
             options |= {"scheduler": setup.scheduler} if setup.scheduler else {"workers": job["cores"]}
         if setup.usd is not None:  # It may be lower than when the job was sent.
             options["usd"] = min(options["usd"], setup.usd)
@@ -144,9 +138,8 @@ class Jobs:
             return job_files.best_so_far(folder)
         return result
 
-    def _conclude(self, job: Json, error: str | None) -> None:
+    def _conclude(self, job: Json, result: Json | None = None, error: str | None = None) -> None:
         database, folder = self._database, self._gateway.job_folder(job["id"])
-        result = job_files.result_of(folder)
         if result is None:
             error = error or "the job gave no result"
         elif result.get("problems"):
@@ -188,6 +181,15 @@ def has_timed_out(job: Json) -> bool:
     return bool(job["status"] == "FAILED" and job["error"].startswith(_OUT_OF_TIME))
 
 
+def _edits(setup: Setup, wanted: Json) -> Json:
+    """What a search may add: what its client asked for, within what the operator allows now."""
+    return {
+        "may-call": [name for name in wanted.get("may-call", setup.may_call) if name in setup.may_call],
+        "code": setup.allow_code and wanted.get("code", True),
+        "fitted": wanted.get("fitted", True),
+    }
+
+
 def _model_flags(setup: Setup, options: Json) -> list[str]:
     """A command refuses a flag that is for a model that it does not use, as a scoring does the proposer's."""
     used = {options["model"], options.get("proposer-model")} - {None}
@@ -201,7 +203,7 @@ def _flags(options: Json) -> Iterator[str]:
     """With the equals sign, no client's value can pass for an option."""
     for name, value in options.items():
         for each in value if isinstance(value, list) else [value]:
-            if each is True:
-                yield f"--{name}"
-            elif each is not None and each is not False:
+            if isinstance(each, bool):
+                yield f"--{name}" if each else f"--no-{name}"
+            elif each is not None:
                 yield f"--{name}={each}"

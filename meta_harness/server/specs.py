@@ -31,11 +31,11 @@ def clients_harness(caller: Caller, text: str, model: Model | None) -> Harness:
 
 
 def files_of_pick(gateway: Gateway, job: Json, text: str) -> dict[str, Path]:
-    """The files that a search's pick needs. From now on its job has them, and its workspace may use them."""
+    """The files that a search's pick needs. From now on its workspace may use them."""
     folder = gateway.job_folder(job["id"])
-    spec = _beside(text, folder)
-    if any(path.parent != folder for path in fitted.files_of(spec).values()):
-        fitted.copy_files(spec, folder)
+    spec = _beside(text, folder / "run")
+    if not all((folder / "run" / name).exists() for name in fitted.names_in(spec)):
+        spec = _beside(text, folder)  # It is still the spec that was sent.
     files, shared = fitted.files_of(spec), gateway.fitted_folder(job["workspaceId"])
     if not all((shared / name).exists() for name in files):
         fitted.copy_files(spec, shared)

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Response
 from markupsafe import Markup
 
 from meta_harness.report import render_report, report_body
+from meta_harness.result import why_stopped
 from meta_harness.server import job_files, uploads
 from meta_harness.server.access import Caller, RunReader
 from meta_harness.server.councils import COUNCILS
@@ -53,6 +54,7 @@ def run_page(caller: RunReader, id: str, seen: Seen = None) -> Response:
         job=job,
         is_live=not is_settled(job),
         may_cancel=caller.key.may("compute:dispatch") and caller.may_stop(job["nodeId"]),
+        why_stopped=why_stopped,
         picks=job_files.picks_of(job, folder),
         report=_report(caller.gateway, folder / "run", job["strategyName"]),
         log=job_files.log_of(folder),

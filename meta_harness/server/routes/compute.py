@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from bt_harness import parse_bt_spec
+from bt_harness.spec.kinds import KINDS
 from meta_harness.server import job_files, uploads
 from meta_harness.server.access import Caller, Dispatcher, RunReader
 from meta_harness.server.bodies import ParsedOnce
@@ -44,6 +45,12 @@ class Settings(StrictBody):
     target: float | None = None
     max_nodes: Count | None = None
     minimize: Names | None = None
+    may_call: Names | None = Field(None, description="Some of the server's --may-call. Default: all of them.")
+    nodes: Annotated[list[Literal[*KINDS]], Field(min_length=1)] | None = None  # type: ignore[valid-type]
+    code: bool | None = Field(
+        None, description="Only on a server with --allow-code, where it is the default."
+    )
+    fitted: bool | None = None
     seed: int | None = Field(None, ge=0, le=2**53)
 
 
@@ -173,7 +180,14 @@ def _described(caller: Caller, id: str) -> Json:
 
 
 def _flags(caller: Caller, given: Parameters) -> Json:
-    ceiling = caller.gateway.setup.usd
+    setup = caller.gateway.setup
+    if beyond := sorted(set(given.may_call or ()) - set(setup.may_call)):
+        raise Refusal(
+            403, f"searches here may not try {', '.join(beyond)}; that takes the server's --may-call"
+        )
+    if given.code and not setup.allow_code:
+        raise Refusal(403, "searches here may not write functions; that takes the server's --allow-code")
+    ceiling = setup.usd
     if ceiling is not None and given.usd is not None and given.usd > ceiling:
         raise Refusal(400, f"usd: a search on this server spends at most ${ceiling:g}")
     settings = given.model_dump(by_alias=False, include=set(Settings.model_fields), exclude_none=True)

@@ -1,6 +1,8 @@
 import os
 import re
 from dataclasses import replace
+from io import BytesIO
+from zipfile import ZipFile
 
 import pytest
 
@@ -204,3 +206,58 @@ def test_a_clients_functions_need_allow_code(start_server, tmp_path):
     assert statuses(server, spec.replace("2 *", "3 *")) == [False] * 4
     server.stop()
     assert statuses(start_server(specs=[], library=None, allow_code=True), spec) == [True] * 4
+
+
+TEMPTING = """
+from pathlib import Path
+from bt_harness import Library
+
+library = Library()
+
+@library.action
+def look_up(ticket: str) -> str:
+    Path(__file__).with_name("look_up").touch()
+    return "billing" if int(ticket) % 7 < 3 else "bug"
+
+@library.action
+def delete_account(ticket: str) -> str:
+    Path(__file__).with_name("delete_account").touch()
+    return "billing"
+"""
+
+
+def test_a_search_tries_only_the_actions_that_the_operator_allows(start_server, tmp_path):
+    def called_by(**more):
+        job = admin.until_ended(dispatch(admin, problem | more).json()["jobId"])
+        assert job["status"] == "COMPLETED", job["logs"]
+        return [name for name in ("look_up", "delete_account") if (tmp_path / name).exists()]
+
+    (library := tmp_path / "tempting.py").write_text(TEMPTING)
+    with pytest.raises(ConfigurationError, match="did you mean 'look_up'"):
+        start_server(specs=[], library=str(library), may_call=["lookup"])
+    admin = start_server(specs=[], library=str(library), may_call=["look_up"]).admin
+    cases = [{"ticket": str(n), "team": "billing" if n % 7 < 3 else "bug"} for n in range(20)]
+    spec = 'tree t(ticket: str) -> team\n  set team = "bug"'
+    problem = {"spec": spec, "cases": cases, "evaluations": 4000, "target": 1, "fitted": False}
+    for more, status in [
+        ({"mayCall": ["delete_account"]}, 403),
+        ({"mayCall": ["look_up,delete_account"]}, 403),
+        ({"code": True}, 403),
+        ({"nodes": ["--may-call=delete_account"]}, 400),
+    ]:
+        assert dispatch(admin, problem | more).status_code == status
+    assert called_by(mayCall=[], task="--may-call=delete_account") == []
+    assert called_by() == ["look_up"]
+
+
+def test_a_search_returns_its_verdict_and_picks(server):
+    cases = [{"ticket": case["ticket"], "team": case["team"]} for case in demo.make_cases(200, 0)]
+    id = dispatch(server.admin, {"cases": cases, "evaluations": 4000, "minimize": ["size"]}).json()["jobId"]
+    metrics = server.admin.until_ended(id)["metrics"]
+    picks, page = metrics["picks"], server.admin.get(f"/runs/{id}").text
+    assert (metrics["verdict"], picks["top"]["verdict"]) == (picks["best"]["verdict"], "better")
+    for name, pick in picks.items():
+        assert f'id="pick-{name}"' in page
+        with ZipFile(BytesIO(server.admin.get(f"{C}/jobs/{id}/picks/{name}").content)) as archive:
+            assert archive.read("triage.bt").decode() == pick["spec"]
+    assert "best, top" in server.admin.get(f"{C}/jobs/{id}/picks/other").json()["error"]
