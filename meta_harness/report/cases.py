@@ -104,7 +104,7 @@ def _failure(
 ) -> Failure:
     """`columns` has the output that each column of answers is for."""
     expected = {output: fields[column] for column, output in columns.items() if column in fields}
-    given = getattr(result, "given", None)
+    given = result.given
     if given is not None and expected:
         given = {name: given.get(name, "(not set)") for name in expected}
     inputs = as_texts({name: value for name, value in fields.items() if name not in columns})

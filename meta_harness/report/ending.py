@@ -14,6 +14,7 @@ _DONE = {
     "stalled": "nothing better was turning up",
     "exhausted": "no proposer had anything new",
 }
+_FAULTS = {"unmetered": "Its budget in tokens or dollars saw no spending, and so could not hold."}
 _BUDGETS = {"evaluations": "evaluations", "seconds": "time", "tokens": "tokens", "usd": "dollars"}
 
 
@@ -29,17 +30,16 @@ class Ending(NamedTuple):
 def ending_of(run: SavedRun) -> Ending:
     if run.state == "running":
         return Ending("running", "running")
-    summary = run.summary
-    if summary is None:
-        return Ending(
-            "interrupted", "bad", "Its process was killed, or crashed, before it could end.", _RESUME
-        )
-    reason, notes = summary["stopReason"], summary["notes"]
+    summary, (reason, error) = run.summary, run.ending
+    if not reason:
+        return Ending("interrupted", "bad", "Its process was killed before it could end.", _RESUME)
     if reason == "cancelled":
         return Ending("cancelled", "warn", "It was stopped by Ctrl-C, a signal or its caller.", _RESUME)
-    if reason not in _DONE and reason not in _BUDGETS:
-        cause = next((note for note in notes if note.startswith("The outage")), reason)
-        return Ending("failed", "bad", cause, f"Mend that first. {_RESUME}")
+    notes = summary["notes"] if summary else []
+    if summary is None or (reason not in _DONE and reason not in _BUDGETS):
+        # Older runs kept the error only in a note.
+        noted = next((note for note in notes if note.startswith("The outage")), reason)
+        return Ending("failed", "bad", error or _FAULTS.get(reason, noted), f"Mend that first. {_RESUME}")
     if reason in _BUDGETS:
         cause = f"It stopped because its budget of {_BUDGETS[reason]} was spent."
         more = "To go on, run the same search with the same run directory and a larger budget."

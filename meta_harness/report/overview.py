@@ -10,19 +10,26 @@ from meta_harness.report.plots import Plots, evenly
 from meta_harness.report.portrait import Portrait
 from meta_harness.store import CandidateRow, SavedRun
 
+Json = dict[str, Any]
+
 MOST_PROMOTIONS = 40
 MOST_NODES = 30_000
 """In all the trees of one page."""
 
 
 class Tested(NamedTuple):
-    """A spec on the test cases. `low` and `high` bound a 95% interval, which one case does not have."""
+    """A spec on the test cases. `verdict` and `difference` compare it with the base spec.
+
+    `low` and `high` bound a 95% interval, which one case does not have.
+    """
 
     score: float
-    low: float | None
-    high: float | None
     cases: int
     objective_scores: list[float]
+    verdict: str
+    low: float | None = None
+    high: float | None = None
+    difference: Json | None = None
 
 
 class Proposer(NamedTuple):
@@ -42,18 +49,20 @@ class Overview:
         self.proposals = sum(self.counts.values()) - 1
         summary = run.summary if self.state == "finished" else None
         self.notes = summary["notes"] if summary else []
-        self.verdict, self.difference = "untested", None
-        self.removed: list[tuple[str, str]] = []
-        self.picks = {"best": run.best_id}
-        self.tests = {run.best_id: _tested(summary["test"])} if summary and summary["test"] else {}
+        self.removed = summary.get("removed", []) if summary else []
+        self.verdict = run.verdict if summary else "untested"
+        self.picks, points = _picks(run, summary)
+        self.tests = {id: _tested(point) for id, point in points.items() if point["test"]}
         self.front = [run.candidate(id) for id in run.front_ids]
         promotions = run.candidates(["promoted", "smaller"])
         shown = self._shown([*self.front, *evenly(promotions, MOST_PROMOTIONS)])
         book = CaseBook(run)
-        self.base = Portrait(run, shown[0], self._names(0), None, book)
-        self.portraits = {0: self.base}
-        for id in shown.keys() - {0}:
-            self.portraits[id] = Portrait(run, shown[id], self._names(id), self.base, book)
+        self.portraits: dict[int, Portrait] = {}
+        for id, row in shown.items():
+            # What a search returns may have been refitted and commented since it was recorded.
+            text = points[id]["spec"] if id in points else run.spec(id)
+            self.portraits[id] = Portrait(run, row, text, self._names(id), self.portraits.get(0), book)
+        self.base = self.portraits[0]
         self.best = self.portraits[run.best_id]
         self.plots = Plots(run, [shown[0], *promotions], self.front, shown)
 
@@ -105,9 +114,22 @@ class Overview:
         return {row.id: row for row in (*rows, *distinct[:room])}
 
 
-def _tested(test: dict[str, Any]) -> Tested:
-    low, high = (test["low"], test["high"]) if test["cases"] > 1 else (None, None)
-    return Tested(test["score"], low, high, test["cases"], test["objectiveScores"])
+def _picks(run: SavedRun, summary: Json | None) -> tuple[dict[str, int], dict[int, Json]]:
+    """The id of each pick, and what the summary says of the base spec and the front, by id."""
+    if summary is None:
+        return {"best": run.best_id}, {}
+    if not run.picks:  # An older run, which tested only its best spec.
+        return {"best": run.best_id}, {run.best_id: {"spec": summary["bestSpec"], "test": run.test}}
+    points = {point["id"]: point for point in (*summary["front"], summary["base"], *run.picks.values())}
+    return {name: point["id"] for name, point in run.picks.items()}, points
+
+
+def _tested(point: Json) -> Tested:
+    test = point["test"]
+    tested = Tested(test["score"], test["cases"], test["objectiveScores"], point.get("verdict", "untested"))
+    if tested.cases < 2:
+        return tested
+    return tested._replace(low=test["low"], high=test["high"], difference=point.get("difference"))
 
 
 def _told(setting: Any) -> str:

@@ -51,12 +51,18 @@ class Portrait:
     """`names` are those that it is a pick under. `base` is None for the base spec's own portrait."""
 
     def __init__(
-        self, run: SavedRun, row: CandidateRow, names: Sequence[str], base: Portrait | None, book: CaseBook
+        self,
+        run: SavedRun,
+        row: CandidateRow,
+        text: str,
+        names: Sequence[str],
+        base: Portrait | None,
+        book: CaseBook,
     ) -> None:
         self.row, self.id, self.names = row, row.id, names
         self.is_best = row.id == run.best_id
         self.scores = scores_of(row)
-        self.text = run.spec(row.id)
+        self.text = text
         self.spec = load_spec(self.text)
         self._run, self._book, self._base = run, book, base or self
         self._spots = spots_of(self.spec)
@@ -73,6 +79,10 @@ class Portrait:
         """Never the name of the user's own file, which a download could then replace."""
         ending = self.names[0] if self.names else str(self.id)
         return f"{self.spec.entry.name}-{ending if self.id else 'base'}.bt"
+
+    @property
+    def is_fitted(self) -> bool:
+        return any(spot.node.kind == "action" and spot.node.name == "classify" for spot in self._spots)
 
     @cached_property
     def marks(self) -> dict[tuple[str, tuple[int, ...]], Mark]:

@@ -1,4 +1,5 @@
 import re
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -6,7 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from bt_harness import parse_bt_spec
+from bt_harness import SearchError, parse_bt_spec
 from bt_harness.testing import ScriptedModel
 from meta_harness import Budget, Score, Trials, answered_right, optimize
 from meta_harness.cli import main
@@ -29,6 +30,7 @@ CASES = [
     {"text": "invoice of a friend", "label": "other"},
     *({"text": f"hello {n}", "label": "other"} for n in range(8)),
 ]
+UNSEEN = [case | {"text": "new " + case["text"]} for case in CASES]
 
 
 def rule(word, label):
@@ -72,14 +74,14 @@ def cells(row):
 
 
 def test_it_answers_the_four_questions_offline_and_markup_stays_text(page, tmp_path):
-    result, asked = search(tmp_path, validation=CASES, test=CASES[4:]), []
+    result, asked = search(tmp_path, validation=CASES, test=UNSEEN[4:]), []
     page.on("request", lambda request: asked.append(request.url))
     show(page, tmp_path)
     assert asked == [page.url]
     assert page.locator("img, script:not(body > script)").count() == 0
-    expect(page.locator("h1")).to_have_text("route: right $^_$ <b> 0.45 → 0.95 on validation")
+    expect(page.locator("h1")).to_have_text("route: right $^_$ <b> 0.5625 → 0.9375 on test")
     expect(page.locator(".answers strong")).to_contain_text(
-        ["Not compared", "best #2", "5 → 14 nodes", "1 of 16 test cases"]
+        [result.verdict.capitalize(), "best #2", "5 → 14 nodes", "1 of 16 test cases"]
     )
     expect(page.locator(".answers")).to_contain_text("11 fixed and 1 broken")
     expect(page.locator("header")).to_contain_text(f"{result.evaluations} evaluations")
@@ -121,7 +123,7 @@ def test_a_click_on_the_front_shows_that_spec_which_can_be_saved(page, tmp_path)
 
 
 def test_it_follows_the_color_scheme_and_fits_a_phone(page, tmp_path):
-    search(tmp_path, test=CASES)
+    search(tmp_path, test=UNSEEN)
     page.set_viewport_size({"width": 375, "height": 700})
     show(page, tmp_path)
     cut_off = (
@@ -163,8 +165,13 @@ def words(folder):
     return " ".join(re.sub(r"<[^>]*>", " ", body).split())
 
 
-def test_it_warns_when_the_test_score_falls_short(tmp_path):
-    search(tmp_path, test=[case | {"label": "other"} for case in CASES])
+def test_a_winner_that_tests_worse_is_not_offered(page, tmp_path):
+    search(tmp_path, test=[case | {"label": "other"} for case in UNSEEN])
+    show(page, tmp_path)
+    expect(page.locator("h1")).to_contain_text("1 → 0.4 on test")
+    expect(page.locator("h1 .good")).to_have_count(0)
+    expect(page.locator("#warning")).to_contain_text("Do not ship")
+    expect(page.locator(".answers strong")).to_contain_text(["Worse", "Keep the base"])
     assert "The search’s own score is optimistic" in words(tmp_path)  # noqa: RUF001
 
 
@@ -186,7 +193,7 @@ def fails_on_crashes(harness, case):
             {"evaluate": lambda h, c: 1 / ("crash" in c["text"]), "trials": Trials(failed_score=-9)},
             "score -7.5",
         ),
-        ({"evaluate": fails_on_crashes, "test": CASES[:1]}, "Before: failed AssertionError"),
+        ({"evaluate": fails_on_crashes, "test": UNSEEN[:1]}, "Before: failed AssertionError"),
         (
             {"evaluate": lambda harness, case: [harness.spec.size, 1e300, 0], "train": ["\ud800", 2]},
             "2 fixed",
@@ -206,6 +213,11 @@ def test_every_wrong_case_is_counted_grouped_and_found(page, tmp_path):
     listed = page.locator("#failures > details:visible")
     expect(page.locator("#wrong")).to_contain_text("121 of 122 train")
     expect(listed).to_have_count(50)
+    confusions = [cells(row) for row in page.locator(".groups tr").all()[1:]]
+    assert confusions == [["shipping", "other", "120"], ["bug", "other", "1"]]
+    page.locator(".groups button").last.click()
+    expect(listed).to_have_count(1)
+    page.locator(".groups button").last.click()
     page.get_by_text("Show more").click()
     expect(listed).to_have_count(121)
     page.get_by_label("Search the cases").fill("Parcel 119")
@@ -223,7 +235,7 @@ def test_a_long_trace_shows_what_decided_and_a_long_case_its_fields(page, tmp_pa
     search(tmp_path, spec=spec, train=cases, proposers=[InTurn(rule("invoice", "billing"))])
     show(page, tmp_path)
     case = page.locator("#cases .case").first
-    expect(case.locator("dt").first).to_have_text("text")
+    expect(case.locator("dt")).to_have_text(["text", "label"])
     before, after = case.locator(".trace").all()
     expect(before).to_contain_text('set label = "other"')
     expect(after).to_contain_text('check "invoice" in text')
@@ -280,6 +292,40 @@ def test_a_run_that_did_not_end_well_says_why_and_how_to_go_on(tmp_path, options
     said = words(tmp_path)
     assert "finished" not in said
     assert re.search(f"{state} .*{state} [^#]*{cause}[^#]* To g", said)
+
+
+def test_each_pick_is_offered_with_its_test_score(page, tmp_path):
+    result = search(tmp_path, test=UNSEEN, minimize="size")
+    show(page, tmp_path)
+    assert result.picks["top"].id != result.best.id
+    for name, pick in result.picks.items():
+        offer = page.locator(".offer", has=page.locator("a", has_text=name))
+        expect(offer.locator(".tested b").first).to_have_text(f"{pick.test.score:.4g}")
+        with page.expect_download() as saved:
+            offer.get_by_text("Save").click()
+        assert Path(saved.value.path()).read_text() == pick.spec
+
+
+def test_a_search_that_raised_names_the_error(tmp_path):
+    with pytest.raises(SearchError):
+        search(tmp_path, evaluate=lambda harness, case: 1 / 0)
+    assert re.search("failed .*division by zero", words(tmp_path))
+
+
+def test_a_run_of_the_first_format_is_shown_without_a_verdict(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "store" / "format_1", tmp_path / "run")
+    assert 'data-verdict="untested"' in render_report(tmp_path / "run")
+
+
+def test_written_functions_are_shown_as_code(page, tmp_path):
+    function = "def is_short(text: str) -> bool:\n    return len(text) < 3\n\n"
+    search(
+        tmp_path,
+        spec=function + ROUTER.replace('check "refund" in text', "condition is_short(text)"),
+        proposers=[],
+    )
+    show(page, tmp_path)
+    expect(page.locator("#tree code", has_text="def is_short")).to_contain_text("return len(text) < 3")
 
 
 def test_a_run_that_is_still_going(tmp_path):
