@@ -15,6 +15,7 @@ from bt_harness import ConfigurationError, Harness, HarnessError, Library, Model
 from bt_harness.library import plugins_of
 from bt_harness.models import ModelScope
 from bt_harness.spec import load_spec
+from meta_harness import measure
 from meta_harness.ci.baseline import find_baseline
 from meta_harness.ci.formats import as_lines
 from meta_harness.ci.gate import Gate
@@ -104,11 +105,9 @@ class SpecFile(pytest.File):
         check_spec(load_spec(self.path), _gate(self.config).scorer.library)
 
     def _test_case(self, number: int, case: Case) -> None:
-        with ModelScope(like=self._harness.model) as scope:
-            why = answered_right(self._harness, case).feedback
-        if scope.error:
-            raise scope.error
-        if why:
+        # As `bth score` runs it, so that it asks a recording for the same samples.
+        (outcome,) = measure(self._harness, answered_right, [case]).outcomes
+        if why := outcome.feedback:
             pytest.fail(str(Miss.of(number, self._harness.spec, case, why)), pytrace=False)
 
     def _test_score(self) -> None:
