@@ -26,6 +26,10 @@ class Ending(NamedTuple):
     cause: str = ""
     advice: str = ""
 
+    @property
+    def is_alarming(self) -> bool:
+        return self.tone in ("warn", "bad")
+
 
 def ending_of(run: SavedRun) -> Ending:
     if run.state == "running":
@@ -52,5 +56,5 @@ def ending_of(run: SavedRun) -> Ending:
     if target is not None and reason != "target" and run.signs[0] * (summary["bestScore"] - target) < 0:
         return Ending("target missed", "warn", f"No spec reached the target of {target:g}. {cause}", more)
     if reason in _BUDGETS:
-        return Ending("budget spent", "warn", cause, more)
+        return Ending("budget spent", "muted", cause, more)
     return Ending("finished", "good", cause)

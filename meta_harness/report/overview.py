@@ -50,7 +50,6 @@ class Overview:
         summary = run.summary if self.state == "finished" else None
         self.notes = summary["notes"] if summary else []
         self.removed = summary.get("removed", []) if summary else []
-        self.verdict = run.verdict if summary else "untested"
         self.picks, points = _picks(run, summary)
         self.tests = {id: _tested(point) for id, point in points.items() if point["test"]}
         self.front = [run.candidate(id) for id in run.front_ids]
@@ -63,7 +62,10 @@ class Overview:
             text = points[id]["spec"] if id in points else run.spec(id)
             self.portraits[id] = Portrait(run, row, text, self._names(id), self.portraits.get(0), book)
         self.base = self.portraits[0]
-        self.best = self.portraits[run.best_id]
+        # Where nothing beat the base spec in every objective, the news is the trade-off.
+        self.featured = self.portraits[next((id for id in self.picks.values() if id), 0)]
+        test = self.tests.get(self.featured.id)
+        self.verdict = test.verdict if test else "untested"
         self.plots = Plots(run, [shown[0], *promotions], self.front, shown)
 
     @property
@@ -80,10 +82,10 @@ class Overview:
     @property
     def is_optimistic(self) -> bool:
         """The score that the search chose by is better than the test's interval allows."""
-        test, sign = self.tests.get(self.best.id), self.signs[0]
+        test, sign = self.tests.get(self.featured.id), self.signs[0]
         if test is None or test.low is None or test.high is None:
             return False
-        return sign * self.best.scores[0] > max(sign * test.low, sign * test.high) + 1e-9
+        return sign * self.featured.scores[0] > max(sign * test.low, sign * test.high) + 1e-9
 
     def place(self, value: float) -> str:
         """Where a value lies among all the test intervals, as a CSS percentage."""

@@ -13,11 +13,11 @@
   };
 
   const showCandidate = (panel) => {
-    if (panel.firstElementChild.dataset.shown === panel.dataset.best) panel.best = panel.firstElementChild;
+    if (panel.firstElementChild.dataset.shown === panel.dataset.featured) panel.featured = panel.firstElementChild;
     const other = all("template[data-candidate]").find((one) => one.dataset.candidate === chosen.candidate);
-    const id = other ? chosen.candidate : panel.dataset.best;
+    const id = other ? chosen.candidate : panel.dataset.featured;
     if (panel.firstElementChild.dataset.shown !== id) {
-      panel.replaceChildren(other ? other.content.cloneNode(true) : panel.best);
+      panel.replaceChildren(other ? other.content.cloneNode(true) : panel.featured);
     }
     for (const link of all("[data-pick]")) link.setAttribute("aria-current", link.dataset.pick === id);
   };
@@ -90,7 +90,7 @@
       showPath(control.parentElement);
       return chosen.folds.set(control.parentElement.dataset.key, !control.parentElement.open);
     }
-    // A point or a row means that spec; the other links mean whichever is the best.
+    // A point or a row means that spec; the other links mean whichever the page features.
     if (pick) choose(control.closest(".chart, table, .offer") ? pick : null);
     else if (tab) chosen.tabs.set(control.closest("section").id, tab);
     else if (group) Object.assign(chosen, { group: group === chosen.group ? null : group, shown: PAGE });

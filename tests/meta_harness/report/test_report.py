@@ -291,13 +291,15 @@ def test_a_run_that_did_not_end_well_says_why_and_how_to_go_on(tmp_path, options
     search(tmp_path, **options)
     said = words(tmp_path)
     assert "finished" not in said
-    assert re.search(f"{state} .*{state} [^#]*{cause}[^#]* To g", said)
+    assert re.search(f"{state} .*{cause}[^#]* To g", said)
 
 
 def test_each_pick_is_offered_with_its_test_score(page, tmp_path):
     result = search(tmp_path, test=UNSEEN, minimize="size")
     show(page, tmp_path)
-    assert result.picks["top"].id != result.best.id
+    assert result.picks["top"].id != result.best.id == 0
+    expect(page.locator("h1")).to_contain_text("0.45 → 0.95 on test, for the top pick")
+    expect(page.locator("#tree h2")).to_contain_text("The top spec")
     for name, pick in result.picks.items():
         offer = page.locator(".offer", has=page.locator("a", has_text=name))
         expect(offer.locator(".tested b").first).to_have_text(f"{pick.test.score:.4g}")
