@@ -299,8 +299,9 @@ def _first_spec(problem: Problem, meter: Meter) -> Spec:
     assert model
     known = list(library.signatures.values())
     has_model = problem.model is not None or not problem.runs_specs
-    leaves = Actions(library, known, (), _settled(problem, None, known), has_model).addable
-    task = Task(shared_loop(), lambda: first_spec(model, problem.task, library, leaves=leaves))
+    edits = _settled(problem, None, known)
+    leaves, code = Actions(library, known, (), edits, has_model).addable, bool(edits.code)
+    task = Task(shared_loop(), lambda: first_spec(model, problem.task, library, leaves=leaves, code=code))
     try:
         while not is_done_soon(task.outcome):
             meter.check()

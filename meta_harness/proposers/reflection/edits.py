@@ -1,259 +1,256 @@
-"""The typed edits that a model may ask for, and how they change a spec. Nodes go by their numbers."""
+"""The spec as a model sees it, with numbered nodes, and the edits that it may ask for."""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import starmap
 from typing import Any
 
-from bt_harness.errors import InputError, SpecError
-from bt_harness.leaves.examples import example_turns
-from bt_harness.models.answers import object_schema
-from bt_harness.spec import Argument, Node, Spec, Symbol, literal, parse_bt_spec, variable
+from bt_harness.errors import SpecError
+from bt_harness.spec import (
+    Node,
+    Spec,
+    Symbol,
+    literal,
+    node_line,
+    parse_bt_spec,
+    parse_function,
+    print_expr,
+    tree_line,
+    unused_functions,
+)
 from bt_harness.spec.messages import shorten, suggest
 from bt_harness.spec.operations import as_text
-from meta_harness.evaluation.coverage import Spot, children_of
+from meta_harness.evaluation.coverage import Spot, children_of, spots_of
 from meta_harness.proposers.base import SearchView
-from meta_harness.proposers.reflection.replies import Form, Schema, one_of, string, unwrapped
-from meta_harness.proposers.slots import Slot, holes, slots_of
+from meta_harness.proposers.reflection.replies import Json, outside_strings, unwrapped
+from meta_harness.proposers.slots import holes, slots_of
 from meta_harness.search.candidate import Candidate
 
-Edit = dict[str, Any]
-
-MOST_EDITS = 4
-# For each kind of edit: its fields, and what it does.
 OPS = {
-    "argument": ("node name value", "sets an argument of a leaf, such as a prompt"),
+    "argument": ("node name value", "sets an argument of a leaf; null leaves it out"),
     "append": ("node name value", "adds text to the end of a prompt"),
-    "rule": ("word answer", "gives this answer at once when the input holds this word or phrase"),
+    "patch": ("node name old new", "replaces a passage that occurs once in a prompt"),
     "replace": ("node text", "puts nodes in place of a node and its children"),
     "before": ("node text", "inserts nodes before a node"),
     "after": ("node text", "inserts nodes after a node"),
-    "wrap": ("node text", "makes a node the last child of a new one"),
     "remove": ("node", "removes a node and its children"),
     "rewrite": ("text", "replaces the whole spec"),
+    "function": ("text", "adds a def, or replaces the one of that name"),
+    "patch_function": ("name old new", "replaces a passage that occurs once in a def"),
+    "remove_function": ("name", "removes a def"),
 }
-_TYPES: dict[str, Any] = {
-    "node": int,
-    "name": str,
-    "text": str,
-    "word": str,
-    "value": object,
-    "answer": object,
-}
-_WRITTEN = ("replace", "before", "after")
-_LONGEST_BRIEF_TEXT = 800
+"""For each kind of edit: its fields, and what it does."""
+_FIELD_TYPES: dict[str, Any] = defaultdict(lambda: str, node=int, value=object)
 _GROUPS = ("sequence", "selector", "parallel", "switch")
+_FOLDED_FROM = 300
 
 
 class Editor:
-    """Applies edits to one candidate. What is wrong with an edit comes out as a `SpecError`."""
+    """Shows one candidate, and applies edits to it. What is wrong with an edit comes out as a `SpecError`."""
 
     def __init__(self, search: SearchView, parent: Candidate) -> None:
-        self.search, self.parent, self.tree = search, parent, parent.spec.entry
-        self.slots = slots_of(parent.spec, parent.spots, search.library)
-        self.texts = [symbol.name for symbol in self.tree.inputs if symbol.type.name == "str"]
+        self._search, self._parent = search, parent
+        self.folded: dict[str, str] = {}
+        """The worked examples that the listing leaves out, by what it shows in their place."""
+        self._shown = {spot.start: spot.node for spot in parent.spots}
+        for slot in slots_of(parent.spec, parent.spots, search.library):
+            if slot.takes_examples and len(slot.text) > _FOLDED_FROM:
+                mark = f"[the {len(slot.text.splitlines())} examples of node {slot.spot.start + 1}]"
+                self.folded[mark] = slot.text
+                self._shown[slot.spot.start] = slot.written(slot.spot.node, mark)
 
-    @property
-    def ops(self) -> list[str]:
-        """The kinds of edit that this spec and this search leave room for."""
-        allowed = self.search.edits
-        absent = {
-            "argument": not self.slots,
-            "append": not (allowed.prompts and any(slot.is_prompt for slot in self.slots)),
-            "rule": not (
-                allowed.structure
-                and self.texts
-                and len(self.tree.outputs) == 1
-                and self.tree.types()[self.tree.outputs[0]].values
-                and any(leaf.name == "mentions" and leaf.pure for leaf in self.search.leaves)
-            ),
-            # A constant in a check is a parameter too, and only this reaches it.
-            "replace": False,
-        }
-        return [op for op in OPS if not absent.get(op, not allowed.structure)]
+    def listing(self) -> str:
+        spec, visits = self._parent.spec, self._parent.visits
+        lines = [line for line in str(spec).splitlines() if spec.externs and line.startswith("extern ")]
+        lines += [function.text + "\n" for function in spec.functions]
+        held = {spot.start for spot in self._search.held_in(self._parent)}
+        for spot in self._parent.spots:
+            if not spot.address:
+                tree = spec.trees[spot.tree]
+                lines += [*tree.source.above, tree_line(tree), *map(_symbol_line, tree.symbols)]
+            remarks = [*spot.node.source.above, spot.node.source.beside]
+            if spot.start in held:
+                remarks.append("# must stay")
+            if visits and not visits & spot.bits and not spot.node.children:
+                remarks.append("# never ran")
+            line = "  " * len(spot.address) + node_line(self._shown[spot.start])
+            lines.append("  ".join(filter(None, [f"{spot.start + 1}| {line}", *remarks])))
+        return "\n".join(lines)
 
-    def form(self, brief: bool) -> Form:
-        """A `brief` form takes only edits that are written in the language, and few and short ones."""
-        ops = [op for op in self.ops if op in _WRITTEN or not brief]
-        most = 2 if brief else MOST_EDITS
-        fields: dict[str, Schema] = {
-            "node": {"type": "integer"},
-            "name": string(),
-            "word": string(),
-            "text": string(_LONGEST_BRIEF_TEXT if brief else None),
-            "value": {"anyOf": [{"type": kind} for kind in ("string", "number", "boolean", "null")]},
-        }
-        if "rule" in ops:
-            fields["answer"] = one_of(self.tree.types()[self.tree.outputs[0]].values)
-        kinds = [object_schema(op=one_of([op]), **{f: fields[f] for f in OPS[op][0].split()}) for op in ops]
-        edits = {"type": "array", "items": {"anyOf": kinds}, "minItems": 1, "maxItems": most}
-        wording = [
-            f'Reply with only JSON: {{"diagnosis": the cause, "edits": [1 to {most} edits]}}.',
-            'Edits are tried alone and together. Each is an object with an "op" and that op\'s fields:',
-            *(f"{op} ({OPS[op][0].replace(' ', ', ')}): {OPS[op][1]}" for op in ops),
-            '"node" is a number from the listing. "text" is spec text, and may open with new `symbol` lines.',
-        ]
-        return Form(
-            object_schema(diagnosis=string(200 if brief else None), edits=edits),
-            "\n".join(wording),
-            object_schema(edits={"type": "array", "items": {"type": "object"}}),
-        )
+    def apply(self, edits: Any) -> Spec:
+        """Every number refers to the listing, whatever the other edits do."""
+        if not (isinstance(edits, list) and edits):
+            raise SpecError('"edits" must be a list of one edit or more')
+        spec, structural = self._parent.spec, defaultdict(list)
+        for edit in map(self._checked, edits):
+            if edit["op"] in ("argument", "append", "patch"):
+                spec = self._with_argument(spec, edit)
+            elif "function" in edit["op"]:
+                spec = _with_function(spec, edit)
+            else:
+                structural[-1 if edit["op"] == "rewrite" else edit["node"] - 1].append(edit)
+        return self._without_unused(_Rebuilder(spec, structural, self.folded).spec())
 
-    def apply(self, edits: Sequence[Edit]) -> Spec:
-        """All numbers refer to the parent, whatever the other edits do. Untouched subtrees are shared."""
-        return self._applied(map(self._checked, edits))
+    def describe(self, edit: Any) -> str:
+        """An edit in a few words that hold for any spec, so without node numbers."""
+        try:
+            fields = OPS[self._checked(edit)["op"]][0].split()
+        except SpecError:
+            return shorten(as_text(edit), 100)
+        parts = [edit["op"], *(shorten(as_text(edit[name]), 100) for name in fields if name != "node")]
+        if "node" in fields:
+            parts.insert(1, f"`{shorten(node_line(self._shown[edit['node'] - 1]), 40)}`")
+        return " ".join(" ".join(parts).split())
 
-    def with_rules(self, rules: Iterable[tuple[Node, Node]]) -> Spec:
-        """Each is a test and the answer that it gives, ahead of all that is not frozen."""
-        return self._applied(starmap(self._guard, rules))
-
-    def mentions(self, word: str) -> Node:
-        arguments = Argument(None, variable(self.texts[0])), Argument("word", literal(word))
-        return Node("condition", "mentions", arguments)
-
-    def _applied(self, edits: Iterable[Edit]) -> Spec:
-        spec, spots = self.parent.spec, self.parent.spots
-        at: dict[int, list[Edit]] = defaultdict(list)
-        for edit in edits:
-            if edit["op"] == "rewrite":
-                return parse_bt_spec(unwrapped(edit["text"]))
-            at[edit["node"] - 1].append(edit)
-        for root in [spot for spot in spots if not spot.address]:
-            declared: list[Symbol] = []
-            node = _single(self._rebuilt(root, at, declared), "a tree")
-            if node is not root.node:
-                spec = _declaring(spec.with_root(node, root.tree), root.tree, declared)
-        return spec
-
-    def _checked(self, edit: Edit) -> Edit:
-        op = str(edit.get("op"))
-        if op not in OPS:
-            raise SpecError(f"there is no op {shorten(op)!r}; {suggest(op, self.ops)}")
-        for name in OPS[op][0].split():
-            if name not in edit or not isinstance(edit[name], _TYPES[name]):
-                raise SpecError(f"the op {op!r} takes the fields {OPS[op][0]}; {name!r} is missing or wrong")
-        if op == "rule":
-            return self._rule(edit)
-        if op != "rewrite" and not 1 <= edit["node"] <= len(self.parent.spots):
-            raise SpecError(f"there is no node {edit['node']}; the last is {len(self.parent.spots)}")
+    def _checked(self, edit: Any) -> Json:
+        op = str(edit.get("op") if isinstance(edit, dict) else edit)
+        if op not in OPS or not isinstance(edit, dict):
+            raise SpecError(f"there is no op {shorten(op)!r}; {suggest(op, OPS)}")
+        fields = OPS[op][0].split()
+        for name in fields:
+            if name not in edit or not isinstance(edit[name], _FIELD_TYPES[name]):
+                raise SpecError(f"the op {op!r} takes {', '.join(fields)}; {name!r} is missing or wrong")
+        if "node" in fields:
+            _spot(self._parent.spots, edit["node"])
         return edit
 
-    def _rule(self, edit: Edit) -> Edit:
-        if "rule" not in self.ops or not edit["word"].strip():
-            raise SpecError("a rule needs a word, a text input and one output with listed values")
-        answer = Node("set", expr=literal(edit["answer"]), targets=self.tree.outputs)
-        return self._guard(self.mentions(edit["word"].strip()), answer)
+    def _with_argument(self, spec: Spec, edit: Json) -> Spec:
+        spot, name = spots_of(spec)[edit["node"] - 1], edit["name"]
+        slots = {slot.parameter.name: slot for slot in slots_of(spec, [spot], self._search.library)}
+        if name not in slots:
+            advice = suggest(name, slots, "" if slots else "it is frozen or no leaf; use `replace`")
+            raise SpecError(f"node {edit['node']} has no argument {shorten(name)!r}; {advice}")
+        slot, value = slots[name], edit.get("value")
+        if edit["op"] != "argument" and not slot.is_prompt:
+            raise SpecError(f"{name!r} is not a prompt; use the op 'argument'")
+        if edit["op"] == "append":
+            value = "\n".join(filter(None, [slot.text.rstrip("\n"), as_text(value)]))
+        elif edit["op"] == "patch":
+            value = _patched(slot.text, edit)
+        # A prompt that forgets its input is valid, and learning that it is useless would cost model calls.
+        prompts = [value if other is slot else other.text for other in slots.values() if other.is_prompt]
+        if slot.is_prompt and isinstance(value, str) and not any(holes(str(text)) for text in prompts):
+            value = "\n".join([value, *(f"{{{hole}}}" for hole in dict.fromkeys(holes(slot.text)))])
+        return slot.put(spec, value)
 
-    def _guard(self, test: Node, answer: Node) -> Edit:
-        rule, root = Node("sequence", children=(test, answer)), self.parent.spots[0]
-        if root.node.kind != "selector":
-            return {"op": "guard", "node": 1, "rule": rule}
-        children = children_of(root, self.parent.spots)
-        frozen = [child for child in children if any(node.frozen for _, node in child.node.walk())]
-        spot = frozen[-1] if frozen else children[0]
-        return {"op": "after" if frozen else "before", "node": spot.start + 1, "rule": rule}
+    def _without_unused(self, spec: Spec) -> Spec:
+        """A function goes with its last caller. One that never had any is the user's own, or a mistake."""
+        parent, unused = self._parent.spec, {function.name for function in unused_functions(spec)}
+        for name in sorted(unused - {function.name for function in parent.functions}):
+            raise SpecError(f"nothing calls the new function {name}; add a node that does")
+        unused -= {function.name for function in unused_functions(parent)}
+        return spec.without_functions(*unused) if unused else spec
 
-    def _rebuilt(self, spot: Spot, at: dict[int, list[Edit]], declared: list[Symbol]) -> list[Node]:
+
+class _Rebuilder:
+    """Applies the edits that add, move and remove nodes. Untouched subtrees are shared."""
+
+    def __init__(self, spec: Spec, edits: dict[int, list[Json]], folded: dict[str, str]) -> None:
+        self._spec, self._spots, self._edits, self._folded = spec, spots_of(spec), edits, folded
+        self._declared: list[Symbol] = []
+
+    def spec(self) -> Spec:
+        spec = self._spec
+        if -1 in self._edits:
+            written = self._parse(unwrapped(self._edits[-1][-1]["text"]))
+            functions = {function.name: function for function in (*spec.functions, *written.functions)}
+            return replace(written, functions=tuple(functions.values()))
+        for root in [spot for spot in self._spots if not spot.address]:
+            self._declared = []
+            node = _single(self._rebuilt(root))
+            if node is not root.node:
+                tree = spec.trees[root.tree]
+                symbols = {symbol.name: symbol for symbol in (*tree.symbols, *self._declared)}
+                tree = replace(tree, root=node, symbols=tuple(symbols.values()))
+                spec = replace(spec, trees=(*spec.trees[: root.tree], tree, *spec.trees[root.tree + 1 :]))
+        return spec
+
+    def _rebuilt(self, spot: Spot) -> list[Node]:
         """The nodes that stand where `spot` stood."""
         node = spot.node
-        if any(spot.start < position < spot.stop for position in at):
-            parts = [self._rebuilt(child, at, declared) for child in children_of(spot, self.parent.spots)]
+        if any(spot.start < position < spot.stop for position in self._edits):
+            parts = [self._rebuilt(child) for child in children_of(spot, self._spots)]
             if node.kind not in _GROUPS:
-                parts = [[_single(part, node.kind)] for part in parts if part]
+                parts = [[_single(part)] for part in parts if part]
             node = node.with_children(tuple(child for part in parts for child in part))
-        edits = at.get(spot.start, [])
-        for edit in edits:
-            if edit["op"] in ("argument", "append"):
-                node = self._with_argument(node, spot, edit)
-        before, own, after = list[Node](), [node], list[Node]()
-        guards = [edit["rule"] for edit in edits if edit["op"] == "guard"]
-        for edit in edits:
-            match edit["op"]:
-                case "before" | "after":
-                    nodes = (
-                        [edit["rule"]]
-                        if isinstance(edit.get("rule"), Node)
-                        else _parsed(edit["text"], declared)
-                    )
-                    (before if edit["op"] == "before" else after).extend(nodes)
-                case "replace":
-                    own = _parsed(edit["text"], declared)
-                case "remove":
-                    own = []
-                case "wrap":
-                    wrapper = _single(_parsed(edit["text"], declared, hollow=True), "`wrap`")
-                    own = [wrapper.with_children((*wrapper.children[:-1], _single(own, "`wrap`")))]
-        nodes = [*before, *own, *after]
-        if not spot.address and len(nodes) > 1 and spot.node.kind == "sequence" and own == [node]:
-            nodes = [node.with_children((*before, *node.children, *after))]
-        return [Node("selector", children=(*guards, _single(nodes, "a tree")))] if guards else nodes
+            self._spots[spot.start] = spot._replace(node=node)
+        nodes: dict[str, list[Node]] = {"before": [], "replace": [node], "after": []}
+        for edit in self._edits.get(spot.start, ()):
+            if edit["op"] in ("before", "after"):
+                nodes[edit["op"]] += self._nodes(edit["text"])
+            else:
+                nodes["replace"] = self._nodes(edit["text"]) if edit["op"] == "replace" else []
+        return [each for part in nodes.values() for each in part]
 
-    def _with_argument(self, node: Node, spot: Spot, edit: Edit) -> Node:
-        slots = {slot.parameter.name: slot for slot in self.slots if slot.spot is spot}
-        if edit["name"] not in slots:
-            advice = suggest(edit["name"], slots, "" if slots else "it is frozen or no leaf; use `replace`")
-            raise SpecError(f"node {edit['node']} has no argument {shorten(edit['name'])!r}; {advice}")
-        slot, value = slots[edit["name"]], edit["value"]
-        if edit["op"] == "append":
-            if not slot.is_prompt:
-                raise SpecError(f"{edit['name']!r} is not a prompt; use the op 'argument'")
-            earlier = slot._replace(spot=spot._replace(node=node)).text
-            value = "\n".join(filter(None, [earlier.rstrip("\n"), as_text(value)]))
+    def _nodes(self, text: str) -> list[Node]:
+        """Siblings, which may come after `symbol` lines."""
+        text = unwrapped(text)
+        margin = len(text) - len(text.lstrip(" "))
+        text = outside_strings(rf"\n {{0,{margin}}}", "\n", text).strip()
+        symbols = re.findall(r"(?:symbol .*\n+)*", text + "\n")[0]
+        body = outside_strings("\n", "\n  ", text[len(symbols) :])
+        if not body:
+            raise SpecError("'text' holds no node; to delete one, use the op 'remove'")
+        holder = "switch 0" if re.match(r"(case|default)\b", body) else "sequence"
+        declarations = "".join(f" {line}\n" for line in symbols.splitlines())
+        tree = self._parse(f"tree edit\n{declarations} {holder}\n  {body}").entry
+        self._declared += tree.symbols
+        return list(tree.root.children)
+
+    def _parse(self, text: str) -> Spec:
+        for mark, examples in self._folded.items():
+            text = text.replace(f'"{mark}"', print_expr(literal(examples)))
+        text = outside_strings(r"(?m:^([ \t]+)node (\d{1,9})[ \t]*(?:#.*)?$)", r'\1call "node \2"', text)
         try:
-            example_turns(as_text(value or "") if slot.takes_examples else None, None)
-        except InputError as error:
-            raise SpecError(error.message) from None
-        return slot.written(node, _keeping_holes(slot, value, list(slots.values())))
+            spec = parse_bt_spec(text)
+        except SpecError as error:
+            line = text.split("\n")[error.line - 1 :][:1]
+            raise SpecError(f"at `{shorten(''.join(line).strip())}`: {error.message}") from None
+        for index, tree in enumerate(spec.trees):
+            spec = spec.with_root(self._resolved(tree.root), index)
+        return spec
+
+    def _resolved(self, node: Node) -> Node:
+        if node.kind == "call" and (number := re.fullmatch(r"node (\d{1,9})", str(node.name))):
+            return _spot(self._spots, int(number[1])).node
+        return node.with_children(tuple(map(self._resolved, node.children)))
 
 
-def describe(edit: Edit) -> str:
-    """An edit in a line, for the history."""
-    fields = OPS.get(str(edit.get("op")), ("",))[0].split()
-    parts = [edit.get("op"), *(edit.get(name) for name in fields if edit.get("op") != "rewrite")]
-    return shorten(" ".join(" ".join(map(as_text, parts)).split()), 160)
+def _with_function(spec: Spec, edit: Json) -> Spec:
+    texts = {function.name: function.text for function in spec.functions}
+    if edit["op"] != "function" and edit["name"] not in texts:
+        raise SpecError(f"there is no function {shorten(edit['name'])!r}; {suggest(edit['name'], texts)}")
+    if edit["op"] == "remove_function":
+        return spec.without_functions(edit["name"])
+    text = unwrapped(edit["text"]) if edit["op"] == "function" else _patched(texts[edit["name"]], edit)
+    try:
+        return spec.with_function(parse_function(text))
+    except SpecError as error:
+        raise SpecError(f"line {error.line} of the function: {error.message}") from None
 
 
-def _keeping_holes(slot: Slot, value: Any, siblings: Sequence[Slot]) -> Any:
-    """A prompt that forgets its input is valid, and learning that it is useless would cost model calls."""
-    if not (slot.is_prompt and isinstance(value, str)):
-        return value
-    if holes(value) or any(holes(other.text) for other in siblings if other.is_prompt and other is not slot):
-        return value
-    return "\n".join([value, *(f"{{{name}}}" for name in dict.fromkeys(holes(slot.text)))])
+def _patched(text: str, edit: Json) -> str:
+    count = text.count(edit["old"]) if edit["old"] else 0
+    if count != 1:
+        raise SpecError(f"{shorten(edit['old'])!r} occurs {count} times there; 'old' must occur exactly once")
+    return text.replace(edit["old"], edit["new"])
 
 
-def _parsed(text: str, declared: list[Symbol], hollow: bool = False) -> list[Node]:
-    """Sibling nodes. With `hollow`, the last gets a stand-in for the child that it still lacks."""
-    body = unwrapped(text)
-    symbols = re.match(r"(?:symbol .*\n)*", body + "\n")
-    assert symbols
-    body = body[symbols.end() :]
-    if not body.strip():
-        raise SpecError("'text' holds no node; to delete one, use the op 'remove'")
-    if hollow:
-        indent = re.search(r"\n( +)\S", body)
-        body += f"\n{indent[1] if indent else ' '}check true"
-    body = re.sub(r'("""[\s\S]*?""")|\n', lambda found: found[1] or "\n  ", body)
-    lines = "".join(f" {line}\n" for line in symbols[0].splitlines())
-    # Only a `switch` takes cases as its children.
-    holder = "switch 0" if re.match(r"(case|default)\b", body) else "sequence"
-    tree = parse_bt_spec(f"tree edit\n{lines} {holder}\n  {body}").entry
-    declared += tree.symbols
-    return list(tree.root.children)
+def _spot(spots: Sequence[Spot], number: int) -> Spot:
+    if not 1 <= number <= len(spots):
+        raise SpecError(f"there is no node {number}; the last is {len(spots)}")
+    return spots[number - 1]
 
 
-def _single(nodes: Sequence[Node], owner: str) -> Node:
+def _single(nodes: Sequence[Node]) -> Node:
     if not nodes:
-        raise SpecError(f"{owner} needs a node, and this edit leaves none")
+        raise SpecError("a tree needs a node, and this edit leaves none")
     return nodes[0] if len(nodes) == 1 else Node("sequence", children=tuple(nodes))
 
 
-def _declaring(spec: Spec, index: int, declared: Sequence[Symbol]) -> Spec:
-    tree = spec.trees[index]
-    symbols = tuple({symbol.name: symbol for symbol in (*tree.symbols, *declared)}.values())
-    trees = (*spec.trees[:index], replace(tree, symbols=symbols), *spec.trees[index + 1 :])
-    return replace(spec, trees=trees)
+def _symbol_line(symbol: Symbol) -> str:
+    default = f" = {print_expr(symbol.default)}" if symbol.default else ""
+    return f"  symbol {symbol.name}: {symbol.type}{default}"

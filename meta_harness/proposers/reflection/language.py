@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from bt_harness.spec import KINDS, Catalog, Signature, tree_line
+from bt_harness.spec import KINDS, Catalog, Signature, describe_sandbox, tree_line
 from bt_harness.spec.messages import shorten
 from bt_harness.spec.operations import FUNCTIONS
 
-_EXAMPLE = """\
+_BASICS = f"""\
+A spec is a behavior tree. A node succeeds or fails; an error ends the run. Children are indented:
+
 tree route(order: dict) -> desk
   symbol desk: "fast" | "manual"
   selector
@@ -17,38 +18,25 @@ tree route(order: dict) -> desk
       check order.total < 100 and not order.flagged
       set desk = "fast"
     set desk = "manual"
-"""
-_LONGEST_DOC = 400
-_BASIC_KINDS = ("action", "condition", "check", "set", "sequence", "selector")
+
+Types: str int float bool dict any image list[T] "a" | "b". Literals are JSON, or \"""raw text\""".
+Expressions: symbols, a.field, a[0], comparisons, arithmetic, and or not in, {" ".join(FUNCTIONS)}."""
+_LONGEST_DOC = 1000
 
 
-def language(catalog: Catalog, leaves: Sequence[Signature], *, brief: bool = False) -> str:
-    """The same for a whole search, so that it can open every prompt. A `brief` one has only the basics."""
+def language(catalog: Catalog, leaves: Sequence[Signature], *, code: bool) -> str:
+    """The same for a whole search, so that providers can cache it. With `code` it teaches functions too."""
     unsupplied = {"composite", "decorator"} - {leaf.kind for leaf in leaves}
-    names = _BASIC_KINDS if brief else [name for name in KINDS if name not in unsupplied]
-    kinds = [f"{KINDS[name].syntax}: {KINDS[name].meaning}" for name in names]
-    more = [
-        'Types: str int float bool dict any list[T] "a" | "b". Literals are JSON.',
-        f"Expressions: symbols, a.field, a[0], comparisons, arithmetic, and or not in, {' '.join(FUNCTIONS)}",
-        f"An example:\n{_EXAMPLE}",
-    ]
-    offered = [_leaf(leaf, brief) for leaf in leaves]
-    offered += [
-        tree_line(tree).replace("tree", "call", 1)
-        for name, spec in catalog.specs.items()
-        for tree in spec.trees
-        if tree.name == name
-    ]
-    offered += [
-        f"type {name}: {', '.join(f'{field}: {kind}' for field, kind in fields.items())}"
-        for name, fields in catalog.records.items()
-    ]
-    opening = "A spec is a behavior tree: inputs, outputs, symbols and one root node. Children are indented."
-    return "\n".join([opening, "Nodes:", *kinds, *([] if brief else more), "Leaves:", *(offered or ["none"])])
-
-
-def _leaf(leaf: Signature, brief: bool) -> str:
-    doc = " ".join((leaf.doc.partition(". ")[0] if brief else leaf.doc).split())
-    if brief:
-        leaf = replace(leaf, parameters=tuple(p for p in leaf.parameters if p.required or p.template))
-    return f"{leaf}  # {shorten(doc, _LONGEST_DOC)}" if doc else str(leaf)
+    lines = [_BASICS, "Nodes:"]
+    lines += [f"{kind.syntax}: {kind.meaning}" for name, kind in KINDS.items() if name not in unsupplied]
+    lines.append("\nLeaves:")
+    for leaf in leaves:
+        doc = shorten(" ".join(leaf.doc.split()), _LONGEST_DOC)
+        lines.append(f"{leaf}  # {doc}" if doc else str(leaf))
+    for name, spec in catalog.specs.items():
+        lines += [tree_line(tree).replace("tree", "call", 1) for tree in spec.trees if tree.name == name]
+    for name, fields in catalog.records.items():
+        lines.append(f"type {name}: {', '.join(f'{field}: {kind}' for field, kind in fields.items())}")
+    if code:
+        lines += ["", describe_sandbox(catalog)]
+    return "\n".join(lines)

@@ -1,98 +1,79 @@
-"""Asking a model, and reading its reply generously."""
+"""Talking to the proposer's model, and reading what it answers."""
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Iterator
-from contextlib import suppress
 from textwrap import dedent
 from typing import Any
 
-from bt_harness.errors import ModelError
+from bt_harness.errors import SPOILED_REPLY_CODES, ModelError
 from bt_harness.models import Model
 from bt_harness.models.answers import Shape, fenced
 
-Schema = dict[str, Any]
+Json = dict[str, Any]
 
-_TEMPERATURE = 0.6
-_USELESS = ("bad_answer", "cut_off", "refused")
-_SPEC_START = re.compile(r"^[ \t]*(?:#.*\n[ \t]*)*(?:tree \w+ *(?:\(|->|$)|extern \w+ )", re.MULTILINE)
-_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
-
-
-class Specs(list[str]):
-    """Whole specs that a model sent in place of the JSON that it was asked for."""
-
-
-class Form(Shape):
-    """Servers enforce `strict`, and replies are held only to `loose`: one bad edit must not void the others.
-
-    `wording` stands in the prompt for the schema, which would cost several times as much.
-    """
-
-    def __init__(self, strict: Schema, wording: str, loose: Schema | None = None) -> None:
-        super().__init__(loose or strict)
-        self._strict, self._wording = strict, wording
-
-    @property
-    def wire_schema(self) -> Schema:
-        return self._strict
-
-    def instruction(self, prompt: str = "") -> str:
-        return self._wording
-
-    def read(self, text: str) -> Any:
-        try:
-            return super().read(text)
-        except ValueError:
-            if specs := Specs(_specs_in(text)):
-                return specs
-            raise
+_OBJECTS = {"type": "array", "items": {"type": "object"}}
+_REPLY = {
+    "type": "object",
+    "properties": dict.fromkeys(["proposals", "edits", "look"], _OBJECTS),
+    "anyOf": [{"required": [name]} for name in ("proposals", "edits", "look")],
+}
+_SPEC_START = re.compile(r"^[ \t]*(?:tree \w+ *(?:\(|->|$)|extern \w+ |def \w+\()", re.MULTILINE)
 
 
 class Conversation:
-    def __init__(self, model: Model, system: str, form: Form) -> None:
-        self._model, self._system, self._form = model, system, form
-        self._messages: list[dict[str, str]] = []
+    def __init__(self, model: Model, system: str) -> None:
+        self.model, self.system = model, system
+        self.messages: list[dict[str, str]] = []
 
-    async def say(self, text: str) -> Any:
-        """What the model answers, or None if that is of no use."""
-        self._messages.append({"role": "user", "content": text})
+    async def say(self, text: str) -> str:
+        """What the model answers. Raises `ValueError` if that is empty, refused or cut off."""
+        self.messages.append({"role": "user", "content": text})
+        answer = "(nothing)"
         try:
-            reply = await self._model.ask(
-                self._messages, system=self._system, schema=self._form, temperature=_TEMPERATURE
-            )
+            answer = await self._answer()
         except ModelError as error:
-            if error.code in _USELESS:
-                return None
+            if error.code in SPOILED_REPLY_CODES:
+                raise ValueError(error.message) from error
             raise
-        self._messages.append({"role": "assistant", "content": reply.text})
-        return reply.value
+        finally:
+            self.messages.append({"role": "assistant", "content": answer})
+        return answer
+
+    async def _answer(self) -> str:
+        return (await self.model.ask(list(self.messages), system=self.system)).text
 
 
-def string(longest: int | None = None) -> Schema:
-    """A small model repeats itself until a length stops it."""
-    return {"type": "string"} | ({"maxLength": longest} if longest else {})
+def read_reply(text: str) -> Json:
+    """An object with `proposals` or `look`. A whole spec counts as a proposal. Raises `ValueError`."""
+    try:
+        reply: Json = Shape(_REPLY).read(text)
+    except ValueError:
+        if not (specs := specs_in(text)):
+            raise
+        return {"proposals": [{"edits": [{"op": "rewrite", "text": specs[-1]}]}]}
+    return {"proposals": [reply]} if reply.get("edits") else reply
 
 
-def one_of(values: Any) -> Schema:
-    values = list(dict.fromkeys(values))
-    kinds = {{str: "string", int: "integer", bool: "boolean"}.get(type(value)) for value in values}
-    return ({"type": kinds.pop()} if len(kinds) == 1 and None not in kinds else {}) | {"enum": values}
+def specs_in(text: str) -> list[str]:
+    """The whole specs in a reply's fences, or the one that it ends with."""
+    specs = []
+    for part in map(unwrapped, fenced(text) or [text]):
+        if (start := _SPEC_START.search(part)) and re.search(r"(?m)^\s*tree \w", part):
+            specs.append(dedent(part[start.start() :]))
+    return specs
 
 
 def unwrapped(text: str) -> str:
-    """Spec text without the fence, indent or node numbers that a model may have copied."""
-    text = next(iter(fenced(text)), text) if text.lstrip().startswith("```") else text
-    return dedent(re.sub(r"(?m)^ *\d*\| ?", "", text)).strip("\n")
+    """Spec text without the fence or the node numbers that a model may have copied."""
+    if text.lstrip().startswith("```"):
+        text = next(iter(fenced(text)), text)
+    return outside_strings(r"(?m:^ *\d+\| ?)", "  ", text).strip("\n")
 
 
-def _specs_in(text: str) -> Iterator[str]:
-    parts = fenced(text) or [text]
-    for quoted in _JSON_STRING.findall(text):
-        with suppress(ValueError):
-            parts += [json.loads(quoted)] if "\\n" in quoted else []
-    for part in dict.fromkeys(map(unwrapped, parts)):
-        if start := _SPEC_START.search(part):
-            yield dedent(part[start.start() :])
+def outside_strings(pattern: str, replacement: str, text: str) -> str:
+    """`re.sub`, except within triple quotes."""
+    either = re.compile(rf'"""[\s\S]*?"""(?!")|{pattern}')
+    return either.sub(
+        lambda found: found[0] if found[0].startswith('"""') else found.expand(replacement), text
+    )

@@ -38,7 +38,7 @@ def search(cast):
         proposer_model=cast.model(retries=0),
         proposers=[CouncilProposer()],
         target=1,
-        budget=Budget(tokens=40_000),
+        budget=Budget(tokens=100_000),
     )
 
 
@@ -68,7 +68,7 @@ def test_a_useless_council_spends_the_searchs_budget_and_no_more(cast):
     result = search(cast)
     assert (result.best_score, result.stop_reason) == (0, "tokens")
     assert cast.calls_of("Synthesizer")
-    assert cast.tokens <= 40_000
+    assert cast.tokens <= 100_000
 
 
 def test_an_outage_stops_the_search(cast):
