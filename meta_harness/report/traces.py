@@ -12,7 +12,7 @@ from bt_harness.spec.messages import shorten
 from meta_harness.evaluation.coverage import Spot
 from meta_harness.store import CaseTrace
 
-MOST_LINES = 40
+MOST_LINES = 20
 
 
 class TraceLine(NamedTuple):

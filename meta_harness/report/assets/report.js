@@ -30,7 +30,12 @@
     }
   };
 
-  const searchable = (row) => all("summary .pill, dd", row).map((part) => part.textContent).join(" ");
+  // Read once for each row, and again when a live report has changed.
+  let texts = new WeakMap();
+  const searchable = (row) => {
+    if (!texts.has(row)) texts.set(row, all("summary .pill, dd", row).map((part) => part.textContent).join(" ").toLowerCase());
+    return texts.get(row);
+  };
 
   const showFailures = () => {
     const box = document.getElementById("search-failures");
@@ -40,9 +45,9 @@
     let found = 0;
     for (const row of all("#failures > details")) {
       const inGroup = chosen.group === null || row.dataset.in === chosen.group;
-      const fits = inGroup && (!phrase || searchable(row).toLowerCase().includes(phrase));
+      const fits = inGroup && (!phrase || searchable(row).includes(phrase));
       if (fits) found += 1;
-      row.hidden = !fits || found > chosen.shown;
+      row.toggleAttribute("hidden", !fits || found > chosen.shown);
       if (row.open) showPath(row);
     }
     const isFiltered = phrase || chosen.group !== null;
@@ -60,6 +65,7 @@
   window.showChosen = () => {
     const panel = document.getElementById("candidate");
     if (!panel) return;
+    texts = new WeakMap();
     showCandidate(panel);
     showTabs();
     for (const fold of all("details[data-key]")) fold.open = chosen.folds.get(fold.dataset.key) ?? fold.open;

@@ -192,3 +192,16 @@ def test_a_judge_on_the_command_line_is_checked_recorded_and_replayed(bth):  # n
     assert {call.body["model"] for call in server.calls} == {"strict"}
     assert (checked.code, "the judge rejected a good output" in checked.out) == (1, True)
     assert bth(*words, "--cases=asked.csv", "--replay=calls.sqlite") == scored
+
+
+def test_a_search_keeps_its_judge_within_the_budget(bth, monkeypatch):  # noqa: F811
+    bth.write(
+        "go.bt", 'tree go(said: str) -> reply\n  symbol reply: "go" | "please go"\n  set reply = "go"\n'
+    )
+    bth.write("go.cases.csv", "said\n" + "".join(f"{'word ' * 50}{n}\n" for n in range(12)))
+    words = ["optimize", "go.bt", "--metric=judge=Polite.", "--judge-model=strict", "--target=1"]
+    with ModelServer(lambda call: likes_please(call.prompt)) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        bth(*words, "--tokens=2500")
+        assert 0 < server.tokens <= 2500
+        assert 'set reply = "please go"' in bth(*words, "--tokens=50000").out
