@@ -7,7 +7,6 @@ from difflib import unified_diff
 from itertools import chain, takewhile, zip_longest
 
 from bt_harness.spec.messages import shorten
-from bt_harness.spec.operations import as_text
 from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.reflection.edits import OPS, Editor
 from meta_harness.proposers.reflection.evidence import Evidence, clipped
@@ -53,6 +52,8 @@ def instructions(search: SearchView) -> str:
     """The same for a whole search, so that providers can cache it."""
     edits, code = search.edits, bool(search.edits.code)
     ops = [op for op in OPS if code or "function" not in op]
+    if not edits.structure:
+        ops = [op for op in ops if op not in ("before", "after", "remove", "rewrite")]
     listed = "\n".join(f"{op} ({OPS[op][0].replace(' ', ', ')}): {OPS[op][1]}" for op in ops)
     fixed = [part for part in ("structure", "parameters", "prompts") if not getattr(edits, part)]
     addable = {leaf.name for leaf in search.addable}
@@ -60,7 +61,7 @@ def instructions(search: SearchView) -> str:
     assignment = [
         search.task and f"Task: {search.task}",
         f"Goal: {search.goal}. Keep the tree's inputs and outputs, and every node that is frozen.",
-        fixed and f"Leave its {' and '.join(fixed)} as they are.",
+        fixed and f"Do not change its {' or '.join(fixed)}.",
         confined and f"These have side effects, and stay behind their tests: {', '.join(confined)}.",
         edits.nodes is not None and f"Add no nodes but these: {', '.join(edits.nodes)}.",
         edits.models and f"`model=` may be one of: {', '.join(edits.models)}.",
@@ -107,7 +108,9 @@ async def _cases(evidence: Evidence, room: int) -> list[str]:
         failures.sort(key=lambda case: evidence.score(evidence.evaluations[case]) > middle[0])
         alike = _most_alike(evidence, failures[:1], rng.sample(successes, min(len(successes), 200)))
         queues.append([*failures[:2], *alike[:1], *_in_turn([failures[2::2], failures[3::2], alike[1:8]])])
-    order = _in_turn(queues)
+    # Nodes that never fail share one turn, however many they are.
+    failing = sum(bool(failures) for _, failures, _ in groups)
+    order = _in_turn([*queues[:failing], _in_turn(queues[failing:])])
     traced = order[: _TRACED + room // 8000]
     await evidence.trace(traced)
     unrun = [case for case in range(len(evidence.cases)) if case not in evidence.evaluations]
@@ -118,13 +121,14 @@ async def _cases(evidence: Evidence, room: int) -> list[str]:
     ]:
         for case in cases:
             trace = (evidence.parent.spec, evidence.evaluations[case]) if case in traced else None
-            shown[case] = evidence.text(case, room // 3 if trace else room // 6, trace)
+            shown[case] = evidence.text(case, room // min(len(cases), 3 if trace else 5), trace)
             if (left := left - len(shown[case])) <= 0:
                 break
     sections = []
     for (name, failures, successes), queue in zip(groups, queues, strict=True):
         heading = f"Decided by {name}: {len(failures)} cases fall short, and {len(successes)} do not."
-        sections.append("\n".join([heading, *(shown[case] for case in queue if case in shown)]))
+        if failures or queue[0] in shown:
+            sections.append("\n".join([heading, *(shown[case] for case in queue if case in shown)]))
     if unrun:
         heading = f"Some of the {len(unrun)} training cases that it has not met:"
         sections.append("\n".join([heading, *(shown[case] for case in unrun if case in shown)]))
@@ -139,7 +143,7 @@ def _most_alike(evidence: Evidence, failures: Sequence[int], successes: Sequence
     """A success that is near to a failure shows best what tells the two apart."""
 
     def words(case: int) -> set[str]:
-        return set(as_text(evidence.cases[case])[:2000].casefold().split())
+        return set(evidence.content(case)[:2000].casefold().split())
 
     wanted = {word for case in failures for word in words(case)}
     return sorted(successes, key=lambda case: -len(words(case) & wanted))

@@ -91,15 +91,22 @@ class Evidence:
         deciding = list(filter(gave_an_output, ran)) or ran
         return f"node {deciding[-1].start + 1}" if deciding else "the spec"
 
+    def content(self, case: int) -> str:
+        """A case as text, whatever kind of object it is."""
+        value = self.cases[case]
+        try:
+            return "" if value is None else as_text(getattr(value, "__dict__", None) or value)
+        except (TypeError, ValueError):
+            return repr(value)
+
     def text(self, case: int, room: int, traced: tuple[Spec, Evaluation] | None = None) -> str:
         """A case and its score, in about `room` characters. With `traced`, what each node did as well."""
         evaluation = traced[1] if traced else self.evaluations.get(case)
-        content = "" if self.cases[case] is None else clipped(as_text(self.cases[case]), room // 2)
-        lines = [f"Case {case}: {content}"]
+        lines = [f"Case {case}: {clipped(self.content(case), room // 2)}"]
         if evaluation:
             score = f"{evaluation.objectives[0]:.4g}" if evaluation.objectives else "none"
             verdict = " ".join(filter(None, [evaluation.error, evaluation.feedback]))
-            lines.append(f"  Score {score}. {clipped(verdict, room // 2)}".rstrip())
+            lines.append(f"  Score {score}. {clipped(verdict, room)}".rstrip())
         if traced:
             steps = "\n".join(f"  {step}" for step in _steps(*traced, self.search, room // 4))
             lines.append(clipped(steps, room))

@@ -43,7 +43,7 @@ async def _answer(request: Json, editor: Editor, evidence: Evidence, room: int) 
         return "\n".join(texts) or f"The cases are numbered from 0 to {len(evidence.cases) - 1}."
     if "search" in request:
         words = as_text(request["search"]).casefold().split()
-        texts = [as_text(case).casefold() for case in evidence.cases]
+        texts = [evidence.content(case).casefold() for case in range(len(evidence.cases))]
         found = [case for case, text in enumerate(texts) if all(word in text for word in words)]
         shown = [evidence.text(case, room // min(len(found), _MOST_FOUND)) for case in found[:_MOST_FOUND]]
         return "\n".join([f"{len(found)} of {len(texts)} cases hold that.", *shown])

@@ -24,6 +24,8 @@ from meta_harness.proposers.reflection.vetting import Report, dry_run, vetted
 
 FIRST_ROOM, LEAST_ROOM, MOST_ROOM = 1500, 300, 32_000
 """Tokens of evidence. The room doubles with every two proposals in a row that do not help."""
+FIRST_CASES = 6
+"""The first room holds so many cases, however long they are."""
 MOST_LOOKS, MOST_REPAIRS = 3, 2
 _USUAL_WINDOW = 128_000
 
@@ -48,9 +50,10 @@ class ModelProposer:
         editor, evidence, system = Editor(search, parent), Evidence(search, parent), instructions(search)
         own = [entry for entry in search.history if entry.proposer in (ModelProposer.name, self.name)]
         fixed = (len(system) + len(editor.listing())) // CHARACTERS_PER_TOKEN
+        long_cases = sum(len(evidence.content(case)) for case in range(min(len(search.cases), FIRST_CASES)))
         # The rest of the window is for looks and replies, and the rest of the budget for evaluations.
         room = min(
-            FIRST_ROOM * 2 ** (misses(own) / 2),
+            max(FIRST_ROOM, long_cases / CHARACTERS_PER_TOKEN) * 2 ** (min(misses(own), 20) / 2),
             MOST_ROOM,
             ((self._model.context_window or _USUAL_WINDOW) - fixed) / 4,
             search.tokens_left / 8,

@@ -17,7 +17,7 @@ import trio
 from bt_harness import Harness, HarnessError, InputError, NodeContext, Result, SpecError
 from bt_harness.leaves.examples import example_turns
 from bt_harness.runtime import Registry
-from bt_harness.spec import Function, Node, Spec, node_line
+from bt_harness.spec import Function, Node, Spec, node_line, parse_bt_spec
 from bt_harness.spec.messages import shorten
 from bt_harness.spec.operations import as_json, as_text
 from meta_harness.datasets.fields import field_at, scalars_in
@@ -40,6 +40,7 @@ def vetted(editor: Editor, evidence: Evidence, edits: Any) -> Spec:
             raise SpecError("this search may not write functions")
         if function.name in search.library.signatures:
             raise SpecError(f"there is a leaf named '{function.name}' already; rename the function")
+    parse_bt_spec(str(spec))  # The parser holds what JSON brought to the language's limits.
     spec = search.admit(spec)
     slots = slots_of(spec, spots_of(spec), search.library)
     try:
@@ -71,7 +72,7 @@ def _refuse_tables(spec: Spec, evidence: Evidence) -> None:
     """A table of general knowledge, such as the months, has many keys that single out no training case."""
     answer_paths = set(evidence.search.labels.answers.values())
     inputs, answers = Counter[Any](), set[Any]()
-    for case in {as_text(case): case for case in evidence.cases}.values():
+    for case in {evidence.content(index): case for index, case in enumerate(evidence.cases)}.values():
         scalars = [(path, _normal(value)) for path, value in scalars_in(case)]
         inputs.update({value for path, value in scalars if path not in answer_paths})
         answers.update(value for path, value in scalars if path in answer_paths)

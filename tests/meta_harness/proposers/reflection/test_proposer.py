@@ -1,5 +1,6 @@
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -187,6 +188,17 @@ def test_a_seed_fixes_every_prompt():
     assert sorted(call.text for call in first) == sorted(call.text for call in second)
 
 
+def test_long_cases_are_shown_whole():
+    cases = [{"text": f"{n} " + "long " * 1000, "label": "bug"} for n in range(9)]
+    prompt = search(GOOD, cases=cases)[2][0].prompt
+    assert sum(case["text"] in prompt for case in cases) >= 3
+
+
+@pytest.mark.parametrize("case", [SimpleNamespace(text="a refund"), {"text": "a refund", "scan": b"\xff"}])
+def test_a_case_may_be_any_object(case):
+    assert "a refund" in search(GOOD, cases=[case], evaluate=lambda harness, case: 0.5)[2][0].prompt
+
+
 def test_it_is_not_paid_to_improve_what_gets_every_case_right():
     assert search(GOOD, cases=CASES[3:])[2] == []
 
@@ -297,6 +309,7 @@ def test_only_what_was_rejected_goes_back_with_the_checkers_message():
         ("remove", "there is no op"),
         (edit("replace", node="two", text="check true"), "'node' is missing or wrong"),
         (edit("argument", node=3, name="wort", value="x"), "did you mean 'word'?"),
+        (edit("argument", node=3, name="word", value=[[]] * 3), "must be str"),
         (edit("append", node=3, name="word", value="x"), "not a prompt"),
         (edit("replace", node=5, text='action llm("{text}") -> label'), "model"),
         (edit("rewrite", text="tree other\n  check true"), "inputs and outputs must stay"),
