@@ -11,7 +11,7 @@ from bt_harness.spec.messages import shorten
 from meta_harness.evaluation.coverage import Spot, children_of
 from meta_harness.store import CaseResult
 
-_MODEL_LEAVES = ("classify", "llm", "agent")
+_MODEL_LEAVES = ("classify", "llm", "vote", "agent")
 
 
 class Stage(NamedTuple):
