@@ -2,6 +2,7 @@
 
 from bt_harness.leaves.agent import add_agent, guarded_actions
 from bt_harness.leaves.asking import llm, vote
+from bt_harness.leaves.fitted import classify, shortlist, similar_examples
 from bt_harness.leaves.shell import add_shell
 from bt_harness.leaves.text import mentions
 from bt_harness.runtime import Registry
@@ -13,3 +14,5 @@ def add_builtins(library: Registry) -> None:
     library.condition(mentions, pure=True)
     library.action(llm, loop="trio")
     library.action(vote, loop="trio")
+    for leaf in (classify, shortlist, similar_examples):
+        library.action(leaf, pure=True)

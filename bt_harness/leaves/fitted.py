@@ -1,0 +1,76 @@
+"""Leaves that use a fitted file. They import numpy when they first run."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from annotated_types import Interval
+from py_trees.common import Status
+
+from bt_harness.fitted.files import find
+from bt_harness.leaves.examples import example_line
+from bt_harness.runtime import NodeContext, Port, Res
+from bt_harness.spec.operations import as_text
+
+Count = Annotated[int, Interval(ge=1, le=64)]
+
+
+def classify(
+    node: Res[NodeContext],
+    text: Any,
+    using: str,
+    confidence: Annotated[float, Interval(ge=0, le=1)] = 0.5,
+    probability: Port[float] | None = None,
+) -> Any:
+    """Answer with the classifier in the fitted file `using`, or fail if it is less sure than `confidence`.
+
+    It has no confidence in a text that is unlike those it was fitted on, so only `confidence=0` answers
+    those. `probability` names a symbol that gets how sure it was.
+    """
+    from bt_harness.fitted.classifier import load_classifier
+
+    classifier = load_classifier(_path(node, using))
+    predictions = classifier.predict([text_of(text)])
+    label, sureness = classifier.labels[predictions.best[0]], float(predictions.confidence[0])
+    if probability:
+        probability.set(sureness)
+    if predictions.familiar[0]:
+        node.note(f"{label}, with a confidence of {sureness:.3f}")
+    else:
+        node.note("the text is unlike those that it was fitted on")
+    return label if sureness >= confidence else Status.FAILURE
+
+
+def shortlist(node: Res[NodeContext], text: Any, using: str, count: Count = 5) -> list[Any]:
+    """The `count` answers that the classifier in the fitted file `using` finds likeliest, best first.
+
+    For a text that is unlike those it was fitted on, the list is empty, which `llm` takes as no limit.
+    """
+    from bt_harness.fitted.classifier import load_classifier
+
+    classifier = load_classifier(_path(node, using))
+    predictions = classifier.predict([text_of(text)])
+    if not predictions.familiar[0]:
+        return []
+    ranking = (-predictions.probabilities[0]).argsort(kind="stable")
+    return [classifier.labels[position] for position in ranking[:count]]
+
+
+def similar_examples(node: Res[NodeContext], text: Any, using: str, count: Count = 4) -> str:
+    """The `count` cases in the fitted file `using` that are most like `text`, as `examples` for `llm`."""
+    from bt_harness.fitted.examples import load_examples
+
+    nearest = load_examples(_path(node, using)).nearest(text_of(text), count)
+    # The nearest goes last, next to the question.
+    return "\n".join(example_line(question, answer) for question, answer in reversed(nearest))
+
+
+def text_of(value: Any) -> str:
+    """What a fitted leaf reads of a value. Each item of a list, such as `[subject, body]`, is a line."""
+    parts = value if isinstance(value, list) else [value]
+    return "\n".join(as_text(part) for part in parts if part is not None)
+
+
+def _path(node: NodeContext, name: str) -> Path:
+    return find(name, node.file)
