@@ -7,6 +7,8 @@ __all__ = ["Proposal", "Proposer", "SearchView", "offline_proposers"]
 
 def offline_proposers() -> list[Proposer]:
     """The default proposers, which call no model. Add your own to the list, and pass it as `proposers=`."""
+    from meta_harness.proposers.fitting.cascades import Thresholds
+    from meta_harness.proposers.fitting.proposer import Fitting
     from meta_harness.proposers.induction.cascade import Cascade
     from meta_harness.proposers.induction.lessons import Induction
     from meta_harness.proposers.induction.repair import Repair
@@ -19,6 +21,8 @@ def offline_proposers() -> list[Proposer]:
     from meta_harness.proposers.prompts import PromptEdits
 
     return [
+        Thresholds(),
+        Fitting(),
         Cascade(),
         Repair(),
         Induction(),

@@ -36,9 +36,10 @@ def targets_of(texts: Sequence[str], answers: Sequence[Any], kind: Type) -> Targ
     since it could otherwise be a piece of one case's text, which no classifier's file may hold.
     """
     keys = [key_of(answer) for answer in answers]
+    listed = set(map(key_of, kind.values))
     given_to: dict[tuple[bool, Any], set[str]] = {}
     for text, key in zip(texts, keys, strict=True):
-        if key is not None and (not kind.values or kind.offers(key[1])):
+        if key is not None and (not kind.values or key in listed):
             given_to.setdefault(key, set()).add(text)
 
     common = [key for key, its_texts in given_to.items() if kind.values or len(its_texts) > 1]

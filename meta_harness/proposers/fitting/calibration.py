@@ -7,15 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit, log_softmax
 
 from bt_harness.fitted.archive import Array
 from bt_harness.fitted.classifier import Calibration, Classifier, Predictions, Scores, curve_terms
 from meta_harness.proposers.fitting.training import Checkpoint, Texts, fit_scorers
 
-FOLDS = 5
-_ENOUGH_HELD_OUT = 1500
+_FOLDS = 5
+_ENOUGH_HELD_OUT = 1200
 """Once so many cases have been held out, further folds would add time and little else."""
 
 _USUAL_WEIGHTS = {1: [4.0], 4: [1.4, 0.6, 10.0, 0.0]}
@@ -47,9 +45,7 @@ class Fit:
         return self.classifier.calibration.predict(self.scores)
 
 
-def fit_classifier(
-    texts: Texts, targets: Array, labels: Sequence[Any], checkpoint: Checkpoint, *, folds: int = FOLDS
-) -> Fit:
+def fit_classifier(texts: Texts, targets: Array, labels: Sequence[Any], checkpoint: Checkpoint) -> Fit:
     """Fit and calibrate a classifier.
 
     Args:
@@ -57,12 +53,11 @@ def fit_classifier(
         targets: For each text, the position of its answer in `labels`.
         labels: At least two answers.
         checkpoint: Called between steps.
-        folds: The most fifths of the cases to hold out, one after another.
     """
     assigned = _assign_folds(texts, targets)
     held: list[Array] = []
     parts: list[Scores] = []
-    for fold in np.unique(assigned)[:folds]:
+    for fold in np.unique(assigned):
         inside, outside = np.flatnonzero(assigned != fold), np.flatnonzero(assigned == fold)
         scorers = fit_scorers(texts[inside], targets[inside], labels, checkpoint)
         held.append(outside)
@@ -105,12 +100,15 @@ def _assign_folds(texts: Texts, targets: Array) -> Array:
     folds = np.empty(len(texts), int)
     seen: dict[bytes, int] = {}
     for row in shuffled[np.argsort(targets[shuffled], kind="stable")]:
-        folds[row] = seen.setdefault(texts.ngrams[row].hashes.tobytes(), len(seen) % FOLDS)
+        folds[row] = seen.setdefault(texts.ngrams[row].hashes.tobytes(), len(seen) % _FOLDS)
     return folds
 
 
 def _vote_weights(votes: Array, targets: Array) -> Array:
     """The weights under which the right answers are likeliest."""
+    from scipy.optimize import minimize
+    from scipy.special import log_softmax
+
     count, labels, scorers = votes.shape
     usual = np.array(_USUAL_WEIGHTS[scorers])
     spread = np.maximum(usual, 2.0)
@@ -131,6 +129,9 @@ def _vote_weights(votes: Array, targets: Array) -> Array:
 
 def _curve(probabilities: Array, right: Array) -> Array:
     """The rising curve that best turns the highest probability into the chance of being right."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
     terms = curve_terms(probabilities)
     wanted = (right * len(right) + 1) / (len(right) + 2)
 

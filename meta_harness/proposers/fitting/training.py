@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from bt_harness.fitted.archive import Array, directions
 from bt_harness.fitted.classifier import (
@@ -93,6 +92,7 @@ def _words_of(label: Any) -> str:
 def _fit_ngrams(
     vocabulary: Vocabulary, texts: Sequence[NGrams], targets: Array, checkpoint: Checkpoint
 ) -> NGramScorer:
+    from scipy import sparse
     from sklearn.svm import LinearSVC
 
     positions, values = zip(*map(vocabulary.vector, texts), strict=True)

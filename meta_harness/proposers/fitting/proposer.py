@@ -1,0 +1,240 @@
+"""The proposer of fitted leaves: classifiers, alone or in front of a model, and retrieval for a model."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from bt_harness.fitted.files import always_answers, file_name
+from bt_harness.spec import Argument, Node, Spec, literal
+from meta_harness.evaluation.coverage import Spot, spots_of
+from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
+from meta_harness.proposers.fitting.fitter import Fitted, Fitter
+from meta_harness.proposers.fitting.lessons import Lesson, stated_lesson, taught_lessons
+from meta_harness.proposers.fitting.retrieval import Retrieval, retrievals_for, with_retrieval
+from meta_harness.proposers.fitting.stages import ASKING_LEAVES, Stage, stages_of
+
+if TYPE_CHECKING:
+    from meta_harness.search.candidate import Candidate, Entry
+
+_MOST_STAGES = 4
+_MANY_CUTS, _FEW_CUTS = 16, 4
+_FIRST_ANSWERS, _MOST_ANSWERS = 100, 2700
+_WELL_TAUGHT = 0.97
+_TURNS_FOR_OTHERS = 8
+_EVEN_ODDS = 0.5
+_JOINT_CONFIDENCES = (0.0, 0.7, 0.95)
+
+
+class Fitting(OfflineProposer):
+    """Fits on the base spec first, and again on each better way of asking a model.
+
+    Trying a classifier costs no tokens, since what it passes on makes a call that was already paid for.
+    """
+
+    name = "fitting"
+    eager = True
+
+    def __init__(self) -> None:
+        self._base: Entry | None = None
+        self._fitter: Fitter | None = None
+        self._retrievals: dict[str, list[Retrieval]] = {}
+        """For each output that they have been tried on, those that helped."""
+
+    @property
+    def seconds_to_refit(self) -> float:
+        """About how long `refit` will take."""
+        return self._fitter.seconds_to_refit if self._fitter else 0
+
+    def propose(self, search: SearchView) -> Iterator[Proposal | None]:
+        if not (search.edits.fitted and search.edits.structure):
+            return
+        if self._base is not search.base.entry:  # The same proposer may serve one search after another.
+            self._base, self._fitter, self._retrievals = search.base.entry, Fitter(search), {}
+        parent, done = search.best_asking, search.notes.setdefault(Fitting, set())
+        # Rules in front of the same calls are no new way of asking.
+        calls = frozenset(spot.node for spot in parent.spots if spot.node.name in ASKING_LEAVES)
+        if calls in done:
+            return
+        done.add(calls)
+        if not search.has_validation:
+            _advise(search)
+            return
+        stated = _stated_lessons(search, parent, parent.spec)
+        yield from self._classifiers(search, parent, stated)
+        if search.edits.prompts:
+            for spot in parent.spots:
+                if prepared := (yield from self._retrieval(search, parent, spot)):
+                    yield from self._classifiers(search, parent, _stated_lessons(search, parent, prepared))
+        if _has_trade_offs(search):  # A model's pupil can save on it, and cannot outdo it.
+            stages = [stage for stage in _free_stages(search, parent, parent.spec) if stage not in stated]
+            yield from self._pupils(
+                search, parent, [stage for stage in stages if _asks(stage) and stage.kind.values]
+            )
+
+    def refit(self, search: SearchView, spec: Spec, cases: Sequence[Any]) -> Spec:
+        """The spec with its new files fitted again, on the training and validation cases together."""
+        for spot in spots_of(spec):
+            if self._fitter and (file := file_name(spot.node)):
+                refitted = self._fitter.refit(search, file, cases)
+                spec = spec if refitted == file else spot.put(spec, _using(spot.node, refitted))
+        return spec
+
+    def _pupils(
+        self, search: SearchView, parent: Candidate, stages: list[Stage]
+    ) -> Iterator[Proposal | None]:
+        """Classifiers that learn from a model's answers. Those cost tokens, so they are bought in steps."""
+        most = min(_MOST_ANSWERS, len(search.cases) + len(search.spare_cases))
+        count = min(max(_FIRST_ANSWERS, len(search.cases)), most)
+        while stages and search.can_afford(3 * count):
+            lessons = taught_lessons(search, parent.spec, stages[:_MOST_STAGES], count)
+            fits = yield from self._classifiers(search, parent, lessons)
+            if (
+                count == most
+                or not lessons
+                or (fits and min(fit.right.mean() for fit in fits) >= _WELL_TAUGHT)
+            ):
+                return
+            yield from [None] * _TURNS_FOR_OTHERS
+            count = min(3 * count, most)
+
+    def _classifiers(
+        self, search: SearchView, parent: Candidate, lessons: dict[Stage, Lesson]
+    ) -> Generator[Proposal, None, list[Fitted]]:
+        assert self._fitter
+        fits: dict[Stage, Fitted] = {}
+        for stage, lesson in lessons.items():
+            if fitted := self._fitter.classifier(search, lesson, stage.kind):
+                fits[stage] = fitted
+
+        edits: list[tuple[Spec, str]] = []
+        if len(fits) > 1:  # Where a case counts only if every output is right, no one of them shows a gain.
+            for confidence in _JOINT_CONFIDENCES:
+                edits.append((_with_classifiers(fits, confidence), _reason(fits, confidence)))
+        for stage, fitted in fits.items():
+            for confidence in _confidences(search, stage, fitted):
+                alone = {stage: fitted}
+                edits.append((_with_classifiers(alone, confidence), _reason(alone, confidence)))
+        for edited, reason in edits:
+            if search.is_admissible(edited):
+                yield Proposal(edited, reason, [parent], is_fitted=True)
+        return list(fits.values())
+
+    def _retrieval(
+        self, search: SearchView, parent: Candidate, spot: Spot
+    ) -> Generator[Proposal, None, Spec | None]:
+        """Try retrieval for an `llm` node that writes an output. Returns the best spec that helped."""
+        assert self._fitter
+        node = spot.node
+        if node.name != "llm" or spot.tree or spot.frozen or not node.targets or node.option("choices"):
+            return None
+        output, lesson = node.targets[0], _stated(search, node.targets[0])
+        if lesson is None or not (parent.visits or 0) & spot.bits:
+            return None
+        kind, helped, best = parent.spec.entry.types()[output], [], None
+        # Each try costs tokens, so later parents get only what helped the first.
+        for retrieval in self._retrievals.get(output, retrievals_for(kind)):
+            examples = self._fitter.examples(search, lesson) if retrieval.examples else ""
+            fitted = self._fitter.classifier(search, lesson, kind) if retrieval.answers else None
+            if examples is None or (retrieval.answers and fitted is None):
+                continue
+            edited = with_retrieval(
+                parent.spec, spot, lesson.reads, retrieval, examples, fitted.file if fitted else ""
+            )
+            if not (search.is_admissible(edited) and search.is_new(edited)):
+                continue
+            if examples:
+                search.tell("Examples by similarity were tried. An .examples file holds the text of cases.")
+            yield Proposal(edited, str(retrieval), [parent], is_fitted=True)
+            # An eager proposer is asked again only when its last proposal has been judged.
+            status = next((entry.status for entry in reversed(search.history) if entry.source == edited), "")
+            if status in ("promoted", "smaller", "front"):
+                helped.append(retrieval)
+                best = edited if best is None or status != "front" else best
+        self._retrievals.setdefault(output, helped)
+        return best
+
+
+def _stated(search: SearchView, output: str) -> Lesson | None:
+    return stated_lesson(search, output, [*search.cases, *search.spare_cases])
+
+
+def _advise(search: SearchView) -> None:
+    entry = search.base.spec.entry
+    if any(entry.types()[output].values and _stated(search, output) for output in entry.outputs):
+        search.tell(
+            "No classifier was fitted, since only validation cases can judge one, and there are none."
+        )
+
+
+def _free_stages(search: SearchView, parent: Candidate, spec: Spec) -> list[Stage]:
+    """Model calls, and the defaults and placeholders that are no rule of the user's."""
+    held = [spot.node for spot in search.held_in(parent)]
+
+    def is_replaceable(node: Node) -> bool:
+        if node.kind == "action" and node.name in ASKING_LEAVES:
+            return True
+        if any(node is rule for rule in held):
+            return False
+        leaf = search.library.signatures.get(str(node.name)) if node.kind == "action" else None
+        # An action that can fail is a rule too, as a lookup is.
+        return node.kind == "set" or always_answers(node) or bool(leaf and leaf.pure and not leaf.can_fail)
+
+    return stages_of(spec, search.library, is_replaceable)
+
+
+def _stated_lessons(search: SearchView, parent: Candidate, spec: Spec) -> dict[Stage, Lesson]:
+    """The stages whose answers the cases state. Of many, model calls matter most, and then the last."""
+    stated = {output: _stated(search, output) for output in spec.entry.outputs}
+    stages = [stage for stage in _free_stages(search, parent, spec) if stage.is_output and not stage.repeats]
+    lessons = [(stage, lesson) for stage in sorted(stages, key=_asks) if (lesson := stated[stage.target])]
+    return dict(lessons[-_MOST_STAGES:])
+
+
+def _has_trade_offs(search: SearchView) -> bool:
+    return len(search.base.train.objectives) > 1
+
+
+def _asks(stage: Stage) -> bool:
+    return any(node.name in ASKING_LEAVES for _, node in stage.node.walk())
+
+
+def _confidences(search: SearchView, stage: Stage, fitted: Fitted) -> list[float]:
+    """The thresholds to try for one stage. However few of them the budget allows, they are spread out."""
+    if not _asks(stage):
+        return [0.0]
+    has_room = search.can_afford(_MANY_CUTS * len(fitted.lesson.texts) // 2)
+    cuts = fitted.cuts(_MANY_CUTS if _has_trade_offs(search) and has_room else _FEW_CUTS)
+    thresholds = [cut.threshold for cut in cuts if 0 < cut.threshold <= 1]
+    # Even a classifier that made no mistake is tried in front of the model, which then gets other subjects.
+    return list(dict.fromkeys([*thresholds[::-2], _EVEN_ODDS, 0.0, *thresholds]))
+
+
+def _with_classifiers(fits: dict[Stage, Fitted], confidence: float) -> Spec:
+    spec = next(iter(fits)).spec
+    # From the last to the first, so that each edit leaves the addresses of the next as they are.
+    for stage in sorted(fits, key=lambda stage: (stage.tree, stage.address), reverse=True):
+        fitted, stage = fits[stage], replace(stage, spec=spec)
+        if confidence and _asks(stage):
+            spec = stage.behind(stage.classifier(fitted.lesson.reads, fitted.file, confidence))
+        else:
+            spec = stage.replaced(stage.classifier(fitted.lesson.reads, fitted.file, 0))
+    return spec
+
+
+def _reason(fits: dict[Stage, Fitted], confidence: float) -> str:
+    targets = " and ".join(dict.fromkeys(f"'{stage.target}'" for stage in fits))
+    cases = max(len(fitted.lesson.texts) for fitted in fits.values())
+    source = "cases" if any(fitted.lesson.output for fitted in fits.values()) else "of the model's answers"
+    reason = f"give {targets} by a classifier, fitted on {cases:,} {source}"
+    if confidence and any(map(_asks, fits)):
+        return f"{reason}, and ask the model below a confidence of {confidence:g}"
+    return reason
+
+
+def _using(node: Node, file: str) -> Node:
+    arguments = [
+        Argument("using", literal(file)) if each.name == "using" else each for each in node.arguments
+    ]
+    return replace(node, arguments=tuple(arguments))
