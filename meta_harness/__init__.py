@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from meta_harness.datasets.cases import answered_right as answered_right
     from meta_harness.datasets.cases import read_cases as read_cases
     from meta_harness.datasets.measurements import evaluator_for as evaluator_for
+    from meta_harness.distillation.api import distill as distill
     from meta_harness.evaluation.fitness import dominates_objectives as dominates_objectives
     from meta_harness.evaluation.measuring import measure as measure
     from meta_harness.evaluation.scores import Score as Score
@@ -34,6 +35,7 @@ _HOMES = {
     "Trials": "config",
     "answered_right": "datasets.cases",
     "create_meta_bt_harness_tool": "tool",
+    "distill": "distillation.api",
     "dominates_objectives": "evaluation.fitness",
     "measure": "evaluation.measuring",
     "offline_proposers": "proposers",

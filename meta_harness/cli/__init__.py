@@ -24,6 +24,7 @@ COMMANDS = {
     "tool": ("meta_harness.cli.calls:tool", "Serve a spec, or the optimizer, as frames on stdio."),
     "score": ("meta_harness.cli.score:score", "Score specs, and hold them to a bar."),
     "optimize": ("meta_harness.cli.optimize:optimize", "Search for a better spec."),
+    "distill": ("meta_harness.cli.distill:distill", "Put a certified classifier in front of an agent."),
     "report": ("meta_harness.cli.report:report", "Write a run as one HTML page."),
     "council": ("meta_harness.cli.council:council", "Have five personas debate a question."),
     "import": ("meta_harness.cli.btcpp:import_tree", "Turn BehaviorTree.CPP v4 XML into a spec."),
