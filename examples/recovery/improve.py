@@ -5,30 +5,12 @@ python examples/recovery/improve.py > better.xml
 
 import argparse
 import sys
-from functools import lru_cache
 from pathlib import Path
 
 from robot import evaluate, library
 
-from bt_harness import Harness, InputError, Spec
 from bt_harness.interop.btcpp import export_xml, import_xml
-from meta_harness import Budget, Score, optimize
-
-
-@lru_cache(maxsize=256)
-def why_not_xml(spec: Spec) -> str:
-    try:
-        export_xml(spec, library)
-    except InputError as refusal:
-        return str(refusal)
-    return ""
-
-
-def evaluate_if_xml(harness: Harness, seed: int) -> Score:
-    """A spec can say more than XML can, and such a tree would be of no use on the robot."""
-    refusal = why_not_xml(harness.spec)
-    return Score(0.0, refusal) if refusal else evaluate(harness, seed)
-
+from meta_harness import Budget, optimize
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--evaluations", type=int, default=20_000)
@@ -37,7 +19,7 @@ options = parser.parse_args()
 
 result = optimize(
     import_xml(Path(__file__).with_name("tree.xml")).spec,
-    evaluate_if_xml,
+    evaluate,
     library=library,
     train=list(range(100)),
     test=list(range(1000, 1300)),

@@ -8,7 +8,7 @@ from pathlib import Path
 import dspy
 
 from bt_harness import unwrap, wrap
-from meta_harness import Budget, Edits, Score, optimize
+from meta_harness import Budget, Score, optimize
 
 TICKETS = Path(__file__).parent.parent / "llm_agent" / "train.csv"
 
@@ -33,14 +33,7 @@ def main(model, proposer_model, tokens="200000"):
     program.set_lm(dspy.LM(f"openai/{model}", model_type="chat", api_base=os.environ.get("OPENAI_BASE_URL")))
 
     budget = Budget(tokens=int(tokens))
-    result = optimize(
-        wrap(program),
-        evaluate,
-        train=cases,
-        proposer_model=proposer_model,
-        budget=budget,
-        edits=Edits(structure=False),
-    )
+    result = optimize(wrap(program), evaluate, train=cases, proposer_model=proposer_model, budget=budget)
     better = unwrap(result.best_spec, program)
 
     print(result.diff(), result.summary(), sep="\n")

@@ -9,7 +9,7 @@ from langchain_openai import ChatOpenAI
 from langgraph.graph import START, StateGraph
 
 from bt_harness import Prompt, unwrap, wrap
-from meta_harness import Budget, Edits, Score, optimize
+from meta_harness import Budget, Score, optimize
 
 TICKETS = Path(__file__).parent.parent / "llm_agent" / "train.csv"
 
@@ -47,14 +47,7 @@ def main(model, proposer_model, tokens="200000"):
         return graph.invoke({"text": ticket, "summarizing": summarizing, "routing": routing})["text"]
 
     budget = Budget(tokens=int(tokens))
-    result = optimize(
-        wrap(triage),
-        evaluate,
-        train=cases,
-        proposer_model=proposer_model,
-        budget=budget,
-        edits=Edits(structure=False),
-    )
+    result = optimize(wrap(triage), evaluate, train=cases, proposer_model=proposer_model, budget=budget)
     better = unwrap(result.best_spec, triage)
 
     print(result.diff(), result.summary(), sep="\n")

@@ -15,7 +15,7 @@ from openai import OpenAI
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from bt_harness import Prompt, report_usage, unwrap, wrap
-from meta_harness import Budget, Edits, Score, optimize
+from meta_harness import Budget, Score, optimize
 
 
 class Index:
@@ -53,14 +53,7 @@ def main(questions, model, proposer_model, tokens="500000"):
         return reply.choices[0].message.content
 
     budget = Budget(tokens=int(tokens))
-    result = optimize(
-        wrap(answer),
-        evaluate,
-        train=cases,
-        proposer_model=proposer_model,
-        budget=budget,
-        edits=Edits(structure=False),
-    )
+    result = optimize(wrap(answer), evaluate, train=cases, proposer_model=proposer_model, budget=budget)
     better = unwrap(result.best_spec, answer)
 
     print(result.diff(), result.summary(), sep="\n")

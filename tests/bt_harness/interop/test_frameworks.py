@@ -170,7 +170,7 @@ def test_a_spent_budget_stops_either_framework_at_once(graph, program, server):
 
 @pytest.mark.parametrize(
     ("name", "needs", "tokens"),
-    [("dspy", "dspy", 12_000), ("langgraph", "langgraph", 6_000), ("openai", "openai", 6_000)],
+    [("dspy", "dspy", 30_000), ("langgraph", "langgraph", 6_000), ("openai", "openai", 6_000)],
 )
 @pytest.mark.usefixtures("dspy")
 def test_the_examples_run(name, needs, tokens, server, tmp_path, monkeypatch, capsys):
@@ -183,3 +183,5 @@ def test_the_examples_run(name, needs, tokens, server, tmp_path, monkeypatch, ca
     arguments = [str(file)] * (name == "openai") + ["scripted", "scripted", tokens]
     runpy.run_path(str(EXAMPLES / f"with_{name}.py"))["main"](*arguments)
     assert capsys.readouterr().out.endswith("answer: billing\n")
+    # What another client spends is known only after each call.
+    assert server.tokens < 1.2 * tokens
