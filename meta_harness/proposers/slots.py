@@ -15,6 +15,8 @@ class Slot(NamedTuple):
     spot: Spot
     parameter: Parameter
     position: int
+    of_own_client: bool = False
+    """The leaf takes no `Model`. If it has prompts, each may be for another call, as in a wrapped agent."""
 
     @property
     def value(self) -> Expr | None:
@@ -59,27 +61,34 @@ def with_argument(node: Node, name: str, position: int, value: Expr | None) -> N
 def slots_of(spec: Spec, spots: Sequence[Spot], catalog: Catalog) -> list[Slot]:
     """Every value argument of every leaf that is not frozen."""
     checker = Checker(spec, catalog)
-    return [
-        Slot(spot, parameter, position)
-        for spot in spots
-        if spot.node.kind in LEAF_KINDS and not spot.frozen
-        for position, parameter in enumerate(checker.signature(spot.node).parameters)
-        if parameter.direction == "in"
-    ]
+    slots = []
+    for spot in spots:
+        if spot.node.kind in LEAF_KINDS and not spot.frozen:
+            leaf = checker.signature(spot.node)
+            slots += [
+                Slot(spot, parameter, position, not leaf.calls_model)
+                for position, parameter in enumerate(leaf.parameters)
+                if parameter.direction == "in"
+            ]
+    return slots
 
 
 def instruction_slots(slots: Sequence[Slot]) -> list[Slot]:
-    """For each node with prompts, the one that holds its instructions: `system`, where the leaf has one."""
-    chosen: dict[int, Slot] = {}
+    """The prompts that hold instructions.
+
+    A node that asks a `Model` has one: `system`, if the leaf has that. Of any other node, each prompt does.
+    """
+    chosen: dict[tuple[int, int], Slot] = {}
     for slot in slots:
-        is_first = slot.spot.start not in chosen and not slot.takes_examples
+        call = slot.spot.start, slot.position if slot.of_own_client else -1
+        is_first = call not in chosen and not slot.takes_examples
         if slot.is_prompt and (slot.parameter.name == "system" or is_first):
-            chosen[slot.spot.start] = slot
+            chosen[call] = slot
     return list(chosen.values())
 
 
 def example_slots(slots: Sequence[Slot]) -> list[Slot]:
-    """For each node with prompts, where examples go: among its instructions, unless it takes them apart."""
+    """Where each node's examples go: among its last instructions, unless it takes them apart."""
     own = [slot for slot in slots if slot.is_prompt and slot.takes_examples]
     return list({slot.spot.start: slot for slot in [*instruction_slots(slots), *own]}.values())
 

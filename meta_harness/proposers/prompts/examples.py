@@ -50,6 +50,10 @@ class Examples:
     def __init__(self, search: SearchView, parent: Candidate, slot: Slot, prompts: Sequence[Slot]) -> None:
         self._search, self._parent, self._slot, self._wording = search, parent, slot, prompts[0].text
         self._read = list(dict.fromkeys(name for prompt in prompts for name in holes(prompt.text)))
+        if slot.of_own_client and not self._read:
+            # A wrapped agent gets its inputs as arguments, and its prompts have no holes.
+            given = [argument.value for argument in slot.spot.node.arguments]
+            self._read = [value.value for value in given if value.op == "name"]
         self._target, self._labels = slot.spot.node.targets[0], search.once(_Columns)
 
     def drawn(self, count: int) -> list[str]:

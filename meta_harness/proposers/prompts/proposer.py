@@ -114,7 +114,9 @@ class _Prompts:
             for slot in self.slots
             for parts in [_parts(slot)]
             for index in range(0, len(parts), 2)
-            if parts[index] and _is_example(slot, parts[index]) == example and not holes(parts[index])
+            if parts[index]
+            and _is_example(slot, parts[index]) == example
+            and not _takes_input(slot, parts[index])
         ]
         if not choices:
             return None
@@ -173,7 +175,7 @@ def _with_examples(slot: Slot, lines: list[str], afresh: bool = False) -> str:
     """Examples go before the input, if that is in the same text."""
     own = slot.text.strip("\n").split("\n") if slot.text else []
     own = [line for line in own if not (afresh and _is_example(slot, line))]
-    place = next((index for index, line in enumerate(own) if holes(line)), len(own))
+    place = next((index for index, line in enumerate(own) if _takes_input(slot, line)), len(own))
     return _laid_out(slot, "\n".join([*own[:place], *lines, *own[place:]]))
 
 
@@ -187,6 +189,11 @@ def _parts(slot: Slot) -> list[str]:
     for index, line in enumerate(re.split(r"(\s*\n\s*)", slot.text.strip())):
         parts += [line] if index % 2 or _is_example(slot, line) else _GAP.split(line)
     return parts
+
+
+def _takes_input(slot: Slot, part: str) -> bool:
+    """It has a hole, or a placeholder that a wrapped agent fills in itself."""
+    return bool(holes(part.replace("{{", "{") if slot.of_own_client else part))
 
 
 def _is_example(slot: Slot, part: str) -> bool:

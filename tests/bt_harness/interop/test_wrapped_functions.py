@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bt_harness import ConfigurationError, InputError, Prompt, SpecError, report_usage, unwrap, wrap
-from meta_harness import Budget, optimize
+from meta_harness import Budget, answered_right, optimize
 from tests.model_server import DROP, ModelServer, http_error
 
 
@@ -179,3 +179,27 @@ def test_a_search_tunes_a_function():
 
     result = optimize(wrap(agent), evaluate, train=["a", "b"], target=1, budget=Budget(evaluations=2000))
     assert unwrap(result.best_spec, agent)("why")[3:6] == (7, "warm", True)
+
+
+def test_a_search_with_no_model_gives_a_prompt_examples_and_keeps_its_placeholder():
+    def shout(word: str, prompt: Prompt = "Say it. The word is {word}."):
+        prompts.add(prompt)
+        return word.upper() if "Example" in prompt else word
+
+    prompts, cases = set(), [{"word": word, "result": word.upper()} for word in ["ant", "bee", "cat", "dog"]]
+    result = optimize(wrap(shout), answered_right, train=cases, budget=Budget(evaluations=200))
+    assert unwrap(result.best_spec, shout)("elk") == "ELK"
+    assert all("{word}" in prompt for prompt in prompts)
+
+
+def test_a_proposing_model_is_asked_about_each_prompt():
+    def chain(text: str, first: Prompt = "Read.", second: Prompt = "Reply."):
+        return ("Mind" in first) + ("Mind" in second)
+
+    def evaluate(harness, text):
+        return harness.run({"text": text}).outputs["result"] / 2
+
+    with ModelServer({"advice": "Mind the gap.", "instruction": "Mind the gap."}) as server:
+        options = {"proposer_model": server.model(), "target": 1, "budget": Budget(evaluations=200)}
+        result = optimize(wrap(chain), evaluate, train=list("abc"), **options)
+    assert unwrap(result.best_spec, chain)("d") == 2
