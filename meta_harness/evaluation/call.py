@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import random
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from bt_harness import Harness, Hook, Spec
+from bt_harness import Harness, Hook, Result, Spec
 from bt_harness.errors import BudgetError, HarnessError, is_fatal, is_outage
 from bt_harness.models import Ceiling, ModelScope
 from bt_harness.runtime import Recording
@@ -16,15 +17,16 @@ from bt_harness.runtime.loops import Task, shared_loop
 from bt_harness.spec.messages import shorten
 from meta_harness.datasets.copying import private_copy
 from meta_harness.evaluation.coverage import visit_reader
-from meta_harness.evaluation.scores import Evaluation, Evaluator, evaluation_of
+from meta_harness.evaluation.scores import Evaluation, Evaluator, Score, evaluation_of, with_episode
 
 MOST_SAMPLES = 16
 MOST_NODES_SAMPLED = 60
 """A hook sees every node, which is slow in a large spec."""
 LONGEST_ERROR = 1000
 
-PLAIN, OBSERVED, TRACED, PROBED = range(4)
-"""How much is kept of a run: its visits; also its symbols; also its trace; or which resources are new."""
+PLAIN, OBSERVED, TRACED, PROBED, EXPLORED = range(5)
+"""How much is kept of a run: its visits; also its symbols; also its trace; which resources are new; or
+its steps."""
 
 
 class Request:
@@ -33,6 +35,12 @@ class Request:
     def __init__(self, harness: Harness, seed: str | None = None, detail: int = PLAIN) -> None:
         self.harness, self.seed, self.detail = harness, seed, detail
         self.spec: Spec = harness.spec
+
+    @property
+    def is_repeat(self) -> bool:
+        """Whether it asks for a later sample than the first. A search's seeds end in the sample's number."""
+        _, slash, sample = (self.seed or "").rpartition("/")
+        return bool(slash) and sample != "0"
 
     @cached_property
     def read_visits(self) -> Callable[[set[int]], int]:
@@ -47,14 +55,17 @@ def is_async(evaluate: Evaluator) -> bool:
 class Call:
     """The evaluator gets a copy of the case, a harness that records its runs, and one model scope."""
 
-    __slots__ = ("_case", "_evaluate", "_harness", "_request", "_sampler", "_scope", "recording")
+    __slots__ = ("_case", "_evaluate", "_harness", "_request", "_sampler", "_scope", "_stepper", "recording")
 
     def __init__(self, evaluate: Evaluator, request: Request, case: Any, ceiling: Ceiling) -> None:
         self._evaluate, self._request, self._case = evaluate, request, private_copy(case)
         self.recording = Recording(request.detail == TRACED)
         self._harness = request.harness.recorded(self.recording)
         self._scope = ModelScope(ceiling, request.seed, like=self._harness.model)
-        self._sampler = None
+        self._sampler = self._stepper = None
+        if request.detail == EXPLORED:
+            self._stepper = _Stepper(request.spec)
+            self._harness = self._harness.observed_by(self._stepper)
         if request.detail in (OBSERVED, TRACED) and request.spec.size <= MOST_NODES_SAMPLED:
             self._sampler = _Sampler()
             self._harness = self._harness.observed_by(self._sampler)
@@ -62,7 +73,7 @@ class Call:
     def run(self) -> object:
         """Call the evaluator on this thread, and give what it returns."""
         with self._scope:
-            returned = self._evaluate(self._harness, self._case)
+            returned = self._evaluate(self._harness, self._case_to_meet())
             if hasattr(returned, "__await__"):
                 return Task(shared_loop(loop_of(self._evaluate)), lambda: returned).result()
             return returned
@@ -70,7 +81,14 @@ class Call:
     async def run_async(self) -> object:
         """Await an async evaluator."""
         with self._scope:
-            return await self._evaluate(self._harness, self._case)
+            return await self._evaluate(self._harness, self._case_to_meet())
+
+    def _case_to_meet(self) -> Any:
+        """A repeat is a new episode, if the evaluator can make one."""
+        fresh_case = getattr(self._evaluate, "fresh_case", None)
+        if fresh_case and self._request.is_repeat:
+            return fresh_case(self._case, random.Random(f"{self._request.seed}/{self._case!r}"))
+        return self._case
 
     def conclude(self, returned: object, raised: BaseException | None = None) -> Evaluation | BaseException:
         """The evaluation; or, in its place, an outage or a fatal error, since those are never scores."""
@@ -81,6 +99,8 @@ class Call:
                 return interruption
         if raised is None:
             evaluation = evaluation_of(returned)
+            if isinstance(returned, Score) and evaluation.objectives and self._request.detail != PLAIN:
+                evaluation = with_episode(evaluation, returned)
         else:
             message = f"{type(raised).__name__}: {raised}".removesuffix(": ")
             evaluation = Evaluation(None, error=shorten(message, LONGEST_ERROR))
@@ -110,6 +130,8 @@ class Call:
             seen["traces"] = tuple(run.trace for run, _ in recording.runs if run.trace)
             ticks = self._sampler.samples[1:] if self._sampler else []
             seen["samples"] = (*(run.symbols for run, _ in later), *ticks)
+        if self._stepper:
+            seen["steps"] = self._stepper.steps
         return seen
 
 
@@ -120,6 +142,21 @@ def _interruption(errors: list[BaseException]) -> BaseException | None:
                 return BudgetError(str(error.__cause__ or error))
             return error
     return next(filter(is_outage, errors), None)
+
+
+class _Stepper(Hook):
+    """Keeps the inputs that each pass began with, and the outputs that it ended with."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.steps: list[list[Any]] = []
+        self._inputs, self._outputs = [symbol.name for symbol in spec.entry.inputs], spec.entry.outputs
+        self._began_with: list[Any] = []
+
+    def on_run_start(self, tree: str, inputs: dict[str, Any]) -> None:
+        self._began_with = [inputs.get(name) for name in self._inputs]
+
+    def on_run_end(self, result: Result) -> None:
+        self.steps.append([*self._began_with, *map(result.outputs.get, self._outputs)])
 
 
 class _Sampler(Hook):

@@ -25,11 +25,16 @@ class Score:
         objectives: One number, or several in a dict or a list. Higher is better, unless `minimize` names one.
         feedback: Why the case scored as it did, for a proposing model and the report.
         reported: A number to show as the score, in place of the first objective.
+        rewards: For an episode, the reward that followed each tick. The search learns a policy from them.
+        state: For an episode, a dict of the few facts that describe the world at its end, such as
+            `{"door": "open", "holding": "key"}`. A plan that reaches new facts is kept and extended.
     """
 
     objectives: float | Mapping[str, float] | Sequence[float]
     feedback: str = ""
     reported: float | None = None
+    rewards: Sequence[float] = ()
+    state: Mapping[str, object] | None = None
 
 
 class Evaluation(NamedTuple):
@@ -66,6 +71,12 @@ class Evaluation(NamedTuple):
     judge_usd: float = 0.0
     simulators: Sequence[str] = ()
     """In a probe, the types of the resources that the evaluator made anew for this case."""
+    rewards: Sequence[float] = ()
+    """The reward that followed each tick, if it was observed or explored."""
+    steps: Sequence[Sequence[Any]] = ()
+    """For each pass of the tree, the values of its inputs and then of its outputs, if it was explored."""
+    facts: Sequence[str] = ()
+    """Each item of the evaluator's `state`, as text, if it was observed or explored."""
 
     @property
     def all_tokens(self) -> int:
@@ -99,6 +110,22 @@ def evaluation_of(returned: object) -> Evaluation:
         error = f"the evaluator returned {wrong}; a score is a finite number, or a dict or list of them"
         return Evaluation(None, error=error, malformed=True)
     return Evaluation(values, labels, str(score.feedback or "")[:MAX_FEEDBACK], reported=reported)
+
+
+def with_episode(evaluation: Evaluation, score: Score) -> Evaluation:
+    """Add a score's `rewards` and `state`. If one is of the wrong kind, the evaluation is malformed."""
+    try:
+        rewards = tuple(map(_number, score.rewards))
+    except TypeError:
+        rewards = (math.nan,)
+    if not all(map(math.isfinite, rewards)):
+        error = f"a Score's rewards are a list of finite numbers, not {shorten(repr(score.rewards), 80)}"
+        return Evaluation(None, error=error, malformed=True)
+    if not isinstance(score.state, Mapping | None):
+        error = f"a Score's state is a dict, not {shorten(repr(score.state), 80)}"
+        return Evaluation(None, error=error, malformed=True)
+    facts = tuple(f"{name!r}={value!r}" for name, value in (score.state or {}).items())
+    return evaluation._replace(rewards=rewards, facts=facts)
 
 
 def _number(value: Any) -> float:

@@ -16,6 +16,7 @@ MOST_SPANS, LONGEST_TRACE, DEEPEST_VALUE = 2000, 200_000, 40
 LONGEST_OUTPUT = 1000
 _PLAIN = Evaluation(None)
 _NAMED = ("unset", "judge_tokens", "judge_usd", "simulators")
+_OF_EPISODES = ("rewards", "steps", "facts")
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
 
 
@@ -83,6 +84,8 @@ def packed(evaluation: Evaluation, *, observed: bool = True) -> list[Any]:
         row += [_plain(evaluation.inputs), _plain(evaluation.symbols), traces]
         row.append(_plain(list(evaluation.samples)))
     named = {name: value for name in _NAMED if (value := getattr(evaluation, name))}
+    if observed:
+        named |= {name: _plain(list(value)) for name in _OF_EPISODES if (value := getattr(evaluation, name))}
     if evaluation.given:
         named["given"] = {name: _brief(value) for name, value in evaluation.given.items()}
     if named:
@@ -96,6 +99,8 @@ def unpacked(row: list[Any], records: Mapping[str, Any]) -> Evaluation:
     if isinstance(row[-1], dict):
         row, named = row[:-1], dict(row[-1])
     objectives, labels, visits = row[:3]
+    if "steps" in named:
+        named["steps"] = _rebuilt(named["steps"], records)
     named["visits"] = visits and int(visits, 16)
     if len(row) > 9:
         named["inputs"] = _rebuilt(row[9], records)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -39,6 +40,8 @@ class Episodes:
             a dict of inputs.
         actions: Names for the choices of a `Discrete` action.
         max_steps: Ends an episode that the environment has not. By default its own limit, or else 1,000.
+        fresh: Lets a search explore, and confirm its gains, on seeds of its own. With False it plays only
+            the seeds that it is given.
         options: Passed on to `gymnasium.make`, or to the function.
 
     Attributes:
@@ -56,11 +59,12 @@ class Episodes:
         inputs: Sequence[str] | Callable[[Any], Mapping[str, Any]] | None = None,
         actions: Sequence[str] | None = None,
         max_steps: int | None = None,
+        fresh: bool = True,
         **options: Any,
     ) -> None:
         require_positive("max_steps", max_steps, whole=True)
         self.environment, self.options, self.inputs, self.actions = environment, options, inputs, actions
-        self._local = threading.local()
+        self.fresh, self._local = fresh, threading.local()
         made = self._environment()
         self.max_steps = max_steps or (made.spec and made.spec.max_episode_steps) or DEFAULT_STEPS
         observation, _ = made.reset(seed=0)
@@ -90,7 +94,11 @@ class Episodes:
                 rewards.append(float(reward))
         ending = "the episode ended" if has_ended else "time ran out"
         feedback = f"{ending} after {len(rewards)} steps, with a last reward of {rewards[-1]:g}"
-        return Score(sum(rewards), feedback)
+        return Score(sum(rewards), feedback, rewards=rewards)
+
+    def fresh_case(self, case: Any, rng: random.Random) -> Any:
+        """The seed that a search plays in place of repeating `case`."""
+        return rng.getrandbits(62) if self.fresh else case
 
     def _environment(self) -> gymnasium.Env[Any, Any]:
         """One for each thread, since making one may cost more than many episodes."""

@@ -19,12 +19,14 @@ def offline_proposers() -> list[Proposer]:
     from meta_harness.proposers.mutation.random_edit import RandomEdit
     from meta_harness.proposers.mutation.tuning import Tuning
     from meta_harness.proposers.prompts import PromptEdits
+    from meta_harness.proposers.reinforcement.proposer import Reinforcement
 
     return [
         Thresholds(),
         Fitting(),
         Cascade(),
         Repair(),
+        Reinforcement(),
         Induction(),
         Chaining(),
         Pruning(),

@@ -36,6 +36,7 @@ class Proposal:
             was invalid, had been tried before, or is fitted.
         is_fitted: It was fitted on the training cases, so its score there says nothing. It goes straight to
             the validation cases, and is never a parent. Without validation cases it is invalid.
+        meets_every_case: It was costly to make, so a few unlucky cases must not end its race.
     """
 
     spec: Spec | str
@@ -45,6 +46,7 @@ class Proposal:
     cases: Sequence[int] = ()
     on_result: Callable[[Fitness | None], None] | None = None
     is_fitted: bool = False
+    meets_every_case: bool = False
 
 
 class SearchView(Protocol):
@@ -165,6 +167,12 @@ class SearchView(Protocol):
         The indexes count through `cases`, and on through `spare_cases`.
         It spends evaluations, though repeated model calls are free, and it blocks: an async proposer calls it
         through `trio.to_thread.run_sync`. `BudgetError` ends the proposer's turn.
+        """
+
+    def explore(self, spec: Spec, cases: Sequence[int], sample: int = 0) -> list[Evaluation]:
+        """As `observe`, but keeps an episode's `steps`, `rewards` and `facts`.
+
+        Each `sample` from 1 up plays other episodes, if the evaluator has a method `fresh_case`.
         """
 
     def once(self, make: Callable[[SearchView], T]) -> T:

@@ -1,6 +1,7 @@
 """The leaves of the tree `explore` in `specs/meta.bt`: choosing a parent, proposing, and racing."""
 
 from collections.abc import Generator, Iterable, Iterator, Sized
+from dataclasses import replace
 from inspect import isawaitable
 from typing import Any
 
@@ -327,9 +328,10 @@ def _admit(state: State, source: Source, proposal: Any) -> Trial | None:
     state.tried.add(spec)
     if not proposal.is_fitted:
         stride = state.service.concurrency
-        screening = Screening(
-            population, state.problem.config, state.rng, spec, parent, proposal.cases, stride
-        )
+        config = state.problem.config
+        if proposal.meets_every_case:
+            config = replace(config, racing=False)
+        screening = Screening(population, config, state.rng, spec, parent, proposal.cases, stride)
     if not source.is_offline:
         inherited = {spot.node for spot in parent.spots}
         state.authored.update(n for tree in spec.trees for _, n in tree.root.walk() if n not in inherited)

@@ -23,7 +23,7 @@ from meta_harness.config import MOST_PROPOSALS, Edits
 from meta_harness.datasets.labels import find_labels
 from meta_harness.datasets.splitting import row_keys
 from meta_harness.evaluation.budget import Meter
-from meta_harness.evaluation.call import OBSERVED, PROBED, TRACED, Request
+from meta_harness.evaluation.call import OBSERVED, PROBED, Request
 from meta_harness.evaluation.fitness import Scale, first_real
 from meta_harness.evaluation.scores import Evaluation, Score
 from meta_harness.evaluation.service import EvaluationService
@@ -359,13 +359,13 @@ def _view_of(state: State) -> View:
     problem, meter, constraints = state.problem, state.meter, state.constraints
     engine_thread = threading.get_ident()
 
-    def observe(spec: Spec, numbers: Sequence[int], trace: bool) -> list[Evaluation]:
-        request = state.request(constraints.admit(spec), detail=TRACED if trace else OBSERVED)
+    def observe(spec: Spec, numbers: Sequence[int], detail: int, sample: int) -> list[Evaluation]:
+        request = state.request(constraints.admit(spec), sample, detail)
         if threading.get_ident() == engine_thread:
             return state.evaluate_now(request, numbers, state.cost_of_a_check)
         # Only the engine's thread evaluates.
         answer: Future[list[Evaluation]] = Future()
-        state.requests.put((lambda: observe(spec, numbers, trace), answer))
+        state.requests.put((lambda: observe(spec, numbers, detail, sample), answer))
         state.wake.set()
         while not is_done_soon(answer):
             if state.stop_reason:

@@ -15,6 +15,7 @@ from bt_harness.errors import SpecError
 from bt_harness.spec import Catalog, Signature, Spec, load_spec
 from meta_harness.config import Edits, SearchConfig
 from meta_harness.datasets.labels import Labels
+from meta_harness.evaluation.call import EXPLORED, OBSERVED, TRACED
 from meta_harness.evaluation.coverage import Spot
 from meta_harness.evaluation.scores import Evaluation
 from meta_harness.search.archive import Archive
@@ -34,7 +35,8 @@ class Services(NamedTuple):
     admit: Callable[[Spec], Spec]
     is_new: Callable[[Spec], bool]
     held_in: Callable[[Candidate], Sequence[Spot]]
-    observe: Callable[[Spec, Sequence[int], bool], list[Evaluation]]
+    observe: Callable[[Spec, Sequence[int], int, int], list[Evaluation]]
+    """Takes a spec, the numbers of cases, the detail to keep, and the sample."""
     choose_parent: Callable[[bool], Candidate]
     evaluations: Callable[[], tuple[int, float]]
     """Spent, and left."""
@@ -189,7 +191,14 @@ class View:
         numbers = self._population.numbers
         if max(cases, default=0) >= len(numbers):
             numbers = [*numbers, *self._population.spare_numbers]
-        return self._services.observe(spec, [numbers[case] for case in cases], trace)
+        return self._services.observe(
+            spec, [numbers[case] for case in cases], TRACED if trace else OBSERVED, 0
+        )
+
+    def explore(self, spec: Spec, cases: Sequence[int], sample: int = 0) -> list[Evaluation]:
+        numbers = [self._population.numbers[case] for case in cases]
+        # Promotions are confirmed on the positive samples, which no proposer may have seen.
+        return self._services.observe(spec, numbers, EXPLORED, -abs(sample))
 
     def once(self, make: Callable[[SearchView], T]) -> T:
         if make not in self._made:

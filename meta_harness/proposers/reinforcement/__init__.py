@@ -1,0 +1,1 @@
+"""Learning a policy from the reward of each step, and writing it as a small tree."""
