@@ -5,57 +5,35 @@ A cell is the evaluations per solution, and how many runs found one if not all d
 
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
-from unittest.mock import patch
+from functools import partial
 
 import search_toys as toys
 
 from meta_harness import offline_proposers
-from meta_harness.proposers.mutation import random_edit
+from meta_harness.config import SearchConfig
+from meta_harness.search.parents import NicheParents
 
 FIRST_SEED = 100
-PROBLEMS = {
-    "door": (toys.door, ()),
-    "pole": (toys.pole, ()),
-    "walls": (toys.walls, ()),
-    "dials": (toys.dials, ()),
-    "router": (toys.router, ()),
-    "router, by edits": (toys.router, ("rules",)),
-    "carriers": (toys.carriers, ()),
-    "carriers, by edits": (toys.carriers, ("rules", "repair")),
-}
-_blamed = random_edit._blamed
-PARTS = {
-    "nothing": {},
-    "rule learning": {"proposer": "rules"},
-    "repair": {"proposer": "repair"},
-    "chaining": {"proposer": "chain"},
-    "CMA-ES": {"proposer": "tune"},
-    "racing": {"selection.racing._stages": lambda total, stride: []},
-    "skipping unreached cases": {"screening.change_between": lambda *specs: None},
-    "blame": {
-        "proposers.mutation.random_edit._blamed": lambda parent, visits: _blamed(parent, None),
-        "pool.Pool.weak_cases": lambda pool, candidate: range(len(pool.cases)),
-    },
-    "fingerprints": {"pool.fingerprint": lambda spec, signatures: hash(spec.trees)},
-    "feats": {"selection.feats.MOST_FEATS": 0},
-    "niches": {"selection.archive.SHARES": {"front": 1, "feats": 0.2}},
-    "the bandit": {"proposers.bandit.LOWEST_SHARE": 1, "proposers.bandit.HIGHEST_SHARE": 1},
+PROBLEMS = ["door", "pole", "walls", "dials", "router", "carriers", "thermostat", "rover", "prices"]
+PROPOSERS = {"rule learning": "rules", "repair": "repair", "chaining": "chain", "CMA-ES": "tune"}
+CONFIGS = {
+    "racing": SearchConfig(racing=False),
+    "skipping unreached cases": SearchConfig(skips_unreached=False),
+    "blame": SearchConfig(blame=False),
+    "fingerprints": SearchConfig(fingerprints=False),
+    "novelty": SearchConfig(novelties=0),
+    "niches": SearchConfig(parents=partial(NicheParents, {"front": 1, "novelty": 0.2})),
 }
 
 
 def cell(part: str, problem: str, seeds: int) -> str:
-    changes, (make, left_out) = dict(PARTS[part]), PROBLEMS[problem]
-    left_out = (*left_out, changes.pop("proposer", ""))
-    results = []
-    with ExitStack() as patched:
-        for name, value in changes.items():
-            patched.enter_context(patch(f"meta_harness.{name}", value))
-        for seed in range(FIRST_SEED, FIRST_SEED + seeds):
-            proposers = [proposer for proposer in offline_proposers() if proposer.name not in left_out]
-            result = make().search(seed=seed, proposers=proposers)
-            results.append((result.stop_reason == "target", result.evaluations))
-    solved, evaluations = map(sum, zip(*results, strict=True))
+    solved = evaluations = 0
+    for seed in range(FIRST_SEED, FIRST_SEED + seeds):
+        proposers = [proposer for proposer in offline_proposers() if proposer.name != PROPOSERS.get(part)]
+        config = CONFIGS.get(part, SearchConfig())
+        result = getattr(toys, problem)().search(seed=seed, proposers=proposers, config=config)
+        solved += result.stop_reason == "target"
+        evaluations += result.evaluations
     return f"{evaluations / solved:,.0f}" + f" ({solved})" * (solved < seeds) if solved else "unsolved"
 
 
@@ -63,6 +41,7 @@ if __name__ == "__main__":
     seeds = int(sys.argv[1]) if sys.argv[1:] else 20
     print(f"| Without | {' | '.join(PROBLEMS)} |\n" + "|---" * (len(PROBLEMS) + 1) + "|")
     with ProcessPoolExecutor() as pool:
-        rows = {part: [pool.submit(cell, part, problem, seeds) for problem in PROBLEMS] for part in PARTS}
+        parts = ["nothing", *PROPOSERS, *CONFIGS]
+        rows = {part: [pool.submit(cell, part, problem, seeds) for problem in PROBLEMS] for part in parts}
         for part, cells in rows.items():
             print(f"| {part} | {' | '.join(cell.result() for cell in cells)} |", flush=True)

@@ -5,6 +5,7 @@ import math
 import random
 import re
 from collections.abc import Generator
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from annotated_types import Interval
@@ -176,3 +177,77 @@ def carriers() -> Problem:
     cases = [{name: rng.choice(values) for name, values in columns.items()} for _ in range(300)]
     cases = [case | truth.run(case).outputs for case in cases]
     return Problem(spec, answered_right, {"train": cases, "target": 0.98, "budget": Budget(20_000)})
+
+
+def thermostat() -> Problem:
+    """Keep a room near 21 degrees on six days, with few starts of the heater. The score is graded."""
+
+    def evaluate(harness: Harness, day: int) -> float:
+        degrees, is_on, loss = 15.0 + day, False, 0.0
+        with harness.start() as run:
+            for hour in range(48):
+                outside = 2 * day + 5 * math.sin(hour / 4)
+                run.tick(inputs={"degrees": degrees, "outside": outside, "is_on": is_on})
+                was_on, is_on = is_on, bool(run.symbols.get("heat"))
+                degrees += (outside - degrees) / 25 + 1.2 * is_on
+                loss += max(0, abs(degrees - 21) - 1) + 0.5 * (is_on and not was_on)
+        return -loss
+
+    inputs = "degrees: float, outside: float, is_on: bool"
+    spec = f"tree heater({inputs}) -> heat\n  symbol heat: bool\n  set heat = false\n"
+    return Problem(spec, evaluate, {"train": range(6), "target": -15, "budget": Budget(3000)})
+
+
+@dataclass
+class Rover:
+    charge: int
+    place: int = 0
+    samples: int = 0
+    turns: int = 0
+
+
+def rover() -> Problem:
+    """Drive out, take a sample at every third place, and recharge before the battery is flat."""
+    library = Library(builtins=False)
+
+    @library.condition
+    def battery_below(rover: Res[Rover], level: Annotated[int, Interval(ge=0, le=10)]) -> bool:
+        return rover.charge < level
+
+    @library.condition
+    def at_a_site(rover: Res[Rover]) -> bool:
+        return rover.place % 3 == 2
+
+    @library.action
+    def do(rover: Res[Rover], job: Literal["drive", "sample", "recharge"]) -> None:
+        rover.turns += 1
+        if rover.turns > 40 or rover.charge <= 0:
+            return
+        rover.samples += job == "sample" and at_a_site(rover)
+        rover.place += job == "drive" or (job == "sample" and at_a_site(rover))
+        rover.charge = 10 if job == "recharge" else rover.charge - 1 - (job == "sample")
+
+    def evaluate(harness: Harness, case: int) -> int:
+        rover, before = Rover(charge=3 + case, place=case), -1
+        with harness.start(resources=[rover]) as run:
+            while before < rover.turns < 40:
+                before = rover.turns
+                run.tick()
+        return rover.samples
+
+    options = {"library": library, "train": range(6), "target": 10.5, "budget": Budget(5000)}
+    return Problem('tree roam\n  action do(job="drive")\n', evaluate, options)
+
+
+def prices() -> Problem:
+    """Find a fee from a score that gives partial credit, and never states the answer."""
+    rng = random.Random(0)
+    cases = [(rng.randrange(1, 40), rng.random() < 0.4) for _ in range(24)]
+
+    def evaluate(harness: Harness, case: tuple[int, bool]) -> float:
+        kilos, is_member = case
+        fee = harness.run({"kilos": kilos, "is_member": is_member}).outputs.get("fee", 0)
+        return -abs(fee - (0 if is_member else 12 if kilos > 20 else 5))
+
+    spec = "tree fees(kilos: int, is_member: bool) -> fee\n  symbol fee: int\n  set fee = 3\n"
+    return Problem(spec, evaluate, {"train": cases, "target": -0.5, "budget": Budget(6000)})

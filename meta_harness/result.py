@@ -43,7 +43,10 @@ def why_stopped(stop_reason: str) -> str:
 
 @dataclass(frozen=True)
 class Progress:
-    """What `on_progress` hears. `share_done` runs from 0 to 1, and the others are as in `Optimized`."""
+    """What `on_progress` hears. `share_done` runs from 0 to 1, and the others are as in `Optimized`.
+
+    `best_id` is the best spec's number in the history.
+    """
 
     share_done: float
     evaluations: int
@@ -53,6 +56,7 @@ class Progress:
     best_size: int
     tokens: int | None
     usd: float | None
+    best_id: int = 0
 
 
 @dataclass(frozen=True)
@@ -276,15 +280,17 @@ class Optimized:
         return "\n".join([*lines, *self._test_lines()])
 
     def _test_lines(self) -> list[str]:
-        test, base, gain = self.test, self.base.test, self.best.difference
+        test, base = self.test, self.base.test
         if test is None:
             return ["verdict: untested, since no unseen cases were scored"] if self.executed else []
         lines = [f"test: {test.score:.4g} (95%: {test.low:.3g} to {test.high:.3g}; {test.cases:,} cases)"]
-        if base and gain:
+        if base:
             lines[0] += f", and {base.score:.4g} for the base spec"
-            lines.append(
-                f"verdict: {self.verdict} ({gain.mean:+.3g}; 95%: {gain.low:+.3g} to {gain.high:+.3g})"
-            )
+        others = {name: pick for name, pick in self.picks.items() if pick.id != self.best.id}
+        for name, pick in {"": self.best, **others}.items():
+            if gain := pick.difference:
+                interval = f"{gain.mean:+.3g}; 95%: {gain.low:+.3g} to {gain.high:+.3g}"
+                lines.append(f"verdict{name and ' for '}{name}: {pick.verdict} ({interval})")
         return lines
 
     __str__ = summary
@@ -327,4 +333,4 @@ class Optimized:
 
 def _described(point: Point) -> str:
     text = f"{point.objective_scores}; {point.size} nodes"
-    return f"{text}; test {point.test.objective_scores}: {point.verdict}" if point.test else text
+    return f"{text}; test {point.test.objective_scores}" if point.test else text

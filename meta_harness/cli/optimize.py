@@ -135,7 +135,7 @@ def optimize(
     scorer = scoring.evaluator(agent)
     check_destinations({"--out": out, "--record": agent.record}, [*files, agent.replay])
     check_destinations({"--record": agent.record}, [spec])  # --out may improve the spec in place.
-    if agent.base_url and not (agent.model_name or proposer_model):
+    if agent.base_url and not (agent.model_name or proposer_model or scoring.judge_model):
         raise ConfigurationError("name the model to use at --base-url, with --proposer-model or --model")
     if scheduler and workers > 1:
         raise ConfigurationError("give --workers or --scheduler, not both: a cluster has its own workers")

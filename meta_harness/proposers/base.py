@@ -49,6 +49,10 @@ class Proposal:
     meets_every_case: bool = False
 
 
+Turn = Proposal | list[Proposal] | None
+"""What a proposer yields."""
+
+
 class SearchView(Protocol):
     """A search as proposers see it. It holds nothing of the validation or test cases.
 
@@ -188,8 +192,8 @@ class SearchView(Protocol):
 class Proposer(Protocol):
     """A source of specs. `propose` is called again and again.
 
-    A generator is asked for one proposal at a time, and may yield None to pass. If `propose` is async,
-    `Trials(proposals=N)` calls of it are under way at once, while other proposals are evaluated.
+    A generator yields a proposal at a time, or a list to be tried together, or None to pass. If `propose` is
+    async, `Trials(proposals=N)` calls of it are under way at once, while other proposals are evaluated.
 
     A proposer may also have a `weight`, its share of the cost beside 1 for the others; `eager = True`, to be
     asked before them when none of its proposals is being tried; and a method `refit(search, spec, cases)`,
@@ -198,7 +202,7 @@ class Proposer(Protocol):
 
     name: str
 
-    def propose(self, search: SearchView) -> Iterable[Proposal | None] | Awaitable[Iterable[Proposal]]: ...
+    def propose(self, search: SearchView) -> Iterable[Turn] | Awaitable[Iterable[Proposal]]: ...
 
 
 class OfflineProposer:

@@ -113,17 +113,14 @@ def decide_when_to_stop(state: Res[State]) -> Steps:
 @library.action
 def grow_sample(state: Res[State]) -> Steps:
     """Where only a sample of the training cases is run, doubles it whenever the batch policy says so."""
-    policies = state.policies
+    lanes = len(state.policies.scheduler.lanes)
     while is_exploring(state) and state.population.spare_numbers:
-        if not (state.trials or state.is_pausing) or state.counts.step % len(policies.scheduler.lanes) == 0:
-            is_due = policies.batches.should_grow(
-                state.population, state.board.best, policies.scheduler.tokens
-            )
-            state.is_pausing = is_due and state.counts.trims_until is None
-        if state.is_pausing and not state.trials:
+        if not (state.trials or state.is_pausing) or state.counts.step % lanes == 0:
+            state.is_pausing = _should_grow(state)
+        while state.is_pausing and not state.trials:
             with state.until_stopped():
                 _double_sample(state)
-            state.is_pausing = False
+            state.is_pausing = _should_grow(state)
         yield
 
 
@@ -204,6 +201,13 @@ def _sees_no_spending(state: State) -> bool:
         parameter.template for leaf in in_use if leaf.name in opaque for parameter in leaf.parameters
     )
     return takes_prompts or not (problem.model or problem.proposer_model)
+
+
+def _should_grow(state: State) -> bool:
+    population, policies = state.population, state.policies
+    if state.stop_reason or not population.spare_numbers or state.counts.trims_until is not None:
+        return False
+    return policies.batches.should_grow(population, state.board.best, policies.scheduler.tokens)
 
 
 def _double_sample(state: State) -> None:

@@ -1,5 +1,6 @@
 """The leaves of the tree `explore` in `specs/meta.bt`: choosing a parent, proposing, and racing."""
 
+import math
 from collections.abc import Generator, Iterable, Iterator, Sized
 from dataclasses import replace
 from inspect import isawaitable
@@ -167,7 +168,7 @@ def _may_start(state: State, lane: Lane) -> bool:
         is_full = state.service.in_flight >= scheduler.width
         if is_full or model_leads or scheduler.fruitless_turns >= FRUITLESS_TURNS:
             return False
-        if scheduler.awaits_the_eager:
+        if scheduler.awaits_the_eager and not has_rounds:
             return False
     if not has_rounds and _awaits_the_target(state):
         return False
@@ -186,19 +187,10 @@ def _awaits_the_target(state: State) -> bool:
 
 def _ask(state: State, parent: Candidate) -> Trial | None:
     """Ask the synchronous proposers in turn, until one has something valid and new."""
-    scheduler, meter, budget = state.policies.scheduler, state.meter, state.problem.budget
+    scheduler, meter = state.policies.scheduler, state.meter
     state.view.offer(parent)
-    shrinking = [source for source in scheduler.sources if getattr(source.proposer, "shrinks", False)]
-    sources: Iterable[Source] = shrinking
-    if state.counts.trims_until is None:
-        shares = (
-            meter.evaluations / (budget.evaluations or float("inf")),
-            meter.seconds / (budget.seconds or float("inf")),
-        )
-        first = shrinking if max(shares) > TRIMMING_FROM and not state.population.is_paid else ()
-        sources = scheduler.sources_to_ask(state.population.is_paid, first)
     proposals_before = state.counts.proposals
-    for source in sources:
+    for source in _sources_to_ask(state):
         meter.check()
         was_asked, spent = not source.queue, meter.evaluations
         if was_asked:
@@ -219,8 +211,19 @@ def _ask(state: State, parent: Candidate) -> Trial | None:
     return None
 
 
+def _sources_to_ask(state: State) -> Iterable[Source]:
+    scheduler, meter, budget = state.policies.scheduler, state.meter, state.problem.budget
+    if state.counts.trims_until is not None:
+        return scheduler.shrinking
+    is_paid = state.population.is_paid
+    is_late = meter.evaluations > TRIMMING_FROM * (budget.evaluations or math.inf)
+    is_late |= meter.seconds > TRIMMING_FROM * (budget.seconds or math.inf)
+    first = scheduler.shrinking if is_late and not is_paid else ()
+    return scheduler.sources_to_ask(state.counts.step, is_paid, first)
+
+
 def _proposals_of(state: State, source: Source) -> list[Any]:
-    """A list has been paid for, so all of it is tried. A generator gives one proposal in each turn."""
+    """A list has been paid for, so all of it is tried. A generator gives a proposal or a list in a turn."""
     if source.stream is None:
         made: Any = source.proposer.propose(state.view)
         if isawaitable(made):
@@ -231,7 +234,7 @@ def _proposals_of(state: State, source: Source) -> list[Any]:
             return _listed(source, made)
         source.stream = made
     for proposal in source.stream:
-        return [] if proposal is None else [proposal]
+        return _listed(source, proposal if isinstance(proposal, list) else [proposal])
     source.stream = None
     return []
 

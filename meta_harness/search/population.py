@@ -18,6 +18,7 @@ from meta_harness.search.candidate import Candidate, Entry
 
 RECENT_ENTRIES = 5000
 REMEMBERED_SPECS = 50_000
+RECENT_SPECS = 256
 MANY_INPUTS = 30
 
 
@@ -120,7 +121,7 @@ class Tried:
         self._sizes: dict[int, int] = {}
         self._older_sizes: dict[int, int] = {}
         self._texts: set[int] = set()
-        self._last: tuple[Spec | None, int] = None, 0
+        self._recent: dict[int, tuple[Spec, int]] = {}
 
     def is_new(self, spec: Spec) -> bool:
         """False if it, or a spec that must behave the same and is no larger, has been tried."""
@@ -144,7 +145,9 @@ class Tried:
     def _key(self, spec: Spec) -> int:
         if not self.by_behavior:
             return hash(spec)
-        last = self._last  # A proposal is asked after three times in a row.
-        if spec is not last[0]:
-            last = self._last = spec, fingerprint(spec, self._signatures)
-        return last[1]
+        # A proposal is asked after four times. It is kept with its key, so that its id is not reused.
+        if (known := self._recent.get(id(spec))) is None:
+            if len(self._recent) >= RECENT_SPECS:
+                self._recent = {}
+            known = self._recent[id(spec)] = spec, fingerprint(spec, self._signatures)
+        return known[1]

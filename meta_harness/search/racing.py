@@ -14,6 +14,7 @@ from meta_harness.evaluation.scores import Evaluation
 from meta_harness.search.candidate import Candidate
 from meta_harness.search.population import Population
 
+ROUT = True
 FEWEST_TO_RACE = 3
 """With fewer cases than this, every candidate meets them all."""
 
@@ -95,7 +96,7 @@ class Race:
             if (
                 has_run_out
                 or sum(min(gain) < 0 for gain in gains) >= losses
-                or _is_rout(self._gains, self._rival)
+                or (ROUT and _is_rout(self._gains, self._rival))
             ):
                 self.drop()
                 return

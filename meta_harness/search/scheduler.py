@@ -33,6 +33,8 @@ class Source:
     misses: float = 0
     """Turns in a row in which it had nothing new."""
     rests_until: int = 0
+    passed_at: int = -1
+    """The step in which it last had nothing."""
     open_trials: int = 0
     """Its proposals that are being raced or validated."""
     stream: Iterator[Proposal | None] | None = None
@@ -76,6 +78,7 @@ class Scheduler:
         self.offline_names = {source.name for source in self.sources if source.is_offline}
         self.calls = 0
         """Of async proposers, so far."""
+        self.shrinking = [source for source in self.sources if getattr(source.proposer, "shrinks", False)]
         self.width = lanes
         self.async_lanes = [Lane(True) for _ in range(calls if self.async_sources else 0)]
         self.lanes = [*self.async_lanes, *(Lane(False) for _ in range(lanes))]
@@ -87,13 +90,16 @@ class Scheduler:
         self._tokens = {True: 0, False: 0}
         self._gains = {True: 0, False: 0}
 
-    def sources_to_ask(self, is_paid: bool, first: Sequence[Source] = ()) -> Iterator[Source]:
+    def sources_to_ask(self, step: int, is_paid: bool, first: Sequence[Source] = ()) -> Iterator[Source]:
         """The synchronous proposers to ask in one turn, until one has something new."""
         self._turn += 1
         if is_paid and self.is_calling_worthwhile and not self._tokens[True]:
             return  # No blind edit is paid for before the model has had its turn.
         yield from [source for source in (*self._eager, *self._others) if source.queue]
-        yield from [source for source in (*first, *self._eager) if not source.open_trials]
+        for source in (*first, *self._eager):
+            if not source.open_trials and source.passed_at < step:
+                yield source
+                source.passed_at = step
         if is_paid and self.is_calling_worthwhile and self._has_spent_its_share():
             return
         awake = [source for source in self._others if source.rests_until <= self._turn] or self._others

@@ -267,7 +267,15 @@ class State:
         spending = meter.paid, counts.recorded, meter.seconds
         with reported("reporting progress"):
             listener(
-                Progress(counts.share_done, *spending, best.fitness.score, best.size, spent.tokens, spent.usd)
+                Progress(
+                    counts.share_done,
+                    *spending,
+                    best.fitness.score,
+                    best.size,
+                    spent.tokens,
+                    spent.usd,
+                    best.id,
+                )
             )
 
     def _conformed(self, request: Request, evaluations: Sequence[Evaluation]) -> list[Evaluation]:

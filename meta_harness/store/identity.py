@@ -25,6 +25,7 @@ from meta_harness.store.writer import RunWriter
 
 LONGEST_FIELD, MOST_ITEMS = 4000, 200
 _DEEPEST = 14
+_SHIPPED = ("bt_harness.leaves.", "bt_harness.polaris.", "bt_harness.sessions.")
 _CASES = {"train": "the training cases", "validation": "the validation cases", "test": "the test cases"}
 
 
@@ -67,7 +68,8 @@ def claim(store: RunWriter, problem: Problem) -> None:
     if changed:
         raise _refusal(store, changed, "Put that back to resume it, or name another run directory")
     file = store.directory / CODE
-    if store.evaluations and (changed := _differing(_read(store), code)):
+    shipped = _shipped_leaves(problem)
+    if store.evaluations and (changed := [n for n in _differing(_read(store), code) if n not in shipped]):
         advice = f"Name another run directory; or, if no score can have changed, delete {file} and run again"
         raise _refusal(store, changed, advice)
     write_file(file, json.dumps(code, indent=1) + "\n")
@@ -124,6 +126,15 @@ def code_of(problem: Problem) -> dict[str, str]:
         **{f"the library's tree {name}": digest(str(spec)) for name, spec in library.specs.items()},
         "the library's resources": code.version(*(factory.function for factory in library.factories)),
         "the library's types": digest(library.records),
+    }
+
+
+def _shipped_leaves(problem: Problem) -> set[str]:
+    """Those such as `ask_person`, whose code changes with the release, and not by the user's hand."""
+    return {
+        f"the library's leaf {name}"
+        for name, leaf in problem.library.leaves.items()
+        if str(getattr(leaf.function, "__module__", "")).startswith(_SHIPPED)
     }
 
 

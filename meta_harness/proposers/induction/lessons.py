@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial, reduce
+from itertools import islice
 from operator import or_
 from typing import Any
 
@@ -37,6 +38,7 @@ NEARLY_RIGHT = 0.01
 """A large spec that is wrong on a smaller share of the cases is not worth learning anew."""
 MOST_LEVELS = 30
 """Numbers that take more values than this may be a measure, rather than codes."""
+QUICK_FORMULA_STEPS = 3
 LATER_EFFORTS = (2, 4, 8)
 PASSES_BETWEEN_LESSONS = 5
 """Between lessons, other proposers get this many times the cases in evaluations, for each unit of effort."""
@@ -129,22 +131,33 @@ class _Course:
     def _one_output(
         self, output: str, values: Sequence[Any], room: int | None, effort: int
     ) -> Iterator[Node]:
-        wanted, is_solved = self.tree.types()[output], False
+        wanted = self.tree.types()[output]
+        found: Iterator[Expr | None] = iter(())
         if effort == 1 and wanted.base in (ANY, BOOL, INT, FLOAT):
             columns = [s for s in self.subjects if all(isinstance(value, int | float) for value in s.values)]
-            for formula in formulas(columns, values):
-                self.search.checkpoint()
-                if formula and formula.size < (room or 100):
-                    is_solved = True
-                    yield Node("set", expr=formula, targets=(output,))
+            found = formulas(columns, values)
+        # Most formulas that exist are found at once, and the search for the others takes seconds.
+        is_solved = yield from self._setting(output, islice(found, QUICK_FORMULA_STEPS), room)
         is_varied = not wanted.values and len(set(values)) > min(len(values) / 2, MOST_LEVELS)
         is_measure = is_varied and all(map(is_number, values))
         if effort == 1 and is_measure and not is_solved and (line := linear_fit(self.subjects, values)):
-            yield Node(
-                "set", expr=Expr("call", (line,), "round") if wanted == INT else line, targets=(output,)
-            )
+            expr = Expr("call", (line,), "round") if wanted == INT else line
+            yield Node("set", expr=expr, targets=(output,))
         if not is_solved and not (is_measure and wanted != INT and len(set(values)) > len(values) / 2):
             yield from self._learned(constant_answers(output, wanted, values), room, effort)
+        yield from self._setting(output, found, room)
+
+    def _setting(
+        self, output: str, found: Iterable[Expr | None], room: int | None
+    ) -> Generator[Node, None, bool]:
+        """A `set` for each formula that has room. Returns whether there was any."""
+        has_any = False
+        for formula in found:
+            self.search.checkpoint()
+            if formula and formula.size < (room or 100):
+                has_any = True
+                yield Node("set", expr=formula, targets=(output,))
+        return has_any
 
     def _from_tried(self, answers: list[Answer], effort: int) -> Iterator[Node]:
         nodes, everything = [answer.node for answer in answers], (1 << len(self.cases)) - 1

@@ -11,7 +11,7 @@ from typing import Any
 from bt_harness.spec import Spec
 from meta_harness.evaluation.coverage import Spot
 from meta_harness.evaluation.fitness import Fitness
-from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
+from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView, Turn
 from meta_harness.proposers.mutation.finishing import is_sensible
 from meta_harness.proposers.mutation.numbers import Knob, knobs_of, rounded
 from meta_harness.proposers.mutation.random_edit import primitives_for
@@ -29,7 +29,7 @@ class Tuning(OfflineProposer):
     name = "tune"
     weight = 3
 
-    def propose(self, search: SearchView) -> Iterator[Proposal | None]:
+    def propose(self, search: SearchView) -> Iterator[Turn]:
         while len(search.history) < PROPOSALS_BEFORE_TUNING:
             yield None
         parent = search.parent(elite=True)
@@ -46,7 +46,7 @@ def _knobs(search: SearchView, parent: Candidate) -> Iterator[tuple[Spot, Knob]]
                 yield spot, knob
 
 
-def _tune(search: SearchView, parent: Candidate, knobs: list[tuple[Spot, Knob]]) -> Iterator[Proposal | None]:
+def _tune(search: SearchView, parent: Candidate, knobs: list[tuple[Spot, Knob]]) -> Iterator[Turn]:
     """None stands for a turn that is passed, while results are awaited."""
     strategy = _strategy(len(knobs), search.rng.choice((0.02, 0.1, 0.3)), search.rng.getrandbits(32))
     record: tuple[float, ...] = ()
@@ -59,12 +59,14 @@ def _tune(search: SearchView, parent: Candidate, knobs: list[tuple[Spot, Knob]])
     while fruitless < FRUITLESS_GENERATIONS:
         points = strategy.ask()
         specs = [_turned(parent.spec, knobs, point, strategy.stds) for point in points]
+        generation = []
         for spec in specs:
             if spec not in ranks and not is_sensible(search, spec):
                 note(spec, None)
             elif spec not in ranks:
                 ranks[spec] = None
-                yield Proposal(spec, "tune numbers", [parent], on_result=partial(note, spec))
+                generation.append(Proposal(spec, "tune numbers", [parent], on_result=partial(note, spec)))
+        yield generation
         while any(ranks[spec] is None for spec in specs):
             yield None
         scores = [ranks[spec] or () for spec in specs]
