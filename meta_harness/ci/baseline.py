@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import subprocess
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from bt_harness import InputError, Spec, SpecError, parse_bt_spec
+from bt_harness import ConfigurationError, InputError, Spec, SpecError, parse_bt_spec
+from bt_harness.fitted import adopt, names_in
 from bt_harness.spec import load_spec
 from meta_harness.datasets.cases import cases_among, cases_beside
 
@@ -105,18 +108,33 @@ def _in_revision(against: str, spec: Path) -> Baseline:
         listing = read("ls-tree", "--name-only", "-z", commit, "--", f"./{path.parent.as_posix()}/")
         return [Path(name).name for name in listing.split("\0") if name]
 
+    def baseline(path: Path, shown: Path | None = None) -> Baseline:
+        old, names = load(path, shown), beside(path)
+        for name in set(names_in(old)) & set(names):
+            _keep_fitted_file(root, commit, path.with_name(name))
+        return Baseline(against, old, cases_among(names, path.stem))
+
     path = spec_file.relative_to(root)
-    if path.name in (names := beside(path)):
-        return Baseline(against, load(path, spec), cases_among(names, path.stem))
+    if path.name in beside(path):
+        return baseline(path, spec)
     moves = read("diff", "--find-renames", "--diff-filter=R", "--name-status", "-z", commit).split("\0")
     sources = {Path(to): Path(source) for source, to in zip(moves[1::3], moves[2::3], strict=False)}
     deleted = read("diff", "--no-renames", "--diff-filter=D", "--name-only", "-z", commit).split("\0")
     gone = [Path(name) for name in deleted if name.lower().endswith(".bt")]
     if moved := sources.get(path) or _former_self(spec, gone, load):
-        return Baseline(against, load(moved), cases_among(beside(moved), moved.stem))
+        return baseline(moved)
     if _git(root, "check-ignore", "--", str(path)):
         return Baseline(against, problem=f"cannot be compared with {against}, as git ignores this file")
     return Baseline(against)
+
+
+def _keep_fitted_file(root: Path, commit: str, path: Path) -> None:
+    """Puts it in the cache, where the old spec finds it. If that fails, scoring names the missing file."""
+    command = ["git", "cat-file", "--filters", f"{commit}:{path.as_posix()}"]
+    with TemporaryDirectory() as folder, suppress(ConfigurationError):
+        copy = Path(folder, path.name)
+        copy.write_bytes(subprocess.run(command, cwd=root, capture_output=True, check=False).stdout)
+        adopt(copy)
 
 
 def _former_self(spec: Path, gone: Iterable[Path], load: Callable[[Path], Spec]) -> Path | None:

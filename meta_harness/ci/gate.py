@@ -16,7 +16,7 @@ from meta_harness.ci.limits import Limit
 from meta_harness.ci.scoring import COSTS, Scorer, means
 from meta_harness.ci.verdict import Miss, Verdict
 from meta_harness.datasets.cases import Case, cases_beside, read_cases
-from meta_harness.evaluation.metrics import Metric, needs_answers
+from meta_harness.evaluation.metrics import JudgeCheck, Metric, needs_answers
 
 _ROUNDING = 1e-9
 
@@ -86,6 +86,8 @@ class Gate:
         if verdict.executed or old:
             _refuse_unknown(named, [*verdict.objectives, *COSTS])
         verdict.problems += self._missed_bars(verdict, scorer)
+        if cases and not isinstance(scorer.evaluate, JudgeCheck):
+            scorer.check_drift(verdict, spec, cases)
         if baseline is None:
             return verdict
         if baseline.problem:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from bt_harness import ConfigurationError, Harness, HarnessError, Library, Model, Spec, SpecError
+from bt_harness.fitted import names_in
 from bt_harness.models import Ceiling, ModelScope
 from meta_harness.ci.verdict import CaseScore, Verdict
 from meta_harness.config import Trials
@@ -59,11 +60,24 @@ class Scorer:
         except SpecError as error:
             verdict.refuse(error)
         except HarnessError as error:
-            if error.code != "every_case_failed":
+            if error.code not in ("every_case_failed", "missing_file", "damaged_file"):
                 raise
             verdict.executed = True
             verdict.problems.append(error.message)
         return verdict
+
+    def check_drift(self, verdict: Verdict, spec: Spec, cases: Sequence[Case]) -> None:
+        """A distilled stage fails if it no longer agrees with the answers as often as was certified."""
+        if not names_in(spec):
+            return
+        from meta_harness.distillation.drift import check_agreement
+
+        with ModelScope(self.ceiling, like=self.model), Harness(spec, self.library, self.model) as harness:
+            for agreement in check_agreement(harness, cases):
+                if agreement.has_drifted:
+                    verdict.problems.append(str(agreement))
+                else:
+                    verdict.notes.append(str(agreement))
 
     def _score_structure(self, verdict: Verdict, spec: Spec, costs: Collection[str]) -> None:
         from meta_harness.evaluation.heuristic import structural_score

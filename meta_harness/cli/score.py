@@ -84,7 +84,11 @@ def score(
         baselines = {file: find_baseline(against, file, specs) for file in files if file.exists()}
     if junit or summary or agent.record:
         old_files = [path for baseline in baselines.values() for path in baseline.files]
-        inputs = [*files, *map(cases_beside, files), *old_files, scoring.cases, agent.replay]
+        folders = {path.parent for path in (*files, *old_files)}
+        fitted = [
+            path for folder in folders for kind in ("*.model", "*.examples") for path in folder.glob(kind)
+        ]
+        inputs = [*files, *map(cases_beside, files), *old_files, *fitted, scoring.cases, agent.replay]
         check_destinations({"--junit": junit, "--summary": summary, "--record": agent.record}, inputs)
     verdicts = []
     for file in files:

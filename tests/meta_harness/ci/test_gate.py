@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from meta_harness import distill
 from tests.meta_harness.cli.conftest import ROUTER, TICKETS
 from tests.model_server import ModelServer
+from tests.tickets import tickets
 
 COMMIT = "git init -q && git add specs && git -c user.name=t -c user.email=t@t commit -qm t"
 NEARLY_RIGHT = "tree t(n: int) -> m\n  set m = n + 1\n"
@@ -262,6 +264,31 @@ def test_a_judge_with_its_own_model_is_within_the_budget(bth):
         done = bth("score", "router.bt", "--cases=many.csv", "--evaluate=judge.py", "--tokens=2000")
     assert (done.code, "budget of 2,000" in done.err) == (1, True)
     assert 0 < judge.tokens <= 2000
+
+
+def test_a_distilled_spec_is_compared_with_its_old_files_and_checked_for_drift(bth, monkeypatch):
+    def log(cases):
+        bth.write("specs/a.cases.jsonl", "".join(json.dumps(case) + "\n" for case in cases))
+
+    asking = 'tree t(text: str) -> team\n  symbol team: "billing" | "shipping" | "account"\n'
+    result = distill(asking + '  action llm("{text}") -> team\n', tickets(600), 0.9)
+    result.save("specs/a.bt")
+    bth.edit("specs/a.bt", 'action llm("{text}") -> team', 'set team = "billing"', "specs/a.bt")
+    assert bth.shell(COMMIT).code == 0
+    monkeypatch.setenv("BTH_CACHE", "another machine")
+    log(tickets(100, seed=1))
+    done = bth("score", "specs")
+    assert (done.code, "0.9 was certified" in done.out) == (0, True)
+    log(case | {"team": "account"} for case in tickets(100, seed=1))
+    done = bth("score", "specs")
+    assert (done.code, "has drifted" in done.out) == (1, True)
+    log(tickets(100, seed=1))
+    (model,) = Path("specs").glob("*.model")
+    assert "would overwrite" in bth("score", "specs", "--junit", model).err
+    model.unlink()
+    assert f"the fitted file {model.name} is missing" in bth("score", "specs").out
+    bth.write("specs/a.bt", asking + '  set team = "billing"\n')
+    assert "worse than HEAD:specs/a.bt" in bth("score", "specs", "--against=HEAD").out
 
 
 def test_a_stale_recording_fails_its_spec_and_hides_no_other(bth, change, record):

@@ -26,6 +26,7 @@ from meta_harness.evaluation.metrics import (
 from tests.meta_harness.cli.conftest import bth  # noqa: F401
 from tests.model_server import ModelServer
 
+ENCODER = os.environ.get("BTH_EMBEDDINGS") or "off"
 ECHO = "tree echo(said) -> reply\n  set reply = said\n"
 echo = Harness(ECHO)
 
@@ -107,10 +108,10 @@ def test_a_tree_that_fails_earns_nothing():
     assert TokenF1()(failing, {"reply": "x"}).objectives == 0
 
 
-@pytest.mark.skipif(not os.environ.get("BTH_EMBEDDINGS"), reason="needs an encoder: set BTH_EMBEDDINGS")
+@pytest.mark.skipif(ENCODER == "off", reason="needs an encoder: set BTH_EMBEDDINGS")
 def test_similarity_follows_meaning():
     near, far = (
-        Similarity()(echo, {"said": said, "reply": "Your money will be returned."})
+        Similarity(ENCODER)(echo, {"said": said, "reply": "Your money will be returned."})
         for said in ("We will refund you.", "Your parcel will be late.")
     )
     assert 1 > near.objectives > far.objectives >= 0
