@@ -1,28 +1,32 @@
 """`bth distill`: a certified classifier in front of an agent, from its logs."""
 
 import json
+import re
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 import meta_harness
 from bt_harness import Harness
+from bt_harness.files import read_text
 from meta_harness.cli import FAILED
 from meta_harness.cli.destinations import check_destinations
+from meta_harness.cli.optimize import _announcements_on_stderr
 from meta_harness.cli.options import JsonOption, RecordedAgentOptions, SeedOption, SpecArgument
 from meta_harness.config import Budget, Trials
 from meta_harness.datasets.cases import read_cases
 
 _ANSWERS_AT_ONCE_WITH_A_MODEL = 8
+_MAX_TEXT_BYTES = 200_000_000
 
 
 def distill(
     spec: SpecArgument,
     inputs: Annotated[
-        Path, Option(metavar="FILE", help="Logged inputs, as cases. Answers that it lacks are asked for.")
+        Path, Option(metavar="FILE", help="Cases, with or without answers; or a .txt with one input a line.")
     ],
     out: Annotated[
         Path, Option(metavar="FILE", help="Write the new spec here, and its fitted file beside it.")
@@ -55,10 +59,10 @@ def distill(
     library = agent.library
     check_destinations({"--out": out, "--record": agent.record}, [inputs, agent.replay])
     harness = Harness(spec, library, agent.model)
-    cases = read_cases(inputs, harness, complete=False)
+    cases = _read_inputs(inputs, harness)
     if concurrency is None and harness.model:
         concurrency = _ANSWERS_AT_ONCE_WITH_A_MODEL
-    with redirect_stdout(sys.stderr), harness:
+    with redirect_stdout(sys.stderr), _announcements_on_stderr(), harness:
         result = meta_harness.distill(
             harness, cases, agreement, budget=budget, trials=Trials(timeout, concurrency), seed=seed
         )
@@ -70,3 +74,14 @@ def distill(
     if as_json:
         print(json.dumps(result.to_json()))
     return 0 if result.improvements else FAILED
+
+
+def _read_inputs(path: Path, harness: Harness) -> list[Any]:
+    if path.suffix.lower() != ".txt":
+        return read_cases(path, harness, complete=False)
+    lines = [line for line in read_text(path, _MAX_TEXT_BYTES).split("\n") if line.strip()]
+    # Spreadsheets save tables as .txt too, and then the first line names an input.
+    headings = {heading.strip(' "').casefold() for line in lines[:1] for heading in re.split(r"[\t,;]", line)}
+    if any(symbol.name.casefold() in headings for symbol in harness.spec.entry.inputs):
+        return read_cases(path, harness, complete=False)
+    return lines

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -80,6 +81,7 @@ class Agent:
         Raises:
             SearchError: Nothing but errors has come back so far.
         """
+        logging.getLogger("meta_harness").info("asking the agent about %d inputs", len(rows))
         before = self._spending()
         answers: list[Any] = []
         cases = [self.arrivals[row][0] for row in rows]

@@ -18,9 +18,11 @@ from meta_harness.distillation.drift import stated_answer
 from meta_harness.distillation.learning import Lessons, Student, TooLittleEvidence
 from meta_harness.distillation.outcome import distilled, left_alone
 from meta_harness.evaluation.budget import Meter
+from meta_harness.evaluation.coverage import spots_of
 from meta_harness.proposers.fitting.stages import Stage, stages_of
 from meta_harness.proposers.fitting.texts import available_encoder, text_symbols, texts_in
 from meta_harness.result import Optimized
+from meta_harness.search.constraints.guards import rules_of
 
 
 def distill(
@@ -134,9 +136,17 @@ def _cases(harness: Harness, inputs: Iterable[Any]) -> list[Mapping[str, Any]]:
 def _stages(harness: Harness, cases: list[Mapping[str, Any]]) -> list[Stage]:
     """The stages that are most worth standing in for."""
     signatures = harness.library.signatures
+    guarded = [rule.spot.node for rule in rules_of(harness.spec, spots_of(harness.spec)) if rule.tests]
 
     def answers(node: Node) -> bool:
         return node.kind == "action" and bool(node.arguments) and not file_name(node)
+
+    def acts_on_an_answer(stage: Stage) -> bool:
+        """As `file_ticket(text, team) -> receipt` does. It must neither run on the logs nor be skipped."""
+        leaf = signatures.get(str(stage.node.name))
+        if leaf is None or leaf.pure or leaf.calls_model:
+            return False
+        return any(other.tree == stage.tree and other.target in stage.reads for other in stages)
 
     def worth(stage: Stage) -> tuple[bool, ...]:
         leaves = [leaf for _, node in stage.node.walk() if (leaf := signatures.get(str(node.name)))]
@@ -145,13 +155,18 @@ def _stages(harness: Harness, cases: list[Mapping[str, Any]]) -> list[Stage]:
         )
         is_category = bool(stage.kind.values) or stage.is_output
         asks = any(leaf.calls_model for leaf in leaves)
-        return is_category, asks, is_stated, bool(stage.kind.values), not all(leaf.pure for leaf in leaves)
+        is_rule = not asks and any(stage.node is node for node in guarded)
+        return (
+            not is_rule,
+            is_category,
+            asks,
+            is_stated,
+            bool(stage.kind.values),
+            not all(leaf.pure for leaf in leaves),
+        )
 
-    worths = {
-        stage: worth(stage)
-        for stage in stages_of(harness.spec, harness.library, answers)
-        if not stage.repeats
-    }
+    stages = stages_of(harness.spec, harness.library, answers)
+    worths = {stage: worth(stage) for stage in stages if not (stage.repeats or acts_on_an_answer(stage))}
     if not worths:
         raise TooLittleEvidence(
             "no action that is outside a loop, and not frozen, gives one of a set of answers"

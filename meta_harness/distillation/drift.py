@@ -43,7 +43,7 @@ class Agreement:
 def check_agreement(harness: Harness, cases: Sequence[Any]) -> list[Agreement]:
     """Compare each distilled stage that writes an output with the answers in some cases.
 
-    The cases run only as far as the stage, and without the actions that write no symbol. For a spec with no
+    The cases run only as far as the stage, and without actions that only have effects. For a spec with no
     such stage, nothing is run or imported, and the list is empty.
 
     Raises:

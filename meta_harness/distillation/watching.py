@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from bt_harness import ConfigurationError, Harness, Middleware, Model, Node
 from bt_harness.runtime.state import Routine
+from bt_harness.spec.types import ANY
 
 
 class Sighting(NamedTuple):
@@ -34,7 +35,7 @@ class Watch(Middleware):
     Attributes:
         targets: Pairs of a node to end at, and the symbol that holds its answer.
         runs_it: Whether that node is run first.
-        skips_effects: Whether actions that write no symbol are taken to succeed, without being run.
+        skips_effects: Whether actions that write nothing but outputs are taken to succeed, unrun.
         hidden: Nodes that are taken to fail.
     """
 
@@ -43,7 +44,7 @@ class Watch(Middleware):
         self.runs_it = False
         self.skips_effects = True
         self.hidden: Collection[Node] = ()
-        self._signatures = harness.library.signatures
+        self._signatures, self._outputs = harness.library.signatures, set(harness.spec.entry.outputs)
         blueprint = harness.blueprint()
         assert isinstance(blueprint, partial)
         model = harness.model or Model("none", create_adapter=lambda config: _refuse, retries=0)
@@ -64,9 +65,11 @@ class Watch(Middleware):
 
     def _is_only_an_effect(self, node: Node) -> bool:
         leaf = self._signatures.get(str(node.name)) if node.kind == "action" else None
-        if leaf is None or leaf.pure or node.targets:
+        if leaf is None or leaf.pure or leaf.calls_model or not self._outputs.issuperset(node.targets):
             return False
-        return all(parameter.direction == "in" for parameter in leaf.parameters)
+        # One that is declared to give a value or else fail, as a lookup is, decides where the run goes.
+        decides = bool(node.targets) and leaf.can_fail and leaf.returns not in (None, ANY)
+        return not decides and all(parameter.direction == "in" for parameter in leaf.parameters)
 
 
 def sighting_in(harness: Harness, case: Mapping[str, Any]) -> Sighting | None:

@@ -1,6 +1,7 @@
 import csv
 import json
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -104,6 +105,27 @@ tree ask(query: str) -> answer
     assert done == ["page", "send", "send"]
 
 
+def test_an_action_that_acts_on_the_answer_is_not_taken_for_the_agent():
+    library, done = Library(), []
+    teams = {case["text"]: case["team"] for case in LOGS}
+    library.action(lambda text: teams[text], name="sort")
+    library.action(lambda text, team: done.append(team), name="file")
+    library.action(lambda text: done.append("refund"), name="refund")
+    spec = """tree desk(text: str) -> receipt
+  symbol team: str
+  selector
+    sequence
+      condition mentions(text, "urgent")
+      action refund(text) -> receipt
+    sequence
+      action sort(text) -> team
+      action file(text, team) -> receipt
+"""
+    result = distill(spec, TEXTS, 0.9, library=library)
+    assert done == []
+    assert re.search(r"classify\(text.*-> team", result.best_spec)
+
+
 def test_drift_is_noticed_and_distilling_again_replaces_the_stage():
     harness = Harness(distill(ASKING, LOGS, 0.9).best_spec)
     newer = tickets(600, seed=2, vague=0.2)
@@ -145,6 +167,11 @@ def test_the_command_writes_a_spec_that_runs_anywhere(tmp_path, monkeypatch, cap
     assert main(["distill", "triage.bt", "--inputs", "few.csv", "--out", "new/triage.bt"]) == 1
     assert "left as it is" in capsys.readouterr().out
     assert not Path("new").exists()
+    Path("logs.txt").write_text("\n\n".join(TEXTS))
+    assert main(["distill", "triage.bt", "--inputs", "logs.txt", "--out", "new/triage.bt"]) == 2
+    assert (
+        "900 of the inputs have no 'team'" in capsys.readouterr().err
+    )
     assert main(["distill", "triage.bt", "--inputs", "logs.csv", "--out", "logs.csv"]) == 2
 
     assert main(["distill", "triage.bt", "--inputs", "logs.csv", "--out", "new/triage.bt", "--json"]) == 0
