@@ -172,6 +172,8 @@ class SearchConfig:
     """Proposals without a gain that end a search whose budget would not."""
     patience_with_a_target: int = 50_000
     patience_when_paid: int = 100
+    evaluations_against_a_classifier: int = 10_000
+    """After so many, a search on text alone ends if rules score less in training than a classifier unseen."""
     trimming_share: float = 0.1
     """Of the evaluations that it took to reach the target, spent afterward on making the spec smaller."""
     progress_seconds: float = 0.1

@@ -26,6 +26,7 @@ _STOPS = {
     "rounds": "the last round ended",
     "stalled": "nothing better was turning up",
     "exhausted": "no proposer had anything new",
+    "fitted": "a classifier was ahead of any rules; --max-nodes or max_nodes asks for rules instead",
     "certified": "the agreement was certified",
     "evidence": "there was too little evidence",
     "cancelled": "it was cancelled",

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_in_flight: WeakValueDictionary[tuple[int, str], trio.Lock] = WeakValueDictionary()
+_in_flight: WeakValueDictionary[tuple[int, object, str], trio.Lock] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,7 +152,9 @@ class Fetcher:
             completion = await self._send(route, request)
             return Fetched(completion, route.cost(completion))
         store = self._store(route)
-        async with _in_flight.setdefault((os.getpid(), key), trio.Lock()):
+        # One cached model may be the adapter of another, with the same key in another store.
+        place = getattr(store, "path", id(store))
+        async with _in_flight.setdefault((os.getpid(), place, key), trio.Lock()):
             stored = store.get(key)
             completion = stored or store.keep(key, await self._send_for(key, route, request))
         if stored and request.on_text and not stored.cut_off:

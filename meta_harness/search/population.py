@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from bt_harness.fitted import names_in
 from bt_harness.spec import Signature, Spec
 from meta_harness.datasets.labels import Labels
 from meta_harness.evaluation.fitness import Scale
@@ -20,6 +21,7 @@ RECENT_ENTRIES = 5000
 REMEMBERED_SPECS = 50_000
 RECENT_SPECS = 256
 MANY_INPUTS = 30
+NODES_IN_A_FILE = 1000
 
 
 @dataclass
@@ -100,10 +102,16 @@ class Population:
         """How many of the cases are no repeats."""
         return len(cases) - sum(map(self.is_repeat.__getitem__, cases))
 
+    def reading_size(self, spec: Spec) -> int:
+        """Its size as something to read, in which each file that the search has fitted counts for much."""
+        files = names_in(spec)
+        return spec.size + NODES_IN_A_FILE * len(files and set(files) - set(names_in(self.base.spec)))
+
     def may_replace_at_a_tie(self, spec: Spec, other: Candidate) -> bool:
         """Whether a spec is smaller than another, and would be the better one at equal scores."""
         # While a model has got nothing right, a spec with a part missing is as good, and a worse start.
-        if spec.size >= other.size or (self.is_paid and self.scale.worst[0] == self.scale.highest[0] == 0):
+        is_smaller = self.reading_size(spec) < self.reading_size(other.spec)
+        if not is_smaller or (self.is_paid and self.scale.worst[0] == self.scale.highest[0] == 0):
             return False
         if not self.spare_numbers:
             return True

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from bt_harness import Harness
 from bt_harness.errors import BudgetError, HarnessError, is_fatal
+from bt_harness.fitted.files import always_answers
 from bt_harness.runtime.state import reported
 from bt_harness.spec import Node
 from meta_harness.evaluation.budget import Meter, Reserve
@@ -171,6 +172,23 @@ class State:
             counts.proposals,
             counts.proposals_at_last_gain,
             self.population.is_sampled,
+            self._classifier_has_won,
+        )
+
+    @property
+    def _classifier_has_won(self) -> bool:
+        """Classifiers of text give every output, and nothing is left to compete but rules about words."""
+        best, population, problem = self.board.best, self.population, self.problem
+        if best.candidate.outcomes or population.is_paid or problem.proposer_model or problem.target:
+            return False
+        entry = best.candidate.spec.entry
+        classified = {node.targets[0] for _, node in entry.root.walk() if always_answers(node)}
+        return (
+            len(population.scale.labels) == 1
+            and [symbol.type.name for symbol in entry.inputs] == ["str"]
+            and classified.issuperset(entry.outputs)
+            and self.meter.evaluations >= problem.config.evaluations_against_a_classifier
+            and best.fitness.rank > population.best.train.rank
         )
 
     @property
@@ -280,6 +298,8 @@ class State:
 
     def _conformed(self, request: Request, evaluations: Sequence[Evaluation]) -> list[Evaluation]:
         scale, size = self.population.scale, request.spec.size
+        if "size" in scale.labels:
+            size = self.population.reading_size(request.spec)
         return [scale.conformed(evaluation, size) for evaluation in evaluations]
 
 

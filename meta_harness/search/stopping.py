@@ -16,6 +16,7 @@ class Course(NamedTuple):
     proposals: int
     proposals_at_last_gain: int
     is_sampled: bool
+    classifier_has_won: bool = False
 
 
 class StoppingRule(Protocol):
@@ -45,6 +46,8 @@ class Patience:
         # No tokens are spent on beating a spec that is right on every validation case.
         if course.is_sampled and is_right_or_wrong and not self._has_target and course.best.real[0] == 1:
             return "solved"
+        if course.classifier_has_won:
+            return "fitted"
         if course.proposals - course.proposals_at_last_gain >= self._proposals:
             return "stalled"
         return ""
