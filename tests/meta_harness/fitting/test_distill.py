@@ -169,9 +169,7 @@ def test_the_command_writes_a_spec_that_runs_anywhere(tmp_path, monkeypatch, cap
     assert not Path("new").exists()
     Path("logs.txt").write_text("\n\n".join(TEXTS))
     assert main(["distill", "triage.bt", "--inputs", "logs.txt", "--out", "new/triage.bt"]) == 2
-    assert (
-        "900 of the inputs have no 'team'" in capsys.readouterr().err
-    )
+    assert "900 of the inputs have no 'team'" in capsys.readouterr().err
     assert main(["distill", "triage.bt", "--inputs", "logs.csv", "--out", "logs.csv"]) == 2
 
     assert main(["distill", "triage.bt", "--inputs", "logs.csv", "--out", "new/triage.bt", "--json"]) == 0
