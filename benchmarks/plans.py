@@ -1,6 +1,6 @@
 """Problems that take a policy or a long plan, with default settings and no model.
 
-python benchmarks/plans.py [taxi] [blackjack] [unlock_pickup] [--seeds N]
+python benchmarks/plans.py [taxi] [blackjack] [unlock_pickup] [three_cubes] [--seeds N]
 """
 
 import argparse
@@ -10,6 +10,7 @@ from collections import defaultdict
 from statistics import mean
 
 import gymnasium
+import plans_cubes
 import plans_problems
 
 from bt_harness import Harness
@@ -66,7 +67,7 @@ def blackjack(seed: int) -> str:
 
 def unlock_pickup(seed: int) -> str:
     result = plans_problems.unlock_pickup().search(seed=seed)
-    harness = Harness(result.best_spec, plans_problems.library)
+    harness = Harness(result.best_spec, library=plans_problems.library)
     solved = sum(plans_problems.evaluate(harness, layout) > 0 for layout in range(1000, 1100))
     return (
         f"{solved} of 100 unseen layouts, in {result.evaluations:,} episodes and {result.best.size} nodes; "
@@ -74,7 +75,17 @@ def unlock_pickup(seed: int) -> str:
     )
 
 
-PARTS = {part.__name__: part for part in (taxi, blackjack, unlock_pickup)}
+def three_cubes(seed: int) -> str:
+    result = plans_cubes.three_cubes().search(seed=seed)
+    harness = Harness(result.best_spec, library=plans_cubes.library)
+    placed = [plans_cubes.played(harness, start).placed for start in range(1000, 1200)]
+    return (
+        f"all three in {placed.count(3) / 2:g}% of unseen episodes and {mean(placed):.2f} on average, "
+        f"in {result.evaluations:,} episodes and {result.best.size} nodes"
+    )
+
+
+PARTS = {part.__name__: part for part in (taxi, blackjack, unlock_pickup, three_cubes)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

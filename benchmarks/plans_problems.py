@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator
+from copy import copy
 from typing import Literal
 
 from minigrid.core.actions import Actions
@@ -43,6 +44,7 @@ class Rooms(UnlockPickupEnv):
         return None
 
 
+BLANK = Rooms()
 library = Library(builtins=False)
 
 
@@ -96,7 +98,7 @@ def carrying(rooms: Res[Rooms], thing: Thing) -> bool:
 
 def evaluate(harness: Harness, layout: int) -> float:
     """The environment's own reward: nothing without the box, and with it a little less for each step."""
-    rooms = Rooms()
+    rooms = copy(BLANK)
     rooms.reset(seed=layout)
     with harness.start(resources=[rooms]) as run:
         for _ in range(MOST_TICKS):

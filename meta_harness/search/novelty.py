@@ -5,7 +5,9 @@ from __future__ import annotations
 import random
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from heapq import heappop, heappush
 from itertools import combinations
+from typing import Generic, TypeVar
 
 from bt_harness.runtime.fusion import FAILED, SUCCEEDED
 from bt_harness.spec import Node
@@ -14,6 +16,9 @@ from meta_harness.search.candidate import Candidate
 
 MOST_PAIRED_ACTIONS = 12
 CASES_LOOKED_AT = 32
+MOST_PAIRED_FACTS = 100
+
+T = TypeVar("T")
 
 
 class Novelty:
@@ -46,13 +51,40 @@ class Novelty:
             return []
         return [bits for event, bits in _possible(spots) if event not in self.holders]
 
-    def has_succeeded(self, action: Node) -> bool:
-        """Whether this call has succeeded in any run."""
-        return (_call_in(action), SUCCEEDED) in self.holders
-
     def rare_holder(self, rng: random.Random) -> Candidate:
         """A holder, drawn the more often the fewer specs have achieved its event."""
         return self.holders[rng.choices(list(self._seen), [1 / count for count in self._seen.values()])[0]]
+
+
+class Frontier(Generic[T]):
+    """A queue of plans, in which the one that reached the newest facts comes first.
+
+    First come those with a fact that none had before, then those with a new pair of facts, and then the rest,
+    by how many had their rarest pair. One with the very facts of an earlier plan is left out.
+    """
+
+    def __init__(self) -> None:
+        self._queue: list[tuple[int, int, T]] = []
+        self._numbers: dict[Hashable, int] = {}
+        self._pairs: Counter[tuple[int, int]] = Counter()
+        self._reached: set[tuple[int, ...]] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._queue)
+
+    def add(self, plan: T, facts: Sequence[Hashable]) -> None:
+        known = len(self._numbers)
+        numbers = tuple(sorted({self._numbers.setdefault(fact, len(self._numbers)) for fact in facts}))
+        if numbers in self._reached:
+            return
+        self._reached.add(numbers)
+        pairs = list(combinations(numbers[-MOST_PAIRED_FACTS:], 2))
+        rank = -1 if len(self._numbers) > known else min(map(self._pairs.__getitem__, pairs), default=0)
+        self._pairs.update(pairs)
+        heappush(self._queue, (rank, len(self._reached), plan))
+
+    def pop(self) -> T:
+        return heappop(self._queue)[-1]
 
 
 def _call_in(leaf: Node) -> Hashable:
