@@ -41,7 +41,7 @@ class Episodes:
         actions: Names for the choices of a `Discrete` action.
         max_steps: Ends an episode that the environment has not. By default its own limit, or else 1,000.
         fresh: Lets a search explore, and confirm its gains, on seeds of its own. With False it plays only
-            the seeds that it is given.
+            the seeds that it is given. By default it is True unless an input is a float.
         options: Passed on to `gymnasium.make`, or to the function.
 
     Attributes:
@@ -59,17 +59,19 @@ class Episodes:
         inputs: Sequence[str] | Callable[[Any], Mapping[str, Any]] | None = None,
         actions: Sequence[str] | None = None,
         max_steps: int | None = None,
-        fresh: bool = True,
+        fresh: bool | None = None,
         **options: Any,
     ) -> None:
         require_positive("max_steps", max_steps, whole=True)
         self.environment, self.options, self.inputs, self.actions = environment, options, inputs, actions
-        self.fresh, self._local = fresh, threading.local()
+        self._local = threading.local()
         made = self._environment()
         self.max_steps = max_steps or (made.spec and made.spec.max_episode_steps) or DEFAULT_STEPS
         observation, _ = made.reset(seed=0)
         self._names = () if callable(inputs) else _input_names(observation, inputs)
         symbols = [Symbol(name, _TYPES.get(type(v), ANY)) for name, v in self._observed(observation).items()]
+        # Thresholds are found in many small gains, and confirming each would cost more than the search.
+        self.fresh = all(symbol.type != FLOAT for symbol in symbols) if fresh is None else fresh
         self.spec = _starting_spec(symbols, _outputs(made.action_space, actions))
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import pickle
+import random
 
 import gymnasium
 import numpy as np
@@ -105,3 +106,16 @@ def test_a_name_is_enough_for_a_search():
     episodes = Episodes("CartPole-v1", max_steps=30)
     result = optimize(episodes.spec, episodes, train=range(4), target=30, budget=Budget(evaluations=1500))
     assert result.base_score < 12 < 25 < result.best_score
+
+
+@pytest.mark.parametrize(
+    ("name", "fresh", "is_new"),
+    [
+        ("FrozenLake-v1", None, True),
+        ("FrozenLake-v1", False, False),
+        ("CartPole-v1", None, False),
+        ("CartPole-v1", True, True),
+    ],
+)
+def test_seeds_are_fresh_by_default_where_the_inputs_are_discrete(name, fresh, is_new):
+    assert (Episodes(name, fresh=fresh).fresh_case(7, random.Random(0)) != 7) == is_new
