@@ -13,8 +13,8 @@ from bt_harness.spec.signatures import bind
 from meta_harness.config import Edits
 from meta_harness.evaluation.coverage import Spot, spots_of
 
-MOST_CALLS, TIMES_THE_BASE = 100, 10
-"""How often a candidate may call models in a run: this often, or this many times the base spec."""
+MOST_NODES, MOST_CALLS, TIMES_THE_BASE = 1000, 100, 10
+"""A candidate's nodes, and its calls of models in a run: this many, or so many times the base spec's."""
 
 
 class _Parts(NamedTuple):
@@ -41,6 +41,9 @@ class EditLimits:
         """Raise `SpecError` if it is too large. A base spec that is over the limit may shrink toward it."""
         if self._max_nodes is not None and spec.size > max(self._max_nodes, self._base.size - 1):
             fail(spec.entry.source, f"it has {spec.size} nodes, and max_nodes is {self._max_nodes}")
+        most = max(MOST_NODES, TIMES_THE_BASE * self._base.size)
+        if self._max_nodes is None and spec.size > most:
+            fail(spec.entry.source, f"it has {spec.size} nodes; give max_nodes to allow more than {most}")
 
     def check(self, spec: Spec, spots: list[Spot], calls_models: bool) -> None:
         """Raise `SpecError` if a checked spec passes any other limit."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 from bt_harness.spec import Expr, Node, Signature, Spec, node_line
 from bt_harness.spec.messages import fail
 from meta_harness.search.constraints.actions import Actions
-from meta_harness.search.constraints.conditions import NEVER, Conditions
+from meta_harness.search.constraints.conditions import ALWAYS, NEVER, Conditions
 from meta_harness.search.constraints.paths import Paths, Visit
 
 
@@ -25,12 +26,11 @@ def check_confinement(compared: Comparison, actions: Actions, signatures: dict[s
     """Raise `SpecError` if a confined action could run more often, or on other inputs or arguments."""
     conditions = compared.conditions
     allowed: dict[tuple[str | None, Expr], int] = defaultdict(int)
-    passes_left: dict[str | None, float] = defaultdict(float)
     for visit in _acting(compared.before):
-        passes_left[visit.node.name] += visit.passes
         for arguments, when in visit.values.items():
             key = visit.node.name, arguments
             allowed[key] = conditions.either(allowed[key], when)
+    counted = set()
     for visit in _acting(compared.after):
         node, leaf = visit.node, signatures.get(str(visit.node.name))
         if leaf is None or not actions.is_confined(leaf):
@@ -41,9 +41,32 @@ def check_confinement(compared: Comparison, actions: Actions, signatures: dict[s
                 if allowed[node.name, arguments] == NEVER:
                     fail(node.source, f"{subject} it keeps the arguments that it has in the base spec")
                 fail(node.source, f"{subject} it stays behind the tests and steps that precede it")
-        if visit.passes > passes_left[node.name]:
+        if node.name not in counted and _runs_more_often(compared, node.name):
             fail(node.source, f"{subject} it may not run more often than in the base spec")
-        passes_left[node.name] -= min(visit.passes, 1e18)
+        counted.add(node.name)
+
+
+def _runs_more_often(compared: Comparison, name: str | None) -> bool:
+    conditions, before, after = compared
+    old, new = _run_counts(conditions, before, name), _run_counts(conditions, after, name)
+    return any(
+        conditions.is_possible(conditions.both(old[fewer], new[more]))
+        for fewer, more in product(old, new)
+        if fewer < more
+    )
+
+
+def _run_counts(conditions: Conditions, paths: Paths, name: str | None) -> dict[float, int]:
+    """How often an action may run in one run of the spec, each number with its condition."""
+    counts = {0.0: ALWAYS}
+    for visit in _acting(paths):
+        if visit.node.name == name:
+            earlier, counts = counts, defaultdict(int)
+            for count, when in earlier.items():
+                counts[count] = conditions.either(counts[count], conditions.without(when, visit.reached))
+                if (reached := conditions.both(when, visit.reached)) != NEVER:
+                    counts[count + visit.passes] = conditions.either(counts[count + visit.passes], reached)
+    return counts
 
 
 def dropped_actions(compared: Comparison, actions: Actions, signatures: dict[str, Signature]) -> list[Node]:

@@ -53,7 +53,7 @@ class Visit(NamedTuple):
     """An action's fixed arguments, or what a `set` writes."""
     written: tuple[Expr, ...]
     passes: float
-    """How often the loops above it may run it."""
+    """How many passes of the loops above it this visit stands for."""
 
 
 class Paths:
@@ -166,8 +166,9 @@ class Paths:
         """A second pass shows what one pass leaves for the next."""
         until, count = options(node).get("until"), most_passes(node, {}) or math.inf
         passes, endings = self._passes, []
-        self._passes, self._loops = passes * count, self._loops + 1
-        for _ in range(1 if count == 1 or self._loops > _LOOPS_RUN_TWICE else 2):
+        self._loops += 1
+        for share in [count] if count == 1 or self._loops > _LOOPS_RUN_TWICE else [1, count - 1]:
+            self._passes = passes * share
             when, lost = self._sequence(node, when)
             done = self._where(until, when) if until else NEVER
             when = self._conditions.without(when, done)
