@@ -1,8 +1,8 @@
 import pytest
 
-from bt_harness import ConfigurationError
+from bt_harness import ConfigurationError, polaris
 from examples import polaris_quiz
-from meta_harness import Budget, optimize
+from meta_harness import Budget, answered_right, optimize
 from meta_harness.proposers.council import CouncilProposer
 from tests.model_server import http_error
 from tests.polaris_cast import Cast, gate
@@ -92,3 +92,15 @@ def test_the_search_removes_layers_that_do_not_earn_their_tokens(cast, capsys):
     layers = ["diverge", "inquire", "synthesize", "orchestrate"]
     assert [layer for layer in layers if f"action {layer}" in result.best_spec] == ["synthesize"]
     assert "unseen questions, after" in capsys.readouterr().out
+
+
+def test_so_do_the_default_proposers_on_a_few_cases_which_they_could_learn_by_heart(cast):
+    capitals = list(polaris_quiz.CAPITALS.items())[:9]
+    cast.parts["Synthesizer"] = lambda call: next(city for land, city in capitals if land in call.prompt)
+    cases = [{"question": f"What is the capital of {land}?", "answer": city} for land, city in capitals]
+    options = {"train": cases[:6], "validation": cases[6:], "minimize": "tokens", "budget": Budget(90)}
+    result = optimize(
+        polaris.polaris_spec(), answered_right, library=polaris.library, model=cast.model(), **options
+    )
+    assert result.best_score == 1
+    assert 0 < result.objective_scores["tokens"] < 0.8 * result.base.objective_scores["tokens"]

@@ -212,3 +212,10 @@ def test_an_adapter_writes_the_first_spec_and_proposes_and_the_key_is_never_show
     printed = capsys.readouterr().err
     assert "round 3, model" in printed
     assert "sk-secret" not in printed + json.dumps(result)
+
+
+def test_a_score_in_the_place_of_the_callbacks_error_is_explained():
+    tool = create_meta_bt_harness_tool(
+        base_spec=BASE, evaluator=lambda payload, callback: callback({"score": 1})
+    )
+    assert "(error, content)" in str(call(tool)["error"])

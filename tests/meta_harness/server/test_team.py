@@ -9,6 +9,7 @@ import pytest
 
 from meta_harness import demo
 from meta_harness.cli import main
+from tests.model_server import ModelServer
 
 P = "/api/polarislink"
 S = P + "/swarm/default"
@@ -134,3 +135,19 @@ def test_a_result_is_delivered_even_if_the_server_then_refuses(server, bth):
     code, out, err = bth(server.node("a", rate=2), "optimize")
     assert (code, "same --run-dir sends it again" in err) == (1, True)
     assert json.loads(out)["bestSpec"]
+
+
+@pytest.mark.parametrize("is_asked_for", [False, True])
+def test_no_cases_text_reaches_the_server_unless_that_is_asked_for(server, bth, is_asked_for):
+    node = server.node("a")
+    texts = [f"private matter number {n} of a customer" for n in range(12)]
+    Path("cases.jsonl").write_text("\n".join(json.dumps({"text": text, "kind": "a"}) for text in texts))
+    Path("base.bt").write_text(
+        'tree t(text: str) -> kind\n  symbol kind: "a" | "b"\n  action llm("{text}") -> kind\n'
+    )
+    with ModelServer('"b"') as model:
+        words = ["--model", "m", "--base-url", model.url, "--evaluations", "150"]
+        code, out, err = bth(node, "optimize", *words, *["--share-cases"] * is_asked_for)
+    assert (code, "private matter" in out) == (0, True), err
+    shared = node.get(S + "/scars").text + node.get(P + "/runs").text
+    assert ("private matter" in shared) is is_asked_for

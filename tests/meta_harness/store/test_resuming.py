@@ -1,4 +1,6 @@
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +13,7 @@ from pydantic import BaseModel
 from bt_harness import Library, Model
 from bt_harness.models import Completion
 from meta_harness import Budget, Proposal, answered_right, demo, optimize
+from meta_harness.cli import main
 from meta_harness.evaluation import service
 from meta_harness.store import open_run
 from tests.counting_up import CASES, Steps, Watched, answering, count_up, course_of, reaches
@@ -229,3 +232,19 @@ def test_a_store_of_the_first_format_opens_and_resumes(tmp_path):
     assert 0 < evaluate.calls == result.evaluations - spent.evaluations
     with open_run(folder) as run:
         assert run.candidates()[: len(before)] == before
+
+
+def test_a_run_that_the_last_release_made_opens_reports_and_continues(tmp_path, monkeypatch, capsys):
+    """At d416358: bth optimize base.bt --cases cases.csv --evaluations 500 --run-dir run"""
+    monkeypatch.chdir(shutil.copytree(FIXTURE.with_name("released"), tmp_path / "copy"))
+    with open_run("run") as run:
+        before, score, validation = run.candidates(), run.summary["bestScore"], run.cases("validation")
+    assert main(["report", "run", "--out", "report.html"]) == 0
+    assert "check x &gt; 60" in re.sub(r"<[^>]*>", "", Path("report.html").read_text())
+    capsys.readouterr()
+    words = ["base.bt", "--cases", "cases.csv", "--evaluations", "900", "--run-dir", "run", "--json"]
+    assert main(["optimize", *words]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (result["bestScore"] >= score, 500 < result["evaluations"] <= 900) == (True, True)
+    with open_run("run") as run:
+        assert (run.candidates()[: len(before)], run.cases("validation")) == (before, validation)
