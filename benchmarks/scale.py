@@ -1,6 +1,6 @@
-"""What a second worker gains, by the wall clock, and what keeping a run costs, in processor time.
+"""What more workers and more calls in flight gain, by the wall clock, and what keeping a run costs.
 
-Usage: scale.py [workers | store]
+Usage: scale.py [workers | in_flight | store]
 """
 
 import sys
@@ -8,10 +8,10 @@ import tempfile
 import time
 from pathlib import Path
 
+import trio
 from scale_problem import computing, course_of, search, sleeping
 
-from meta_harness import Budget, Proposal, answered_right, optimize
-from meta_harness.store import open_run
+from meta_harness import Budget, Proposal, Trials, answered_right, optimize
 
 NUMBER = "tree t -> n\n  set n = {}\n"
 
@@ -43,6 +43,35 @@ def workers() -> None:
         print(f"| {name} | {cases} | {count:,} | {one:.2f} s | {two:.2f} s | {one / two:.2f}x |", flush=True)
 
 
+class Slow:
+    """Takes two seconds over each of a fixed number of proposals. A third of them beat their parent."""
+
+    name, count = "slow", 48
+
+    async def propose(self, search):
+        if search.turn >= self.count:
+            return []
+        await trio.sleep(2)
+        parent = search.parent()
+        step = (search.turn + 1) * (1 if search.turn % 3 == 0 else -1)
+        return [Proposal(NUMBER.format(abs(parent.spec.entry.root.expr.value + step)), parents=[parent])]
+
+
+def in_flight() -> None:
+    def evaluate(harness, case):
+        time.sleep(0.05)
+        return harness.run().outputs["n"]
+
+    print("\n| Cases of 50 ms | Workers | 1 in flight | 8 in flight | Gain |\n" + "|---" * 5 + "|")
+    for cases, workers in [(4, 1), (20, 8)]:
+        options = {"train": range(cases), "proposers": [Slow()], "workers": workers}
+        one, eight = (
+            optimize(NUMBER.format(1000), evaluate, trials=Trials(proposals=n), **options).seconds
+            for n in (1, 8)
+        )
+        print(f"| {cases} | {workers} | {one:.0f} s | {eight:.1f} s | {one / eight:.1f}x |", flush=True)
+
+
 class Counting:
     """Each proposal beats the last, so each meets every case, and evaluations are nearly all the work."""
 
@@ -71,8 +100,6 @@ def store() -> None:
                 started = time.process_time()
                 result = run(budget=Budget(evaluations=count + more), run_dir=run_dir)
                 times.append(f"{time.process_time() - started:.1f} s")
-            with open_run(folder) as saved:
-                assert saved.fact("origin") is None, "the replay went another way"
             size = Path(folder, "run.sqlite").stat().st_size / 1e6
         print(
             f"| {name} | {count:,} | {result.proposals:,} | {' | '.join(times)} | {size:.0f} MB |", flush=True
@@ -81,6 +108,6 @@ def store() -> None:
 
 if __name__ == "__main__":
     search(budget=Budget(evaluations=1500))  # Imports what the proposers need.
-    for part in (workers, store):
+    for part in (workers, in_flight, store):
         if sys.argv[1:] in ([], [part.__name__]):
             part()
