@@ -146,6 +146,10 @@ class Gateway:
         """It holds `spec.bt`, `log`, and for a search its run directory, `run`."""
         return self.folder / "jobs" / id
 
+    def cache_folder(self, workspace: str) -> Path:
+        """For its jobs' calls and fitted files, which hold its cases."""
+        return self.folder / "cache" / workspace
+
     def fitted_folder(self, workspace: str) -> Path:
         return self.folder / "fitted" / workspace
 

@@ -98,6 +98,7 @@ class Jobs:
                 stdout=result,
                 stderr=progress,
                 start_new_session=True,
+                env=os.environ | {"BTH_CACHE": str(self._gateway.cache_folder(job["workspaceId"]))},
             )
         assert process.stdin
         try:

@@ -7,6 +7,8 @@ from zipfile import ZipFile
 import pytest
 
 from bt_harness import ConfigurationError, Harness
+from bt_harness.fitted import files_of
+from bt_harness.fitted.examples import store_examples
 from meta_harness import demo
 from meta_harness.cli.model_options import ModelOptions
 from tests.model_server import ModelServer
@@ -252,7 +254,8 @@ def test_a_search_tries_only_the_actions_that_the_operator_allows(start_server, 
 
 def test_a_search_returns_its_verdict_and_picks(server):
     cases = [{"ticket": case["ticket"], "team": case["team"]} for case in demo.make_cases(200, 0)]
-    id = dispatch(server.admin, {"cases": cases, "evaluations": 4000, "minimize": ["size"]}).json()["jobId"]
+    trade_off = {"cases": cases, "evaluations": 4000, "minimize": ["size"], "fitted": False}
+    id = dispatch(server.admin, trade_off).json()["jobId"]
     metrics = server.admin.until_ended(id)["metrics"]
     picks, page = metrics["picks"], server.admin.get(f"/runs/{id}").text
     assert (metrics["verdict"], picks["top"]["verdict"]) == (picks["best"]["verdict"], "better")
@@ -261,3 +264,28 @@ def test_a_search_returns_its_verdict_and_picks(server):
         with ZipFile(BytesIO(server.admin.get(f"{C}/jobs/{id}/picks/{name}").content)) as archive:
             assert archive.read("triage.bt").decode() == pick["spec"]
     assert "best, top" in server.admin.get(f"{C}/jobs/{id}/picks/other").json()["error"]
+
+
+def test_fitted_files_travel_with_a_spec_and_stay_in_their_workspace(server):
+    def tried_by(node):
+        return node.post("/playground/run", json={"spec": spec, "inputs": {"ticket": "a refund"}}).text
+
+    name = store_examples("tickets", ["my secret refund"], ["billing"], None)  # In this machine's cache.
+    spec = f'tree t(ticket: str) -> team\n  action similar_examples(ticket, using="{name}") -> team\n'
+    content = files_of(spec)[name].read_bytes()
+    owner, other = server.node("a"), server.node("b", "lab")
+    assert "upload it" in dispatch(owner, {"spec": spec}).json()["error"]
+    damaged = owner.upload(name, content[:-1])
+    assert dispatch(owner, {"spec": spec}).json()["error"].startswith(f"{name}: cannot use")
+    owner.delete(damaged["url"])
+    uploaded = owner.upload(name, content)
+    id = dispatch(owner, {"spec": spec, "target": 0}).json()["jobId"]
+    assert owner.until_ended(id)["status"] == "COMPLETED"
+    assert ("secret" in tried_by(owner), "upload it" in tried_by(other)) == (True, True)
+
+    files_of(spec)[name].unlink()
+    owner.delete(uploaded["url"])
+    assert "upload it" in tried_by(owner)
+    with ZipFile(BytesIO(owner.get(f"{C}/jobs/{id}/picks/best").content)) as archive:
+        assert archive.read(name) == content
+    assert "secret" in tried_by(owner)
