@@ -32,6 +32,7 @@ class Race:
         stride: How many cases can run at once.
         losses: How many cases it may break before it has fixed one. With None it is never dropped.
         is_smaller: A tie would do.
+        hearing: The random cases that it meets, once it has gained on one, before it may be dropped.
         news: A run whose visits have all the bits of any of these did something new, which ends the racing.
     """
 
@@ -45,12 +46,13 @@ class Race:
         losses: int | None = 2,
         is_smaller: bool = False,
         news: Sequence[int] = (),
+        hearing: int = 2,
     ) -> None:
         self.order = order
         self.evaluations: dict[int, Evaluation] = {}
         self.estimate: list[float] | None = None
         """For a dropped candidate, by how much its mean objectives seem to differ from the rival's."""
-        self._rival, self._scale, self._news = rival, scale, news
+        self._rival, self._scale, self._news, self._hearing = rival, scale, news, hearing
         self._gains: dict[int, list[float]] = {}
         self._is_novel = False
         self._batches = iter([order] if losses is None else self._stages(telling, stride, losses, is_smaller))
@@ -96,11 +98,11 @@ class Race:
             if (
                 has_run_out
                 or sum(min(gain) < 0 for gain in gains) >= losses
-                or (ROUT and _is_rout(self._gains, self._rival))
+                or (ROUT and self._hearing == 2 and _is_rout(self._gains, self._rival))
             ):
                 self.drop()
                 return
-        for count in _doubling(max(2, stride), len(self.order))[:-1]:
+        for count in _doubling(max(self._hearing, stride), len(self.order))[:-1]:
             if self._is_novel:
                 break
             yield self.order[:count]
@@ -142,6 +144,7 @@ class Screening:
         parent: What it is an edit of.
         aimed: The cases that it is meant to fix.
         stride: How many cases can run at once.
+        is_considered: It was worked out from many cases, and is too valuable to lose to a few unlucky ones.
     """
 
     def __init__(
@@ -153,6 +156,7 @@ class Screening:
         parent: Candidate,
         aimed: Sequence[int],
         stride: int,
+        is_considered: bool,
     ) -> None:
         self._spec, self._parent, self._scale = spec, parent, population.scale
         self._change: Change | None = None
@@ -174,15 +178,19 @@ class Screening:
             order = [case for case in order if is_reached[case]]
         # Where each case is paid for, being new is no reason to meet them all.
         news = () if population.is_paid else population.archive.novelty.news_in(spots_of(spec))
+        hearing = 2
+        if is_considered:
+            hearing = config.paid_hearing if population.is_paid else config.hearing
         self.race = Race(
             parent.outcomes,
             order,
             _telling_cases(population, config, parent, order, aimed),
             self._scale,
             stride,
-            config.losses if config.racing else None,
+            max(config.losses, hearing // 2) if config.racing else None,
             population.may_replace_at_a_tie(spec, parent),
             news,
+            hearing,
         )
 
     def assumed(self, case: int) -> Evaluation:

@@ -50,7 +50,7 @@ class Induction(OfflineProposer):
     """Learns a subtree for the part of the spec that decides, from which answer is right on each case."""
 
     name = "rules"
-    eager = True
+    eager = learns = True
 
     def propose(self, search: SearchView) -> Iterator[Proposal | None]:
         # Somebody wrote a large spec, and would rather have it mended than replaced.

@@ -5,8 +5,9 @@ import re
 
 import pytest
 
-from bt_harness import Harness, Library
+from bt_harness import Harness, Library, parse_bt_spec
 from meta_harness import Budget, Edits, answered_right, optimize
+from meta_harness.datasets.measurements import evaluator_for
 from tests.counting_up import Offering, answer, answering
 
 BASE = 'tree t(id: int, x: int, text: str) -> label\n  symbol label: "a" | "b" | "c"\n  set label = "a"\n'
@@ -139,3 +140,13 @@ def test_the_last_of_many_columns_is_seen():
     result = optimize(base, answered_right, train=cases, target=1, edits=RULES, budget=Budget(600))
     assert Harness(result.best_spec).run(dict.fromkeys(names, 0) | {"c89": 15}).outputs == {"label": "b"}
     assert result.best_score == 1
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_line_through_noisy_measurements_is_not_lost_to_a_few_unlucky_cases(seed):
+    rng = random.Random(seed)
+    cases = [{"x": (x := rng.gauss(0, 1)), "y": x + rng.gauss(0, 1)} for _ in range(200)]
+    base = parse_bt_spec("tree t(x: float) -> y\n  symbol y: float\n  set y = 0\n")
+    evaluate = evaluator_for(base.entry, cases)
+    result = optimize(base, evaluate, train=cases, seed=seed, target=0.3, budget=Budget(700))
+    assert (result.stop_reason, result.history[1].status) == ("target", "promoted")
