@@ -143,10 +143,8 @@ class SearchConfig:
     """The most weak cases of its parent that a candidate may meet without fixing one."""
     losses: int = 2
     """Cases that it may break before it has fixed one."""
-    hearing: int = 24
-    """The random cases that learned rules, or a model's edit, meet before they may be dropped."""
-    paid_hearing: int = 8
-    """The same where cases are paid for. A blind edit gets two."""
+    hearing: int = 8
+    """The random cases that a model's edit meets before it may be dropped. A blind edit gets two."""
     skips_unreached: bool = True
     """Cases that an edit cannot have reached keep the parent's scores."""
     blame: bool = True

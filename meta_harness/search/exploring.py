@@ -334,7 +334,8 @@ def _admit(state: State, source: Source, proposal: Any) -> Trial | None:
         config = state.problem.config
         if proposal.meets_every_case:
             config = replace(config, racing=False)
-        screening = Screening(population, config, state.rng, spec, parent, proposal.cases, stride)
+        hearing = config.hearing if source.is_async else 2
+        screening = Screening(population, config, state.rng, spec, parent, proposal.cases, stride, hearing)
     if not source.is_offline:
         inherited = {spot.node for spot in parent.spots}
         state.authored.update(n for tree in spec.trees for _, n in tree.root.walk() if n not in inherited)

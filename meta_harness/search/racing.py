@@ -144,7 +144,7 @@ class Screening:
         parent: What it is an edit of.
         aimed: The cases that it is meant to fix.
         stride: How many cases can run at once.
-        is_considered: It was worked out from many cases, and is too valuable to lose to a few unlucky ones.
+        hearing: As for `Race`.
     """
 
     def __init__(
@@ -156,7 +156,7 @@ class Screening:
         parent: Candidate,
         aimed: Sequence[int],
         stride: int,
-        is_considered: bool,
+        hearing: int,
     ) -> None:
         self._spec, self._parent, self._scale = spec, parent, population.scale
         self._change: Change | None = None
@@ -178,9 +178,6 @@ class Screening:
             order = [case for case in order if is_reached[case]]
         # Where each case is paid for, being new is no reason to meet them all.
         news = () if population.is_paid else population.archive.novelty.news_in(spots_of(spec))
-        hearing = 2
-        if is_considered:
-            hearing = config.paid_hearing if population.is_paid else config.hearing
         self.race = Race(
             parent.outcomes,
             order,

@@ -50,7 +50,7 @@ class Induction(OfflineProposer):
     """Learns a subtree for the part of the spec that decides, from which answer is right on each case."""
 
     name = "rules"
-    eager = learns = True
+    eager = True
 
     def propose(self, search: SearchView) -> Iterator[Proposal | None]:
         # Somebody wrote a large spec, and would rather have it mended than replaced.
@@ -109,8 +109,9 @@ class _Course:
         for node in teacher(effort):
             if search.is_admissible(spec := finished(search, self.slot.filled(node))):
                 # An eager proposer is not asked again until its proposal has been judged.
+                reason, parents = "rules learned from the cases", [self.slot.owner]
                 yield Proposal(
-                    spec, "rules learned from the cases", [self.slot.owner], on_result=fitnesses.append
+                    spec, reason, parents, on_result=fitnesses.append, meets_every_case=not search.is_paid
                 )
         self._trees = max(self._trees, len(fitnesses))
         return any(fitness and not before.covers(fitness) for fitness in fitnesses)
