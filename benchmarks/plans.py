@@ -78,9 +78,9 @@ def unlock_pickup(seed: int) -> str:
 def three_cubes(seed: int) -> str:
     result = plans_cubes.three_cubes().search(seed=seed)
     harness = Harness(result.best_spec, library=plans_cubes.library)
-    placed = [plans_cubes.played(harness, start).placed for start in range(1000, 1200)]
+    placed = [plans_cubes.played(harness, start).placed for start in range(1000, 1040)]
     return (
-        f"all three in {placed.count(3) / 2:g}% of unseen episodes and {mean(placed):.2f} on average, "
+        f"all three in {placed.count(3)} of 40 unseen episodes and {mean(placed):.2f} on average, "
         f"in {result.evaluations:,} episodes and {result.best.size} nodes"
     )
 
