@@ -223,6 +223,17 @@ def test_it_can_trace_search_and_try_before_it_proposes():
     assert [entry.score for entry in tried] == [0.75]
 
 
+def test_wide_searches_show_fewer_cases_and_show_them_whole():
+    cases = [
+        {"text": f"ticket {n} asks at some length for a refund of an order", "label": "bug"}
+        for n in range(40)
+    ]
+    _, _, calls = search({"look": [{"search": "refund"}] * 6}, GOOD, cases=cases)
+    assert json.dumps(cases[0]) in calls[1].prompt
+    assert "characters…" not in calls[1].prompt
+    assert "There is no room for" in calls[1].prompt
+
+
 def test_a_model_that_only_looks_is_stopped():
     _, tried, calls = search({"look": [{"search": "a"}]})
     assert (tried, len(calls)) == ([], 6)
