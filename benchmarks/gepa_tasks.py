@@ -1,84 +1,176 @@
-"""The tasks on which `gepa_tokens.py` compares the two searches."""
+"""The tasks on which `gepa_tokens.py` compares the two searches. A case has a `text` and its `answer`."""
 
 import csv
 import json
 import os
 import random
-from collections.abc import Iterator
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from pathlib import Path
+from typing import Any, NamedTuple
 
-DATA = Path(os.environ.get("BTH_DATA") or Path(__file__).parents[2] / "shared" / "data")
+from bt_harness import Library
+from meta_harness import Score
 
-Case = dict[str, str]
+ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("BTH_DATA") or ROOT.parent / "shared" / "data")
+sys.path.insert(0, str(ROOT / "examples" / "due_dates"))
+
+import invoices  # noqa: E402
+
+Case = dict[str, Any]
+
+
+class Sizes(NamedTuple):
+    train: int
+    validation: int
+    test: int
+
+
+def exactly(given: Any, right: Any) -> float:
+    return float(given == right)
 
 
 @dataclass(frozen=True)
 class Task:
-    """A case has a `text` and its `answer`, which is one of `labels` if there are any."""
+    """`kind` is the answer's type in a spec. With `as_python`, GEPA rewrites the agent, not its prompt."""
 
-    instruction: str
-    labels: list[str]
+    prompt: str
+    kind: str
     train: list[Case]
     validation: list[Case]
     test: list[Case]
+    reworded: list[Case] = field(default_factory=list)
+    as_python: bool = False
+    library: Library = field(default_factory=Library)
+    compare: Callable[[Any, Any], float] = exactly
 
-    def spec(self, instruction: str, max_tokens: int) -> str:
-        kind = " | ".join(map(json.dumps, self.labels)) or "str"
-        system = json.dumps(instruction, ensure_ascii=False)
+    @property
+    def purpose(self) -> str:
+        """What both proposers are told."""
+        return f"{self.prompt} The agent's model is small, and its replies must stay under 100 tokens."
+
+    def spec(self, prompt: str) -> str:
+        # To GEPA a prompt is plain text, so its braces must not open holes.
+        system = json.dumps(prompt.replace("{", "{{").replace("}", "}}"), ensure_ascii=False)
         return f"""tree agent(text: str) -> answer
-  symbol answer: {kind}
-  action llm("{{text}}", system={system}, temperature=0, max_tokens={max_tokens}) -> answer
+  symbol answer: {self.kind}
+  action llm("{{text}}", system={system}, temperature=0) -> answer
 """
 
-
-def banking77(seed: int, train: int, validation: int, test: int) -> Task:
-    """Ten intents, evenly drawn. The test cases come from the data set's own test file."""
-    rng = random.Random(seed)
-    known, unseen = (list(_evenly(DATA / "banking77" / name, rng)) for name in ("train.csv", "test.csv"))
-    labels = sorted({case["answer"] for case in known})
-    instruction = "Classify the intent of this message from a bank's customer."
-    return Task(instruction, labels, known[:train], known[train : train + validation], unseen[:test])
+    def judge(self, case: Case, given: Any) -> Score:
+        score = self.compare(given, case["answer"])
+        right, given = (json.dumps(each, ensure_ascii=False, default=str) for each in (case["answer"], given))
+        return Score(score, "Right." if score == 1 else f"Wrong: the answer is {right}, not {given}.")
 
 
-def _evenly(path: Path, rng: random.Random) -> Iterator[Case]:
-    with path.open(encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader(file))
-    rng.shuffle(rows)
+def _made_up(make: Callable[..., list[Case]], sizes: Sizes) -> tuple[list[Case], ...]:
+    usual = [make(count, name) for name, count in sizes._asdict().items()]
+    return *usual, make(sizes.test, "reworded", reworded=True)
+
+
+def _public(known: list[Case], unseen: list[Case], sizes: Sizes) -> tuple[list[Case], ...]:
+    return known[: sizes.train], known[sizes.train :][: sizes.validation], unseen[: sizes.test]
+
+
+def dates(sizes: Sizes) -> Task:
+    prompt = "Say when this invoice is due. Reply with the date alone, as YYYY-MM-DD."
+    return Task(prompt, "str", *_made_up(invoices.notes, sizes), as_python=True, library=invoices.library)
+
+
+def intents(sizes: Sizes) -> Task:
+    """Ten intents of Banking77, evenly drawn. The test cases come from its own test file."""
+    known, unseen = (_evenly(DATA / "banking77" / name) for name in ("train.csv", "test.csv"))
+    kind = " | ".join(sorted({json.dumps(case["answer"]) for case in known}))
+    return Task("Classify the intent of this message to a bank.", kind, *_public(known, unseen, sizes))
+
+
+def _evenly(path: Path) -> list[Case]:
     groups: dict[str, list[Case]] = {}
-    for row in rows:
-        groups.setdefault(row["label"], []).append({"text": row["text"], "answer": row["label"]})
-    return filter(None, chain.from_iterable(zip_longest(*groups.values())))
+    with path.open(encoding="utf-8", newline="") as file:
+        for row in csv.DictReader(file):
+            groups.setdefault(row["label"], []).append({"text": row["text"], "answer": row["label"]})
+    return list(filter(None, chain.from_iterable(zip_longest(*groups.values()))))
 
 
-_CITIES = (
-    "Athens Berlin Bogota Boston Cairo Chicago Delhi Denver Dublin Geneva Havana Helsinki Jakarta Lagos Lima "
-    "Lisbon London Madrid Manila Milan Moscow Mumbai Munich Nairobi Oslo Paris Prague Quito Riga Rome "
-    "Seattle Seoul Sydney Tokyo Toronto Vienna Warsaw Zurich"
-)
-_TRIPS = [
-    "I need a flight from {start} to {end} on {day}.",
-    "Get me to {end} by {day}; I am in {start} now.",
-    "We leave {start} on {day} and land in {end}.",
-    "Is there a train to {end} from {start} on {day}?",
-    "My meeting is in {end} on {day}, and I live in {start}.",
-    "On {day} I travel from {start} via {stop} to {end}.",
-    "Book {start} to {end} for {day}, and avoid {stop}.",
-    "After a week in {start} I move on to {end} on {day}.",
+def slots(sizes: Sizes) -> Task:
+    """SNIPS restaurant bookings, scored by the F1 of each case's slots."""
+    known, unseen = (_bookings(DATA / "snips" / name) for name in ("train.jsonl", "test.jsonl"))
+    names = ", ".join(sorted({name for case in known for name in case["answer"]}))
+    prompt = f"Extract the slots that this restaurant booking mentions, as one JSON object. Slots: {names}."
+    return Task(prompt, "dict", *_public(known, unseen, sizes), compare=_slot_f1)
+
+
+def _bookings(path: Path) -> list[Case]:
+    rows = map(json.loads, path.read_text(encoding="utf-8").splitlines())
+    return [{"text": row["text"], "answer": row["slots"]} for row in rows]
+
+
+def _slot_f1(given: Any, right: dict[str, str]) -> float:
+    found, wanted = (
+        {(name, str(value).strip().casefold()) for name, value in (each or {}).items() if value}
+        for each in (given, right)
+    )
+    return 2 * len(found & wanted) / (len(found) + len(wanted))
+
+
+# What is claimed, given a price and a count; its usual wordings; and other wordings.
+_CLAIMS: list[tuple[Callable[[float, int], float], list[str], list[str]]] = [
+    (
+        lambda price, n: price,
+        ["Paid ${price} for {thing}.", "Receipt {id}: {thing}, USD {price}."],
+        ["The {thing} set me back {price} bucks.", "Room {id} needed {thing}, which came to {price}."],
+    ),
+    (
+        lambda price, n: price * n,
+        ["Bought {n} x {thing} at ${price} each.", "{n} orders of {thing}, ${price} per order."],
+        ["Got {thing} for {words} people, ${price} a head.", "${price} apiece for {words} lots of {thing}."],
+    ),
+    (
+        lambda price, n: price + n,
+        ["Paid ${price} for {thing}, plus a ${n} tip.", "{thing}: ${price}, and ${n} for delivery."],
+        ["I left {words} dollars on top of the ${price} for {thing}.", "{thing} {price}, gratuity {n}."],
+    ),
+    (
+        lambda price, n: price - n,
+        ["Paid for {thing}: ${price}, less a ${n} coupon.", "{thing} cost ${price}; ${n} was refunded."],
+        ["They knocked ${n} off the ${price} for {thing}.", "{thing} was ${price}, but I got ${n} back."],
+    ),
+    (
+        lambda price, n: price,
+        ["The quote for {thing} was ${other}, but I paid ${price}.", "{thing}: ${price} (budget ${other})."],
+        ["I feared ${other} for {thing}; it was only ${price}.", "${price} for {thing}, down from ${other}."],
+    ),
 ]
-_DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+_THINGS = ["lunch", "toner", "coffee", "parking", "flowers", "printing", "catering", "stationery"]
 
 
-def trips(seed: int, train: int, validation: int, test: int) -> Task:
-    """The answer is free text, so no keyword rule gives it. The prompt leaves open which city is wanted."""
-    rng, cases = random.Random(seed), dict[str, Case]()
-    while len(cases) < train + validation + test:
-        start, stop, end = rng.sample(_CITIES.split(), 3)
-        text = rng.choice(_TRIPS).format(start=start, stop=stop, end=end, day=rng.choice(_DAYS))
-        cases[text] = {"text": text, "answer": end}
-    made = list(cases.values())
-    return Task("Reply with the city.", [], made[:train], made[train:-test], made[-test:])
+def _claims(count: int, seed: str, reworded: bool = False) -> list[Case]:
+    rng, cases = random.Random(seed), []
+    for _ in range(count):
+        rule, usual, other = rng.choice(_CLAIMS)
+        price, number = rng.randrange(1000, rng.choice([10_000, 200_000])) / 100, rng.randrange(2, 8)
+        text = rng.choice(other if reworded else usual).format(
+            price=f"{price:,.2f}",
+            other=f"{price + rng.randrange(5, 50):,.0f}",
+            n=number,
+            words=invoices.WORDS[number],
+            thing=rng.choice(_THINGS),
+            id=rng.randrange(100, 1000),
+        )
+        cases.append({"text": text, "answer": round(rule(price, number), 2)})
+    return cases
 
 
-TASKS = {"banking77": banking77, "trips": trips}
+def _to_the_cent(given: Any, right: float) -> float:
+    return float(isinstance(given, int | float) and abs(given - right) < 0.005)
+
+
+def amounts(sizes: Sizes) -> Task:
+    prompt = "Say how many dollars this expense came to in the end."
+    return Task(prompt, "float", *_made_up(_claims, sizes), as_python=True, compare=_to_the_cent)
+
+
+TASKS = {"dates": dates, "intents": intents, "amounts": amounts, "slots": slots}
