@@ -135,6 +135,8 @@ class SearchConfig:
     """How many steps after it was asked an async proposer's answer is taken up."""
     call_spacing: int = 3
     """The steps between two such answers, so that each is raced while the others are still awaited."""
+    most_credit: float = 4
+    """By how many times its gains, or their lack, may change a proposer's share of the cost."""
     blind_share: float = 1 / 3
     """Where cases are paid for, what offline proposers may spend for each token of a proposing model."""
 
@@ -165,6 +167,8 @@ class SearchConfig:
     """The chance that a noisy evaluator lets luck win against one best spec."""
     wins_per_loss: float = 3
     """A gain on validation that is too small to be significant must be this one-sided."""
+    choices_per_node: float = 10
+    """Or else its gain in training must beat the luckiest of so many choices for each node that it adds."""
     free_looks: int = 8
     """Failed validations after which a contender needs more and more evidence to be validated at all."""
     exception_support: int = 3

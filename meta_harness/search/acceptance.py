@@ -90,16 +90,26 @@ class Acceptance:
         return SMALLER if population.may_replace_at_a_tie(contender.spec, best) else ""
 
     def _is_convincing(self, contender: Validated, best: Validated) -> bool:
-        """A gain is significant, or else it is one-sided and the training cases do not speak against it."""
+        """A gain on validation is significant, or else the training cases back it."""
         if not self._has_validation or contender.fitness.rank[0] > best.fitness.rank[0]:
             return True
+        on_validation = paired_gains(best.fitness.scale, contender.evaluations, best.evaluations)
+        if max(map(evidence, on_validation)) >= math.sqrt(2 * math.log(4 * (1 + self.failed_looks))):
+            return True
         new, old = contender.candidate, best.candidate
-        is_backed = not (new.outcomes and old.outcomes) or not old.train.dominates(new.train)
-        needed = math.sqrt(2 * math.log(4 * (1 + self.failed_looks)))
-        return any(
-            evidence(gains) >= needed or (is_backed and self._is_one_sided(gains))
-            for gains in paired_gains(best.fitness.scale, contender.evaluations, best.evaluations)
-        )
+        if not old.outcomes:  # The best spec is fitted, so there is nothing to compare on training cases.
+            return any(map(self._is_one_sided, on_validation))
+        if not new.outcomes or old.train.dominates(new.train):
+            return False
+        return any(map(self._is_one_sided, on_validation)) or self._is_beyond_fitting(new, old)
+
+    def _is_beyond_fitting(self, new: Candidate, old: Candidate) -> bool:
+        """Whether a gain on the training cases is more than the luckiest choice of new nodes gives."""
+        if len(new.outcomes) != len(old.outcomes):
+            return False
+        choices = max(3, new.size - old.size) * math.log(self._config.choices_per_node)
+        gains = paired_gains(new.train.scale, new.outcomes, old.outcomes)
+        return evidence(gains[0]) >= math.sqrt(2 * (choices + math.log(1 + self.failed_looks)))
 
     def _is_one_sided(self, gains: Sequence[float]) -> bool:
         won = sum(gain for gain in gains if gain > 0)

@@ -42,7 +42,8 @@ def stated_lesson(
     answered = [case for case, answer in enumerate(answers) if answer is not None]
     rows = [{name: column[case] for name, column in columns.items()} for case in answered]
     # An input that is also an output may have been written over by the time it is read.
-    inputs = [name for name in columns if name not in search.base.spec.entry.outputs]
+    useless = {*search.base.spec.entry.outputs, *labels.row_numbers}
+    inputs = [name for name in columns if name not in useless]
     reads = reads or text_symbols(inputs, rows)
     if len(rows) < FEWEST_CASES or not reads:
         return None

@@ -32,6 +32,8 @@ def test_equal_specs_are_seldom_told_apart(disputed, count):
 
 
 def test_repeated_cases_count_once():
+    gains = [1, 1, 1, 0, 0, -1]
+    assert paired_interval(gains * 4, repeats=4) == pytest.approx(paired_interval(gains))
     assert share_called_better(0.25, 0.25, 200, repeats=4) < 0.04
 
 

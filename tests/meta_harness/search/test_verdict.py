@@ -6,7 +6,7 @@ import re
 import pytest
 
 from bt_harness import Harness, Library, parse_bt_spec
-from meta_harness import Budget, Edits, answered_right, optimize
+from meta_harness import Budget, Edits, SearchConfig, Trials, answered_right, optimize
 from meta_harness.datasets.measurements import evaluator_for
 from tests.counting_up import Offering, answer, answering
 
@@ -48,7 +48,7 @@ def test_row_numbers_are_nothing_to_learn_from():
     splits = {"train": cases[:200], "validation": cases[200:240], "test": cases[240:]}
     result = optimize(BASE, answered_right, budget=Budget(1500), **splits)
     assert result.verdict == "unclear"
-    assert not re.search(r"check.*\bid\b", result.best_spec)
+    assert not any(re.search(r"(check|classify).*\bid\b", entry.spec) for entry in result.history)
 
 
 def test_test_cases_that_were_trained_on_are_named_and_never_scored():
@@ -96,14 +96,33 @@ def test_a_tie_on_validation_goes_to_the_spec_that_is_right_on_more_training_cas
     assert optimize(answering(5), evaluate, **options).best_spec == answering(8)
 
 
-def test_a_thousand_tries_do_not_wear_out_a_small_validation_set():
-    def evaluate(harness, case):
-        return random.Random(f"{answer(harness)} {case}").random() < 0.5
+def test_slight_gains_in_training_do_not_wear_out_the_validation_cases():
+    looked_at = set()
 
-    proposers = [Offering(*map(answering, range(1, 1000)))]
-    result = optimize(answering(0), evaluate, train=range(20), validation=range(20, 50), proposers=proposers)
-    # The luckiest of so many gets about 0.8 of thirty cases.
-    assert result.best_score < 0.75
+    def evaluate(harness, case):
+        n = answer(harness)
+        if case == "validation":
+            looked_at.add(n)
+            return -n
+        return n / 1000 + (n > 0) * (-1) ** case
+
+    options = {"train": range(20), "validation": ["validation"], "trials": Trials(proposals=1)}
+    proposers = [Offering(*map(answering, range(1, 100)))]
+    result = optimize(
+        answering(0), evaluate, proposers=proposers, config=SearchConfig(racing=False), **options
+    )
+    assert result.proposals == 99
+    assert 5 < len(looked_at) < 15
+
+
+@pytest.mark.parametrize(("fixed", "is_promoted"), [(5, False), (40, True)])
+def test_a_narrow_win_on_validation_needs_a_clear_gain_in_training(fixed, is_promoted):
+    def evaluate(harness, case):
+        return [case == 100, case < fixed or case > 100][answer(harness)]
+
+    options = {"train": range(60), "validation": [100, 101, 102], "config": SearchConfig(racing=False)}
+    result = optimize(answering(0), evaluate, proposers=[Offering(answering(1))], **options)
+    assert result.improvements == is_promoted
 
 
 def test_no_rule_is_learned_from_one_case_and_no_test_quotes_one():
