@@ -21,6 +21,7 @@ CONFIGS = {
     "skipping unreached cases": SearchConfig(skips_unreached=False),
     "blame": SearchConfig(blame=False),
     "fingerprints": SearchConfig(fingerprints=False),
+    "credit for gains": SearchConfig(most_credit=1),
     "novelty": SearchConfig(novelties=0),
     "niches": SearchConfig(parents=partial(NicheParents, {"front": 1, "novelty": 0.2})),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -48,3 +49,16 @@ def _describe(now: Progress) -> str:
     spent = f", {now.tokens:,} tokens" if now.tokens else ""
     spent += f", ${now.usd:.4f}" if now.usd else ""
     return f"best {now.best_score:.4g} at size {now.best_size}, {now.evaluations:,} evaluations{spent}"
+
+
+@contextmanager
+def announcements_on_stderr() -> Iterator[None]:
+    """Shows what a search logs, such as the actions that it will try."""
+    logger, handler = logging.getLogger("meta_harness"), logging.StreamHandler(sys.stderr)
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(logging.NOTSET)

@@ -283,7 +283,9 @@ class Optimized:
     def _test_lines(self) -> list[str]:
         test, base = self.test, self.base.test
         if test is None:
-            return ["verdict: untested, since no unseen cases were scored"] if self.executed else []
+            # Distilling has a certificate in the place of a test.
+            could_be_tested = self.executed and self.stop_reason not in ("certified", "evidence")
+            return ["verdict: untested, since no unseen cases were scored"] if could_be_tested else []
         lines = [f"test: {test.score:.4g} (95%: {test.low:.3g} to {test.high:.3g}; {test.cases:,} cases)"]
         if base:
             lines[0] += f", and {base.score:.4g} for the base spec"

@@ -67,7 +67,7 @@ def council(
     library = extensions.library
     if "convene" not in library.leaves:
         library.use("polaris")
-    check_destinations({"--save": save, "--session": session}, [])
+    check_destinations({"--save": save, "--session": session}, [against])
     first, *others = models or [DEFAULT_MODEL]
     model = options.make_model(first, library.plugins, others)
     settings = polaris.Settings(

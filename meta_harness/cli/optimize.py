@@ -1,7 +1,6 @@
 """`bth optimize`: the main job."""
 
 import json
-import logging
 import os
 import shlex
 import signal
@@ -40,7 +39,7 @@ from meta_harness.config import Budget, Edits
 from meta_harness.datasets.cases import cases_beside
 from meta_harness.datasets.measurements import evaluator_for
 from meta_harness.datasets.tables import SUFFIXES
-from meta_harness.progress import progress_bar
+from meta_harness.progress import announcements_on_stderr, progress_bar
 
 
 def optimize(
@@ -164,7 +163,7 @@ def optimize(
     with (
         redirect_stdout(sys.stderr),
         _terminated_as_by_ctrl_c(),
-        _announcements_on_stderr(),
+        announcements_on_stderr(),
         progress_bar() as on_progress,
     ):
         result = meta_harness.optimize(
@@ -256,18 +255,6 @@ def _deliver(result: "meta_harness.Optimized", pick: str, out: Path | None, as_j
     elif out is None:
         print(point.spec, end="")
     return not is_withheld
-
-
-@contextmanager
-def _announcements_on_stderr() -> Iterator[None]:
-    logger, handler = logging.getLogger("meta_harness"), logging.StreamHandler(sys.stderr)
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(logging.NOTSET)
 
 
 def _print_diff(diff: str, stream: TextIO) -> None:

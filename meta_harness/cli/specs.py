@@ -9,6 +9,7 @@ from typer import Option
 
 from bt_harness import HarnessError, Node, check_spec, print_spec
 from bt_harness.files import write_file
+from bt_harness.fitted import files_of
 from bt_harness.spec import load_spec, node_line, tree_line
 from meta_harness.cli import FAILED, complain
 from meta_harness.cli.options import LibraryOptions, SpecArgument, SpecsArgument, spec_files
@@ -18,7 +19,8 @@ def check(specs: SpecsArgument, leaves: LibraryOptions) -> int:
     catalog, files = leaves.library, spec_files(specs)
 
     def check_file(file: Path) -> None:
-        check_spec(load_spec(file), catalog)
+        check_spec(spec := load_spec(file), catalog)
+        files_of(spec)
 
     code = _for_each(files, check_file)
     if not code:

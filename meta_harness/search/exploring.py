@@ -447,12 +447,8 @@ def _review(state: State, trial: Trial) -> None:
         entry.status, entry.score, entry.objective_scores, trial.candidate = "invalid", 0, (), None
     elif candidate and candidate.outcomes and population.archive.add(candidate):
         entry.status = "kept"
-        trial.source.gained += (
-            (1 if not trial.parent.train.covers(candidate.train) else 0.2)
-            if candidate in population.front
-            else 0.3
-            if candidate.train.dominates(trial.parent.train)
-            else 0.05
-        )
+        is_leading, new, old = candidate in population.front, candidate.train, trial.parent.train
+        beats_its_parent = not old.covers(new) if is_leading else new.dominates(old)
+        state.policies.scheduler.credit(trial.source, is_leading, beats_its_parent)
     if trial.candidate is None or not population.archive.holds(trial.candidate.train):
         state.tried.add(trial.harness.spec, in_vain=True)

@@ -14,7 +14,6 @@ from meta_harness.evaluation.scores import Evaluation
 from meta_harness.search.candidate import Candidate
 from meta_harness.search.population import Population
 
-ROUT = True
 FEWEST_TO_RACE = 3
 """With fewer cases than this, every candidate meets them all."""
 
@@ -95,11 +94,7 @@ class Race:
             if self._is_novel or any(max(gain) > 0 for gain in gains):
                 break
             has_run_out = count == len(telling) and not is_smaller
-            if (
-                has_run_out
-                or sum(min(gain) < 0 for gain in gains) >= losses
-                or (ROUT and self._hearing == 2 and _is_rout(self._gains, self._rival))
-            ):
+            if has_run_out or sum(min(gain) < 0 for gain in gains) >= losses:
                 self.drop()
                 return
         for count in _doubling(max(self._hearing, stride), len(self.order))[:-1]:
@@ -110,11 +105,6 @@ class Race:
                 self.drop(self.order[:count])
                 return
         yield self.order
-
-
-def _is_rout(gains: Mapping[int, Sequence[float]], rival: Sequence[Evaluation]) -> bool:
-    scores = [each.objectives[0] for each in rival[:: len(rival) // 50 + 1] if each.objectives]
-    return bool(scores) and min(gain[0] for gain in gains.values()) < min(scores) - max(scores) < 0
 
 
 def _doubling(first: int, total: int) -> list[int]:

@@ -19,7 +19,6 @@ LONGEST_REST = 512
 FRUITLESS_TURNS = 640
 """After so many turns in a row with nothing new, the synchronous proposers are taken to have no more."""
 FRUITLESS_CALLS, FRUITLESS_PAID_CALLS = 80, 10
-CREDIT = True
 
 
 @dataclass(eq=False)
@@ -61,7 +60,7 @@ class Lane:
 
 
 class Scheduler:
-    """Shares the search's cost among the proposers, by their weights.
+    """Shares the search's cost among the proposers, by their weights and their gains.
 
     Args:
         lanes: How many lanes ask the synchronous proposers.
@@ -160,6 +159,13 @@ class Scheduler:
         source.cost += evaluations + tokens / TOKENS_PER_EVALUATION
         self._tokens[source.is_async] += tokens
 
+    def credit(self, source: Source, is_leading: bool, beats_its_parent: bool) -> None:
+        """Put down to a proposer that a spec of its has entered the archive."""
+        if is_leading:
+            source.gained += 1 if beats_its_parent else 0.2
+        else:
+            source.gained += 0.3 if beats_its_parent else 0.05
+
     def note_gain(self, source: Source) -> None:
         """The best spec or the front has changed, so every proposer has something new to work on."""
         self._gains[source.is_async] += 1
@@ -178,14 +184,13 @@ class Scheduler:
         return self._tokens[False] >= share * self._tokens[True]
 
     def _drawn(self, sources: Sequence[Source], count: int) -> list[Source]:
-        usual_cost = (sum(source.cost for source in sources) + 1) / (
-            sum(source.turns for source in sources) + 1
-        )
-        chances = [s.weight / max(1, s.cost / s.turns if s.turns else usual_cost) for s in sources]
-        if CREDIT:
-            usual_gain = (sum(s.gained for s in sources) + 1) / (sum(s.cost for s in sources) + 1)
-            chances = [
-                c * min(max((s.gained + 1) / (s.cost * usual_gain + 1), 0.25), 4)
-                for c, s in zip(chances, sources, strict=True)
-            ]
+        """A proposer's share of the cost follows its weight, and what it has lately gained for its cost."""
+        cost = 1 + sum(source.cost for source in sources)
+        usual_cost = cost / (1 + sum(source.turns for source in sources))
+        usual_gain = (1 + sum(source.gained for source in sources)) / cost
+        most, chances = self._config.most_credit, []
+        for source in sources:
+            credit = (1 + source.gained) / (1 + source.cost * usual_gain)
+            cost_of_a_turn = source.cost / source.turns if source.turns else usual_cost
+            chances.append(source.weight * min(max(credit, 1 / most), most) / max(1, cost_of_a_turn))
         return self._rng.choices(sources, chances, k=count)

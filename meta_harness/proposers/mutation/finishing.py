@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import pairwise
-
 from bt_harness.runtime import Registry
 from bt_harness.spec import Node, Spec, signatures_for, unused_functions
 from bt_harness.spec.bounds import can_fail, most_passes, restarted_children
@@ -35,9 +32,6 @@ def is_sensible(search: SearchView, spec: Spec) -> bool:
         return False
     if _starts_over(search, spec) and not _starts_over(search, search.base.spec):
         return False
-    outputs = spec.entry.outputs
-    if outputs and _guesses(spec.entry.root, outputs) and not _guesses(search.base.spec.entry.root, outputs):
-        return False
     return search.is_admissible(spec)
 
 
@@ -49,15 +43,6 @@ def _starts_over(search: SearchView, spec: Spec) -> bool:
         return False
     restarted = (c for tree in spec.trees for _, node in tree.root.walk() for c in restarted_children(node))
     return any(part.name in waiting for child in restarted for _, part in child.walk())
-
-
-def _guesses(node: Node, outputs: Sequence[str]) -> bool:
-    """It answers first and tests afterward, which may save a node, in a tree that nobody can follow."""
-    for child, after in pairwise(node.children if node.kind == "sequence" else ()):
-        is_answer = child.kind == "set" and child.targets[0] in outputs and child.expressions()[0].is_literal
-        if is_answer and after.kind in ("condition", "check", "invert"):
-            return True
-    return any(_guesses(child, outputs) for child in node.children)
 
 
 def _passes(node: Node) -> int:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from bt_harness.fitted import adopt, archive, copy_files, files, files_of, names
 from bt_harness.fitted.embeddings import load_encoder
 from bt_harness.fitted.examples import store_examples
 from bt_harness.spec import Type
+from meta_harness.cli import main
 from meta_harness.proposers.fitting.answers import targets_of
 from meta_harness.proposers.fitting.calibration import fit_classifier
 from meta_harness.proposers.fitting.training import Texts
@@ -46,6 +48,19 @@ def name():
 
 def error_of(spec):
     return str(Harness(spec).run({"text": "my invoice is wrong"}).error)
+
+
+def test_a_stored_file_answers_as_it_did_when_it_was_made():
+    """How n-grams are hashed is part of the format."""
+    harness = Harness(Path(__file__).parent / "format_1" / "triage.bt")
+    outputs = harness.run({"text": "my invoice is wrong"}).outputs
+    assert outputs == {"team": "billing", "sure": pytest.approx(0.97156, abs=1e-4)}
+
+
+def test_bth_check_names_a_missing_file(tmp_path, capsys):
+    (spec := tmp_path / "t.bt").write_text(spec_using("gone-0123456789ab.model"))
+    assert main(["check", str(spec)]) != 0
+    assert "gone-0123456789ab.model" in capsys.readouterr().err
 
 
 def test_classify_answers_when_sure_and_fails_otherwise(name):

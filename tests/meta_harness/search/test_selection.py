@@ -58,3 +58,12 @@ def test_the_policies_can_be_replaced():
     result = count_up(budget=Budget(), config=SearchConfig(parents=AlwaysTheBase, stopping=AfterTwenty))
     assert {entry.parents for entry in result.history[1:]} == {(0,)}
     assert (result.stop_reason, 12 <= result.proposals < 30) == ("stalled", True)
+
+
+def test_a_proposer_that_gains_gets_more_turns_than_one_that_does_not():
+    useful, useless = Steps(1, 500), Steps(-500, -1)
+    useless.name = "useless"
+    options = {"base": answering(10**6), "train": [1], "proposers": [useful, useless]}
+    result = count_up(lambda harness, case: answer(harness), 600, **options)
+    turns = Counter(entry.proposer for entry in result.history)
+    assert turns["steps"] > 1.5 * turns["useless"] > 0
