@@ -10,7 +10,6 @@ GEPA's candidates are Python that a model wrote, and they run unconfined, as the
 import argparse
 import json
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -27,7 +26,7 @@ from meta_harness.search.significance import mean_interval, paired_interval
 
 SMALL, FRONTIER = Price(0.10, 0.40), Price(5, 25)
 """The list prices of GPT-4.1 nano and Claude Opus 4.5, in dollars for a million tokens."""
-REPLY_TOKENS, CASES_AT_ONCE = 100, 4
+REPLY_TOKENS = 100
 PEER = "GEPA"
 
 Row = dict[str, Any]
@@ -42,12 +41,7 @@ def tested(task: Task, model: Model, peer: Run, ours: Run) -> dict[str, Row]:
     """Each side's winner on the test cases, and what ours had with the tokens that the peer's took."""
 
     def scored(side: str, agent: str, cases: list[Case], model: Model) -> list[float]:
-        def score(case: Case) -> float:
-            return SIDES[side].score(task, model, agent, case).objectives
-
-        # The first case goes alone, so that the others find the prompt in the server's cache.
-        with ThreadPoolExecutor(CASES_AT_ONCE) as pool:
-            return [score(cases[0]), *pool.map(score, cases[1:])]
+        return [SIDES[side].score(task, model, agent, case).objectives for case in cases]
 
     def row(side: str, step: Step, spent: int | None = None) -> Row:
         usage = Usage()
