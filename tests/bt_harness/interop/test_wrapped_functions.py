@@ -192,14 +192,15 @@ def test_a_search_with_no_model_gives_a_prompt_examples_and_keeps_its_placeholde
     assert all("{word}" in prompt for prompt in prompts)
 
 
-def test_a_proposing_model_is_asked_about_each_prompt():
+def test_a_proposing_model_may_change_each_prompt():
     def chain(text: str, first: Prompt = "Read.", second: Prompt = "Reply."):
         return ("Mind" in first) + ("Mind" in second)
 
     def evaluate(harness, text):
         return harness.run({"text": text}).outputs["result"] / 2
 
-    with ModelServer({"advice": "Mind the gap.", "instruction": "Mind the gap."}) as server:
+    edits = [{"op": "append", "node": 1, "name": name, "value": "Mind it."} for name in ("first", "second")]
+    with ModelServer({"proposals": [{"diagnosis": "Careless.", "edits": edits}]}) as server:
         options = {"proposer_model": server.model(), "target": 1, "budget": Budget(evaluations=200)}
         result = optimize(wrap(chain), evaluate, train=list("abc"), **options)
     assert unwrap(result.best_spec, chain)("d") == 2
