@@ -12,7 +12,7 @@ from statistics import mean, median
 from typing import Any
 
 import search_problems as problems
-from search_peers import Attempt, RandomTrees, deap_on_a_table, deap_on_the_trail, decision_tree
+from search_peers import Attempt, RandomTrees, deap_on_the_trail, decision_tree
 
 from meta_harness import Budget, Optimized, optimize
 
@@ -71,12 +71,9 @@ def trail(seeds: range) -> None:
 
 
 def boolean(seeds: range) -> None:
+    """These have no peer here: ours reads the tables' answers, which a search by score alone cannot."""
     for name in problems.BOOLEAN:
-        search = problems.boolean(name).search
-        if name == "11-multiplexer":  # The others would take hours to come near it.
-            show(name, "ours", (attempt(search, seed) for seed in seeds))
-        else:
-            compare(name, search, seeds, partial(deap_on_a_table, name))
+        show(name, "ours", (attempt(problems.boolean(name).search, seed) for seed in seeds))
 
 
 def cart_pole(seeds: range) -> None:

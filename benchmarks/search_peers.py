@@ -1,13 +1,12 @@
 """What the search is measured against: DEAP, scikit-learn's decision tree, and random search."""
 
-import operator
 import random
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from deap import algorithms, base, gp, tools
-from search_problems import MOVES, Ant, food_ahead, move, queries, truth_table, turn_left, turn_right
+from search_problems import MOVES, Ant, food_ahead, move, queries, turn_left, turn_right
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.tree import DecisionTreeClassifier
 
@@ -86,26 +85,6 @@ def deap_on_the_trail(seed: int) -> Attempt:
         return ant.eaten
 
     return evolve(primitives, eaten, 89, Settings(300, (1, 2), 7, 0.5, 0.2, gp.genFull), seed)
-
-
-def deap_on_a_table(name: str, seed: int) -> Attempt:
-    """Majority has the multiplexer's settings. Both get a population of 300, in place of the example's 40."""
-    table = truth_table(name)
-    primitives = gp.PrimitiveSet("f", len(table[0][0]))
-    for function, arity in [(operator.and_, 2), (operator.or_, 2), (operator.not_, 1)]:
-        primitives.addPrimitive(function, arity)
-    if "parity" in name:
-        primitives.addPrimitive(operator.xor, 2)
-        settings = Settings(300, (3, 5), 3, 0.5, 0.2, gp.genGrow)
-    else:
-        primitives.addPrimitive(lambda test, then, otherwise: then if test else otherwise, 3, "choose")
-        settings = Settings(300, (2, 4), 7, 0.8, 0.1, gp.genGrow)
-    primitives.addTerminal(0)
-    primitives.addTerminal(1)
-    attempt = evolve(
-        primitives, lambda f: sum(f(*bits) == answer for bits, answer in table), len(table), settings, seed
-    )
-    return attempt._replace(evaluations=attempt.evaluations * len(table))
 
 
 def decision_tree(nodes: int, seed: int) -> float:
