@@ -5,6 +5,7 @@ Usage: scale_cluster.py [WORKERS [SECONDS_FOR_A_CASE [SECONDS_IN_ALL [PROPOSALS]
 """
 
 import logging
+import os
 import sys
 import tempfile
 
@@ -17,8 +18,11 @@ from meta_harness.store import open_run
 PROCESSES = 4
 
 
-def main(workers: float = 256, seconds: float = 4, total: float = 480, proposals: float = 0) -> None:
+def main(workers: float = 1000, seconds: float = 6, total: float = 240, proposals: float = 0) -> None:
+    # Dask's profiler samples every thread, and so would take these few cores for itself.
+    os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
     place = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
+    place["worker_class"] = "distributed.Worker"
     threads, trials = int(workers) // PROCESSES, Trials(proposals=int(proposals) or None)
     with (
         SubprocessCluster(n_workers=PROCESSES, threads_per_worker=threads, **place) as cluster,
