@@ -46,7 +46,7 @@ def workers() -> None:
 class Slow:
     """Takes two seconds over each of a fixed number of proposals. A third of them beat their parent."""
 
-    name, count = "slow", 48
+    name, count = "slow", 32
 
     async def propose(self, search):
         if search.turn >= self.count:

@@ -5,7 +5,6 @@ Usage: scale_cluster.py [WORKERS [SECONDS_FOR_A_CASE [SECONDS_IN_ALL [PROPOSALS]
 """
 
 import logging
-import os
 import sys
 import tempfile
 
@@ -16,13 +15,18 @@ from meta_harness import Budget, Trials
 from meta_harness.store import open_run
 
 PROCESSES = 4
+JOBS_FOR_A_WORKER = 1.5
+"""So many may have been sent, and not have finished, when the search ends."""
+
+
+def stop_profiling(dask_worker) -> None:
+    """Dask's profiler samples every thread, and so would take these few cores for itself."""
+    if profiler := dask_worker.periodic_callbacks.get("profile"):
+        profiler.stop()
 
 
 def main(workers: float = 1000, seconds: float = 6, total: float = 240, proposals: float = 0) -> None:
-    # Dask's profiler samples every thread, and so would take these few cores for itself.
-    os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
     place = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
-    place["worker_class"] = "distributed.Worker"
     threads, trials = int(workers) // PROCESSES, Trials(proposals=int(proposals) or None)
     with (
         SubprocessCluster(n_workers=PROCESSES, threads_per_worker=threads, **place) as cluster,
@@ -30,12 +34,14 @@ def main(workers: float = 1000, seconds: float = 6, total: float = 240, proposal
         tempfile.TemporaryDirectory() as folder,
     ):
         client.wait_for_workers(PROCESSES)
+        client.run(stop_profiling)
         options = {"budget": Budget(seconds=total), "trials": trials, "run_dir": folder}
         result = search(sleeping(seconds), workers=client, **options)
         with open_run(folder) as run:
             used = sum(candidate.evaluations for candidate in run.candidates())
     # Only finished evaluations count, and only their sleep; the time is that of the whole search.
-    busy, useful = (count * seconds / result.seconds / workers for count in (result.evaluations, used))
+    finished = result.evaluations - JOBS_FOR_A_WORKER * workers
+    busy, useful = (count * seconds / result.seconds / workers for count in (finished, used))
     print(
         "| Workers | A case takes | Run | Proposals | Busy | On cases that races used |\n" + "|---" * 6 + "|"
     )
