@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import wait
 from contextlib import suppress
 
 from bt_harness.protocol.duplex import Duplex
@@ -30,6 +31,9 @@ def serve_stdio(make_tool: Callable[[], Duplex]) -> int:
         Task(shared_loop(), Intake(frames_in, tool.sink).run)
         if hasattr(select, "poll"):
             threading.Thread(target=_watch_reader, args=[frames_out, writer], daemon=True).start()
+        # A signal that lands on another thread does not wake this one, so it looks up now and then.
+        while not wait([writer.done], timeout=0.2).done:
+            pass
         writer.done.result()
     except KeyboardInterrupt as interrupt:
         if tool:

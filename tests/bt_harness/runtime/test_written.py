@@ -231,6 +231,7 @@ def test_a_timeout_halts_a_function(never):
 
 
 def test_ctrl_c_stops_a_function(never):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
     found = []
     threading.Thread(
         target=lambda: (found.append(busy_interpreter()), os.kill(os.getpid(), signal.SIGINT))
