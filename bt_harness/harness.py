@@ -19,11 +19,11 @@ from bt_harness.origin import Origin
 from bt_harness.runtime import Hook, Middleware, Recording, Registry, Result, Run
 from bt_harness.runtime.log import LoggedRun, open_log
 from bt_harness.runtime.loops import checkpoint
+from bt_harness.runtime.observing import Follower
 from bt_harness.runtime.program import Program, Settings
 from bt_harness.runtime.py_trees_tree import py_trees_tree
 from bt_harness.runtime.resources import Resources, plainly_supplied
 from bt_harness.runtime.run import RECORDED_RUNS
-from bt_harness.runtime.trace import Follower
 from bt_harness.spec import Spec, load_spec
 
 Inputs = Mapping[str, Any] | None

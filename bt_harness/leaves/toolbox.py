@@ -14,9 +14,9 @@ from bt_harness.leaves.substeps import RESULT, compile_call, once
 from bt_harness.models.callbacks import call_back
 from bt_harness.runtime import Registry
 from bt_harness.runtime.annotations import hints_of
+from bt_harness.runtime.observing import observed
 from bt_harness.runtime.registry import Leaf
 from bt_harness.runtime.state import Frame, Routine
-from bt_harness.runtime.trace import observed
 from bt_harness.runtime.values import converter, json_schema
 from bt_harness.spec import Parameter, Type
 from bt_harness.spec.messages import suggest

@@ -9,14 +9,13 @@ import sys
 import types
 import typing
 from enum import Enum, EnumType, Flag
-from typing import Annotated, Any, Generic, Literal, Optional, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, Optional, TypeVar, get_args, get_origin
 
 from py_trees.common import Status
 
 from bt_harness.errors import ConfigurationError
 from bt_harness.images import Image
-from bt_harness.runtime.sharing import home
-from bt_harness.runtime.state import Frame
+from bt_harness.runtime.ports import Port
 from bt_harness.runtime.validation import Validator
 from bt_harness.runtime.values import Converter
 from bt_harness.spec import Parameter, Range, Type
@@ -33,31 +32,6 @@ Res = Annotated[T, _RESOURCE]
 
 Template = Annotated[str, _TEMPLATE]
 """A text whose `{symbol}` holes are filled in, once, when the spec gives it as a literal."""
-
-
-class Port(Generic[T]):
-    """A parameter that names a symbol, which the leaf may read and write."""
-
-    def __init__(self, frame: Frame, name: str, convert: Converter) -> None:
-        self.name, self._frame, self._convert = name, frame, convert
-
-    def get(self, default: T | None = None) -> T | None:
-        value: T | None = self._frame.symbols.get(self.name, default)
-        return value
-
-    def set(self, value: T) -> None:
-        self._frame.symbols[self.name] = self._convert(value)
-        if (memories := self._frame.state.memories) and (key := self._key()) in memories:
-            memories[key] += 1
-
-    @property
-    def writes(self) -> int:
-        """How often any port has written this symbol since that was first asked."""
-        return int(self._frame.state.remembered(self._key(), 0))
-
-    def _key(self) -> tuple[int, str]:
-        holder, name = home(self._frame.symbols, self.name)
-        return id(holder), name
 
 
 def hints_of(function: Any) -> dict[str, Any]:

@@ -170,9 +170,17 @@ def run_behaviour_leaf(
     frame: Frame, node: Node, call: BehaviourCall, starts: Sequence[Callable[[], Routine]] = ()
 ) -> Routine:
     """Ticks a node's `Behaviour` to its end, and returns its status. `starts` start the node's children."""
-    if frame.state.behaviours is None:
-        frame.state.behaviours = BehaviourHost(frame.state)
-    return frame.state.behaviours.run(frame, node, call, starts)
+    state = frame.state
+    host: BehaviourHost | None = state.memories.get(BehaviourHost) if state.memories else None
+    if host is None:
+        host = state.remembered(BehaviourHost, BehaviourHost(state))
+    return host.run(frame, node, call, starts)
+
+
+def close_behaviours(state: RunState) -> None:
+    """Shut down the Behaviours that a run has made, if it made any."""
+    if state.memories and BehaviourHost in state.memories:
+        state.memories.pop(BehaviourHost).close()
 
 
 class _Child(Behaviour):

@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 from py_trees.behaviour import Behaviour
 from py_trees.common import Status
 
-from bt_harness.runtime.state import FAILURE, RUNNING, SUCCESS, Frame, Routine, RunState, Step
-
-INVALID = Status.INVALID
+INVALID, RUNNING = Status.INVALID, Status.RUNNING
 
 
 class Outline(NamedTuple):
@@ -31,8 +29,8 @@ class NodeBehaviour(Behaviour):
         for child in self.children:
             child.parent = self
         self.ended = ended
-        self.frames: tuple[Frame, Frame] | tuple[None, None] = None, None
-        """The frame that it was last given, and its own fork of that."""
+        self.frames: tuple[Any, Any] = None, None
+        """Kept for `observing.behind_behaviour`: the frame that it was last given, and its fork of that."""
 
     def update(self) -> Status:
         raise RuntimeError("a spec's node is ticked by its parent; tick `run.root`")
@@ -60,14 +58,18 @@ class RootBehaviour(NodeBehaviour):
     """Ticking it ticks the run, so it can be the root of a `BehaviourTree`, or a child in one."""
 
     def __init__(
-        self, outline: Outline, tick: Callable[[], Status], halt: Callable[[], None], state: RunState
+        self,
+        outline: Outline,
+        tick: Callable[[], Status],
+        halt: Callable[[], None],
+        set_up: Callable[[dict[str, Any]], None],
     ) -> None:
         super().__init__(outline, {})
-        self._tick, self._halt, self._state = tick, halt, state
+        self._tick, self._halt, self._set_up = tick, halt, set_up
 
     def setup(self, **arguments: Any) -> None:
         """The run's Behaviours are made when they are first ticked, and then set up with these."""
-        self._state.setup_arguments = arguments
+        self._set_up(arguments)
 
     def update(self) -> Status:
         """All of `Behaviour.tick_once` that a run needs. Its log messages cost more than all the rest."""
@@ -86,31 +88,3 @@ class RootBehaviour(NodeBehaviour):
         if new_status is INVALID:
             self._halt()
             self.clear_children()
-
-
-def behind_behaviour(index: int, step: Step) -> Step:
-    """Runs a child, and shows its status on the py_trees node that stands for it."""
-
-    def run(frame: Frame) -> Routine:
-        parent = frame.behaviour
-        # Under `each`, one item at a time is shown.
-        if parent is None or (behaviour := parent.nodes[index]).status is RUNNING:
-            return (yield from step(frame.fork(behaviour=None)))
-        given, own = behaviour.frames
-        if own is None or given is not frame:
-            own = frame.fork(behaviour=behaviour)
-            behaviour.frames = frame, own
-        if behaviour.nodes:
-            behaviour.clear_children()
-        behaviour.status = RUNNING
-        try:
-            outcome = yield from step(own)
-        except BaseException:
-            behaviour.status = INVALID
-            raise
-        finally:
-            behaviour.ended[behaviour] = None
-        behaviour.status = SUCCESS if outcome else FAILURE
-        return outcome
-
-    return run

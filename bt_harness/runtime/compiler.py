@@ -6,14 +6,14 @@ from dataclasses import replace
 from itertools import count
 from typing import Literal, NamedTuple, cast
 
-from bt_harness.runtime.behaviours import Outline, behind_behaviour
+from bt_harness.runtime.behaviours import Outline
 from bt_harness.runtime.controls import CONTROLS, under_reactive
 from bt_harness.runtime.fusion import PLAIN_KINDS, TEMPLATES, Writer, marking_start
 from bt_harness.runtime.jobs import offloaded
+from bt_harness.runtime.observing import behind_behaviour, observed
 from bt_harness.runtime.registry import Registry
 from bt_harness.runtime.sites import Place, Site
 from bt_harness.runtime.state import Step
-from bt_harness.runtime.trace import observed
 from bt_harness.runtime.written import with_functions
 from bt_harness.spec import Checker, Node, node_line
 from bt_harness.spec.kinds import is_reactive

@@ -34,14 +34,12 @@ from bt_harness.runtime.state import (
     is_live,
     reported,
 )
+from bt_harness.runtime.ticker import Child
 from bt_harness.spec import Expr, Parameter, Tree, literal, variable
 from bt_harness.spec.kinds import is_reactive, options
 from bt_harness.spec.scope import scope_arguments
 from bt_harness.spec.signatures import bind
 from bt_harness.spec.types import ANY, list_of
-
-Child = Callable[[], Routine]
-"""What a library's composite or decorator gets: `succeeded = yield from child()`."""
 
 
 def in_turn(site: Site, children: Sequence[Step]) -> Step:

@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from bt_harness.runtime.span import Span
 from bt_harness.spec import Address
 from bt_harness.spec.drawing import Mark, draw_roots, draw_table
 from bt_harness.spec.messages import shorten
 from bt_harness.spec.operations import to_json
-
-if TYPE_CHECKING:
-    from bt_harness.runtime.run import Result
-    from bt_harness.runtime.trace import Span
 
 
 def draw_trace(spans: Sequence[Span]) -> str:
@@ -45,18 +41,9 @@ def note_of(writes: Mapping[str, Any], remarks: Sequence[str]) -> str:
     return "\n".join(lines + [shorten(remark, 300) for remark in remarks[-20:] if remark])
 
 
-def draw_result(result: Result) -> str:
-    usage = result.usage
-    facts = [result.outcome, *[f"{usage.calls:,} model call(s)"] * bool(usage.calls)]
-    facts += [f"{usage.tokens:,} tokens"] if usage.tokens else []
-    facts += [f"${usage.usd:.4g}"] if usage.usd else []
-    parts = [f"<p><strong>{' · '.join(facts)}</strong></p>"]
-    if result.error:
-        parts.append(f"<p>{escape(str(result.error))}</p>")
-    if result.outputs:
-        rows = [(name, _shown(value, 2000)) for name, value in result.outputs.items()]
-        parts.append(draw_table(["output", "value"], rows))
-    return "".join(parts) + (draw_trace(result.trace.spans) if result.trace else "")
+def draw_outputs(outputs: Mapping[str, Any]) -> str:
+    rows = [(name, _shown(value, 2000)) for name, value in outputs.items()]
+    return draw_table(["output", "value"], rows)
 
 
 def _shown(value: Any, width: int) -> str:

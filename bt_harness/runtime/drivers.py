@@ -9,7 +9,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any
 
-from bt_harness.runtime.jobs import Job
+from bt_harness.runtime.async_calls import AsyncCall
 from bt_harness.runtime.loops import Loop, LoopName, finished, refuse_to_block, running_loop, shared_loop
 from bt_harness.runtime.state import BLOCKED, RUNNING, Routine, RunState
 
@@ -41,12 +41,12 @@ class Driver:
 
                 return trio.run(self.drive, signal)
             else:
-                self._start_jobs()
+                self._start_calls()
                 seconds = self._patience(signal)
             self._event.wait(None if seconds == math.inf else min(seconds, threading.TIMEOUT_MAX))
             self._event.clear()
             signal = self._resume(signal)
-        self._start_jobs()
+        self._start_calls()
         return signal
 
     def stop(self) -> None:
@@ -98,7 +98,7 @@ class Driver:
         try:
             signal = self._resume(None)
             while self._can_await_here(signal, None if self.state.uses_shared_loops else "trio"):
-                await self.state.jobs[0].run_here()
+                await self.state.async_calls[0].run_here()
                 signal = self._resume(signal)
         except BaseException:
             self.ticks.close()
@@ -119,12 +119,12 @@ class Driver:
             signal = self._resume(signal)
         while signal is None or signal is BLOCKED or signal is RUNNING:
             if pace and signal is not BLOCKED:
-                self._start_jobs()
+                self._start_calls()
                 await pace()
             elif self._can_await_here(signal, self.own_loop.name if self.own_loop else None):
-                await self.state.jobs[0].run_here()
+                await self.state.async_calls[0].run_here()
             else:
-                self._start_jobs()
+                self._start_calls()
                 await loop.wait(self._event, self._patience(signal))
             if self._event.is_set():
                 self._event = loop.new_event()
@@ -139,7 +139,7 @@ class Driver:
         return next(self.ticks)
 
     def _patience(self, signal: Any) -> float:
-        """How long nothing can happen, unless a job ends."""
+        """How long nothing can happen, unless an async call ends."""
         state = self.state
         if signal is BLOCKED:
             return max(0.0, state.blocked_until - state.now())
@@ -148,42 +148,42 @@ class Driver:
         return max(0.0, min(state.due - state.now(), self.tick_period if state.polls else math.inf))
 
     def _skip_ahead(self, signal: Any) -> float:
-        """Simulated time stands still until the tree has seen every job end. Gives the real time to wait."""
-        if not self.state.jobs:
+        """Simulated time stands still until the tree has seen every call end. Gives the real time to wait."""
+        if not self.state.async_calls:
             self.state.simulated_time = self.state.now() + self._patience(signal)
             return 0.0
-        jobs = len(self.state.jobs)
-        self._start_jobs()
-        return math.inf if len(self.state.jobs) == jobs and self._patience(signal) > 0 else 0.0
+        calls = len(self.state.async_calls)
+        self._start_calls()
+        return math.inf if len(self.state.async_calls) == calls and self._patience(signal) > 0 else 0.0
 
-    def _open_jobs(self) -> list[Job]:
-        if not self.state.jobs:
+    def _open_calls(self) -> list[AsyncCall]:
+        if not self.state.async_calls:
             return []
-        self.state.jobs = jobs = [job for job in self.state.jobs if not job.done]
-        return jobs
+        self.state.async_calls = calls = [call for call in self.state.async_calls if not call.done]
+        return calls
 
-    def _start_jobs(self) -> None:
-        for job in self._open_jobs():
-            if not job.started:
-                if self.own_loop and self.own_loop.name == job.loop:
-                    job.start(self.own_loop)
+    def _start_calls(self) -> None:
+        for call in self._open_calls():
+            if not call.started:
+                if self.own_loop and self.own_loop.name == call.loop:
+                    call.start(self.own_loop)
                 else:
                     if isinstance(self._event, threading.Event):
-                        refuse_to_block(shared_loop(job.loop))
-                    job.start(shared_loop(job.loop))
+                        refuse_to_block(shared_loop(call.loop))
+                    call.start(shared_loop(call.loop))
 
     def _can_await_here(self, signal: Any, loop: LoopName | None) -> bool:
-        jobs = self._open_jobs()
-        only_one = signal is RUNNING and len(jobs) == 1 and not jobs[0].started
-        return only_one and loop == jobs[0].loop and self._patience(signal) == math.inf
+        calls = self._open_calls()
+        only_one = signal is RUNNING and len(calls) == 1 and not calls[0].started
+        return only_one and loop == calls[0].loop and self._patience(signal) == math.inf
 
     def _trio_can_take_over(self) -> bool:
         """Running trio on this thread saves two thread switches for each async leaf."""
-        wanted = any(job.loop == "trio" and not job.started for job in self._open_jobs())
+        wanted = any(call.loop == "trio" and not call.started for call in self._open_calls())
         return wanted and running_loop() is None and not self.state.uses_shared_loops
 
     def _unwinding(self) -> list[Future[Any]]:
-        return [job.task.outcome for job in self._open_jobs() if job.task]
+        return [call.task.outcome for call in self._open_calls() if call.task]
 
     async def _unwound(self) -> None:
         for outcome in self._unwinding():

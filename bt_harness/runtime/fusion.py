@@ -14,10 +14,12 @@ from typing import Any, NoReturn
 
 from py_trees.behaviour import Behaviour
 
-from bt_harness.runtime.annotations import Port
 from bt_harness.runtime.behaviour_leaves import BehaviourCall
+from bt_harness.runtime.context import NodeContext
 from bt_harness.runtime.jobs import unless_abandoned
-from bt_harness.runtime.sites import NodeContext, Site
+from bt_harness.runtime.leaf_calls import LeafCall
+from bt_harness.runtime.ports import Port
+from bt_harness.runtime.sites import Site
 from bt_harness.runtime.state import FAILURE, SUCCESS, Frame, Routine, Step
 from bt_harness.runtime.usage import Metered
 from bt_harness.runtime.values import converter
@@ -153,16 +155,16 @@ class Writer:
         return f"{self.constant(function)}({', '.join(operands)})"
 
     def _outcome(self, site: Site) -> str:
-        """The usual answers are told apart in line; `Site.settle` takes all others."""
+        """The usual answers are told apart in line; `LeafCall.settle` takes all others."""
         if isinstance(site.leaf.function, Written):
             return self._written(site, site.leaf.function)
         call, leaf = self.call(site), site.leaf
         if leaf.returns_bool and site.is_condition:
             return f"(True if {call} else False)"
-        site.call_again = partial(_caller, site, self.abandonable)
-        settle = f"(yield from {self.constant(site.settle)}(f, r))"
+        settler = self.constant(LeafCall(site, partial(_caller, site, self.abandonable)).settle)
         if site.node.targets or leaf.is_async or leaf.is_stateful:
-            return f"(yield from {self.constant(site.settle)}(f, {call}))"
+            return f"(yield from {settler}(f, {call}))"
+        settle = f"(yield from {settler}(f, r))"
         if site.is_condition:
             return f"((r := {call}) is True or r is not False and {settle})"
         if leaf.signature.can_fail:

@@ -10,9 +10,9 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
-from bt_harness.runtime.loops import Halted, Loop, LoopName, Task
+from bt_harness.runtime.async_calls import AsyncCall
+from bt_harness.runtime.loops import LoopName
 from bt_harness.runtime.state import BLOCKED, Frame, Routine, RunState, Step
-from bt_harness.runtime.usage import charged
 
 T = TypeVar("T")
 QUICK_SECONDS = 0.0005
@@ -25,90 +25,17 @@ class Continuation:
         self.step = step
 
 
-class Job:
-    """An async leaf's call. A node asks for it, and the run's driver starts it."""
-
-    task: Task[Any] | None = None
-    started = done = halted = False
-    _value: Any = None
-    _error: BaseException | None = None
-
-    def __init__(self, state: RunState, awaitable: Awaitable[Any], loop: LoopName) -> None:
-        self.state, self.awaitable, self.loop = state, awaitable, loop
-        self._charged = charged.get()
-
-    def start(self, loop: Loop) -> None:
-        self.started = True
-        # Ctrl-C may come the moment that the leaf runs, and `halt` must find its task by then.
-        self.task = Task(loop, lambda: self.awaitable, start=False)
-        self.task.outcome.add_done_callback(self._finish)
-        token = charged.set(self._charged)
-        try:
-            self.task.start()
-        finally:
-            charged.reset(token)
-
-    async def run_here(self) -> None:
-        """Cheaper than a task, for when the run has nothing else to wait for."""
-        self.started = True
-        token = charged.set(self._charged)
-        try:
-            self._value = await self.awaitable
-        except Exception as error:
-            self._error = error
-        except BaseException as error:
-            if self.loop == "trio" or not _is_stray_cancellation(error):
-                raise
-            self._error = Halted()
-        finally:
-            self.done = True
-            charged.reset(token)
-
-    def halt(self) -> None:
-        self.halted = True
-        if self.task:
-            self.task.cancel()
-        else:
-            self._discard()
-
-    def result(self) -> Any:
-        if isinstance(self._error, Halted):
-            raise RuntimeError("something that the leaf awaited was cancelled")
-        if self._error:
-            raise self._error
-        return self._value
-
-    def _finish(self, outcome: Future[Any]) -> None:
-        self._error = outcome.exception()
-        self._value = None if self._error else outcome.result()
-        self._discard()
-        self.state.woken = True
-        self.state.alarm()
-
-    def _discard(self) -> None:
-        # Closing a coroutine that never started keeps Python from warning about it.
-        getattr(self.awaitable, "close", bool)()
-        self.done = True
-
-
-def _is_stray_cancellation(error: BaseException) -> bool:
-    """Awaiting a cancelled task raises the same error as being cancelled does."""
-    import asyncio
-
-    task = asyncio.current_task()
-    return isinstance(error, asyncio.CancelledError) and task is not None and not task.cancelling()
-
-
 def awaited(state: RunState, awaitable: Awaitable[Any], loop: LoopName, signal: Any) -> Routine:
-    job = Job(state, awaitable, loop)
-    state.__dict__.setdefault("jobs", []).append(job)
+    """Yields `signal` until the driver has seen `awaitable` through, and returns its value."""
+    call = AsyncCall(awaitable, loop, state.wake)
+    state.add_async_call(call)
     try:
-        while not job.done:
+        while not call.done:
             yield signal
     finally:
-        if not job.done:
-            job.halt()
-    return job.result()
+        if not call.done:
+            call.halt()
+    return call.result()
 
 
 def _start_thread(work: Callable[[], object], deliver: Callable[[Any], None]) -> None:

@@ -11,7 +11,8 @@ from typing import Any
 
 from bt_harness.errors import ConfigurationError
 from bt_harness.runtime.drivers import Pace
-from bt_harness.runtime.run import Result, Run
+from bt_harness.runtime.result import Result
+from bt_harness.runtime.run import Run
 from bt_harness.runtime.state import reported
 from bt_harness.spec.operations import to_json
 

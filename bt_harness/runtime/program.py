@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bt_harness.runtime.compiler import Compiler, Mode
+from bt_harness.runtime.context import NodeContext
+from bt_harness.runtime.hooks import Hook, Middleware
 from bt_harness.runtime.registry import Registry
 from bt_harness.runtime.resources import Need
-from bt_harness.runtime.sites import NodeContext
 from bt_harness.runtime.state import Step
-from bt_harness.runtime.trace import Hook, Middleware
 from bt_harness.runtime.usage import Usage
 from bt_harness.runtime.values import Header
 from bt_harness.spec import LEAF_KINDS, Checker, Spec

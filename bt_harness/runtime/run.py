@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from types import TracebackType
 from typing import Any, Self
@@ -12,49 +12,29 @@ from typing import Any, Self
 from py_trees.behaviour import Behaviour
 from py_trees.common import Status
 
-from bt_harness.errors import HarnessError, InputError, NodeTimeout, ResourceError, is_outage
-from bt_harness.runtime.behaviour_leaves import BehaviourCall, behaviour_class
+from bt_harness.errors import HarnessError, InputError, ResourceError, is_outage
+from bt_harness.runtime.behaviour_leaves import BehaviourCall, behaviour_class, close_behaviours
 from bt_harness.runtime.behaviours import RootBehaviour
 from bt_harness.runtime.compiler import Mode
+from bt_harness.runtime.context import NodeContext
 from bt_harness.runtime.drivers import Driver, Pace
 from bt_harness.runtime.fusion import Writer
+from bt_harness.runtime.hooks import Observer
 from bt_harness.runtime.jobs import in_thread
 from bt_harness.runtime.loops import finished, running_loop
+from bt_harness.runtime.observing import Follower
 from bt_harness.runtime.program import Program, Recording, Settings
 from bt_harness.runtime.recovery import TimedOut
 from bt_harness.runtime.resources import Resources
-from bt_harness.runtime.sites import NodeContext, Site
-from bt_harness.runtime.state import BLOCKED, FAILURE, RUNNING, SUCCESS, Frame, Routine, RunState
-from bt_harness.runtime.trace import Follower, Observer, Trace
+from bt_harness.runtime.result import Result
+from bt_harness.runtime.sites import Site
+from bt_harness.runtime.state import BLOCKED, FAILURE, RUNNING, SUCCESS, Frame, Routine, RunState, Step
+from bt_harness.runtime.trace import Trace
 from bt_harness.runtime.usage import Usage, charged
 from bt_harness.spec import LEAF_KINDS, Node
 from bt_harness.spec.signatures import bind
 
 RECORDED_RUNS = 8
-
-
-@dataclass(slots=True)
-class Result:
-    """After an error, `status` is FAILURE and `error` says why. So it is after an uncaught timeout."""
-
-    status: Status
-    outputs: dict[str, Any]
-    error: HarnessError | None
-    usage: Usage
-    trace: Trace | None = None
-
-    @property
-    def outcome(self) -> str:
-        """`success`, `failure` or `error`, as in a TOOL_RESULT."""
-        if self.error is not None and not isinstance(self.error, NodeTimeout):
-            return "error"
-        return "success" if self.status is SUCCESS else "failure"
-
-    def _repr_html_(self) -> str:
-        from bt_harness.runtime.drawing import draw_result
-        from bt_harness.spec.drawing import styled
-
-        return styled(draw_result(self))
 
 
 @cache
@@ -257,17 +237,22 @@ class Run:
         self.close(error)
 
     def _passes(self) -> Routine:
+        """Goes through the tree again and again. Yields each signal, and each pass's status at its end."""
         program, frame, observer = self._program, self._frame, self._state.observer
         while True:
-            is_cold, step = program.cold_passes > 0 and self._mode.fuse, program.step(self._mode)
+            is_cold = program.cold_passes > 0 and self._mode.fuse
+            step = program.step(self._mode)
             if observer:
                 observer.tell("on_run_start", program.header.name, dict(self.symbols))
-                step = partial(observer.wrap, "around_run", program.header.name, step=step)
+                step = partial(_around_run, observer, program.header.name, step)
             while True:
-                if outcome := (yield from step(frame)):
+                outcome = yield from step(frame)
+                if outcome:
                     status, self.error = SUCCESS, None
+                elif type(outcome) is TimedOut:
+                    status, self.error = FAILURE, outcome.error
                 else:
-                    status, self.error = FAILURE, outcome.error if type(outcome) is TimedOut else None
+                    status, self.error = FAILURE, None
                 if observer:
                     self._status = status
                     observer.tell("on_run_end", self._result())
@@ -305,9 +290,12 @@ class Run:
 
     def _make_root(self) -> RootBehaviour:
         outline = self._program.compiler.outline(self._program.spec.entry.root, self._mode)
-        self._root = RootBehaviour(outline, self._tick, self.halt, self._state)
+        self._root = RootBehaviour(outline, self._tick, self.halt, self._set_up)
         self._root.status = self._status
         return self._root
+
+    def _set_up(self, arguments: dict[str, Any]) -> None:
+        self._state.setup_arguments = arguments
 
     def _join(self, recording: Recording) -> bool:
         self._state.visits = recording.visits
@@ -340,9 +328,8 @@ class Run:
         self._ticks.close()
         if self._driver is not None:
             self._driver.stop()
-        if self._state.behaviours is not None:
-            self._state.behaviours.close()
-            self._state.behaviours = None
+        if self._state.memories:
+            close_behaviours(self._state)
         if self._resources is not None:
             try:
                 self._resources.close(error)
@@ -369,6 +356,10 @@ class Run:
             finally:
                 await finished(done)
         return done.result()
+
+
+def _around_run(observer: Observer, tree: str, step: Step, frame: Frame) -> Routine:
+    return observer.wrap("around_run", tree, frame.symbols, partial(step, frame))()
 
 
 def _resource_error(doing: str, cause: Exception) -> ResourceError:

@@ -11,17 +11,15 @@ import math
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from py_trees.common import Status
 
+from bt_harness.runtime.async_calls import AsyncCall
+from bt_harness.runtime.behaviours import NodeBehaviour
+from bt_harness.runtime.hooks import Observer
+from bt_harness.runtime.span import Span
 from bt_harness.runtime.usage import Usage
-
-if TYPE_CHECKING:
-    from bt_harness.runtime.behaviour_leaves import BehaviourHost
-    from bt_harness.runtime.behaviours import NodeBehaviour
-    from bt_harness.runtime.jobs import Job
-    from bt_harness.runtime.trace import Observer, Span
 
 SUCCESS, FAILURE, RUNNING = Status.SUCCESS, Status.FAILURE, Status.RUNNING
 BLOCKED: Any = object()
@@ -45,9 +43,8 @@ class RunState:
     uses_shared_loops = False
     """An async resource lives on a background loop, so the leaves that use it must run there too."""
 
-    jobs: Sequence[Job] = ()
+    async_calls: Sequence[AsyncCall] = ()
     """Async leaves that have not wholly ended, halted ones included."""
-    behaviours: BehaviourHost | None = None
     given: Sequence[object] = ()
     setup_arguments: Mapping[str, Any] = MappingProxyType({})
     """What the run's Behaviours are set up with, beside the resources that were `given` to it."""
@@ -55,8 +52,14 @@ class RunState:
     """A clock that moves whenever a leaf that may run for long ends under a reactive node."""
     memories: dict[Any, Any] | None = None
     """What nodes keep from one activation to the next, and how often each watched port was written."""
-    polls = woken = False
-    due = blocked_until = math.inf
+    polls = False
+    """A leaf is RUNNING that must be asked again after the tick period."""
+    woken = False
+    """The next tick is due at once."""
+    due = math.inf
+    """When the next timer that needs a new tick runs out."""
+    blocked_until = math.inf
+    """When the next timer within this tick runs out."""
     halt_reason = "the run was stopped"
     simulated_time: float | None = None
     skips_waits = False
@@ -72,10 +75,24 @@ class RunState:
     def alarm(self) -> None:
         """Ends the driver's wait, from any thread. A driver that waits replaces it."""
 
+    def wake(self) -> None:
+        """Something has ended that the tree waits for, so the next tick is due. From any thread."""
+        self.woken = True
+        self.alarm()
+
+    def add_async_call(self, call: AsyncCall) -> None:
+        if isinstance(self.async_calls, list):
+            self.async_calls.append(call)
+        else:
+            self.async_calls = [call]
+
     def now(self) -> float:
-        return self._clock() + self._clock_offset if self.simulated_time is None else self.simulated_time
+        if self.simulated_time is None:
+            return self._clock() + self._clock_offset
+        return self.simulated_time
 
     def remembered(self, key: Any, first: Any) -> Any:
+        """What is kept under `key` for the rest of the run, which is `first` if nothing was."""
         if self.memories is None:
             self.memories = {}
         return self.memories.setdefault(key, first)
@@ -93,7 +110,9 @@ class RunState:
             self.due = min(self.due, deadline)
 
     def sleep(self, seconds: float) -> Routine:
-        deadline, self.has_slept = self.now() + (0 if self.has_slept else seconds), False
+        if self.has_slept:
+            self.has_slept, seconds = False, 0
+        deadline = self.now() + seconds
         while not self.has_passed(deadline):
             self.wake_at(deadline)
             yield RUNNING
@@ -114,7 +133,7 @@ class RunState:
 
     def unwound(self) -> Routine:
         """Waits until halted async leaves have cleaned up."""
-        while any(job.halted and not job.done for job in self.jobs):
+        while any(call.halted and not call.done for call in self.async_calls):
             yield BLOCKED
 
 

@@ -1,11 +1,14 @@
-"""For a library's composites and decorators that must act between the ticks of a child."""
+"""A node's child, as a library's own composites and decorators get it."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import closing
 
-from bt_harness.runtime.controls import Child
 from bt_harness.runtime.state import RUNNING, Routine, advance, is_live
+
+Child = Callable[[], Routine]
+"""What a library's composite or decorator gets: `succeeded = yield from child()`."""
 
 
 class Ticker:

@@ -12,6 +12,7 @@ from py_trees.common import Status
 
 from bt_harness.errors import InputError, NodeError
 from bt_harness.runtime.registry import Leaf, Registry
+from bt_harness.runtime.sites import Site
 from bt_harness.runtime.state import Frame, Routine
 from bt_harness.runtime.values import Converter, converter
 from bt_harness.spec import Checker, Function, Parameter, Spec
@@ -20,9 +21,8 @@ from bt_harness.spec.messages import shorten, suggest
 from bt_harness.spec.subset import MAX_MEMORY, MAX_SECONDS
 from bt_harness.spec.written import functions_reached, lent_leaves
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The sandbox is loaded by the first call.
     from bt_harness.runtime.sandbox import Call, Outcome
-    from bt_harness.runtime.sites import Site
 
 _LIMITS_PASSED = {
     "time_limit": f"it ran for more than {MAX_SECONDS:g} seconds",

@@ -9,9 +9,9 @@ from markupsafe import Markup, escape
 from pydantic import Field
 
 from bt_harness import Harness, HarnessError, SpecError
-from bt_harness.runtime import Hook, Result
-from bt_harness.runtime.drawing import draw_result, draw_trace
-from bt_harness.runtime.trace import Span
+from bt_harness.runtime import Hook, Result, Span
+from bt_harness.runtime.drawing import draw_trace
+from bt_harness.runtime.result import draw_result
 from bt_harness.spec import print_expr
 from bt_harness.spec.drawing import draw
 from meta_harness import demo

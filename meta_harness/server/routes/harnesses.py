@@ -11,8 +11,7 @@ from bt_harness.interop.schemas import input_schema, output_schema
 from bt_harness.protocol import Tool, create_bt_harness_tool
 from bt_harness.protocol.frames import TYPES, URGENT, Frame, Malformed, from_line, is_id, pack_answer
 from bt_harness.protocol.tool import STATUSES, TickMode
-from bt_harness.runtime import Hook
-from bt_harness.runtime.trace import Span
+from bt_harness.runtime import Hook, Span
 from bt_harness.spec.messages import shorten, suggest
 from meta_harness.server.access import Caller, HarnessUser
 from meta_harness.server.bodies import json_of, paced

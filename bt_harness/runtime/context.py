@@ -1,0 +1,98 @@
+"""What a leaf may know of the node that calls it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bt_harness.errors import InputError
+from bt_harness.runtime.ports import Port, SharedSymbols
+from bt_harness.runtime.sites import Site
+from bt_harness.runtime.span import Span
+from bt_harness.runtime.state import Frame
+from bt_harness.runtime.values import json_schema, record_annotation
+from bt_harness.spec import Type
+
+
+class NodeContext:
+    """`Res[NodeContext]` tells a leaf about the node that calls it."""
+
+    def __init__(self, site: Site, frame: Frame) -> None:
+        self.node, self.tree, self.library = site.node, site.place.tree, site.place.library
+        self._site, self._frame = site, frame
+
+    @property
+    def file(self) -> str:
+        """The file of the spec that the node stands in, or `<spec>` for one that was given as text."""
+        return self._site.place.checker.spec.file
+
+    @property
+    def result_type(self) -> Type | None:
+        """The type of the symbol after `->`."""
+        return self._site.place.scope.types[self.node.targets[0]] if self.node.targets else None
+
+    def result_schema(self) -> dict[str, Any]:
+        return json_schema(self.result_type, self.library.models) if self.result_type else {}
+
+    @property
+    def result_records(self) -> Any:
+        """The result's type in Python if it is a record or a list of them, and otherwise None."""
+        return self.result_type and record_annotation(self.result_type, self.library.models)
+
+    def convert_result(self, value: Any) -> Any:
+        """The value as the symbol after `->` would hold it. Raises `InputError` if it does not fit."""
+        return self._site.convert_result(value) if self.node.targets else value
+
+    @property
+    def symbol_types(self) -> dict[str, Type]:
+        return self._site.place.scope.types
+
+    def port(self, symbol: str) -> Port[Any]:
+        """A symbol that the leaf learns the name of only as it runs."""
+        if symbol not in self.symbol_types:
+            raise InputError(f"unknown symbol '{symbol}'; declare it with `symbol {symbol}: TYPE`")
+        convert = self._site.place.converter(symbol)
+        return Port(self._frame, symbol, lambda value: value if value is None else convert(value))
+
+    @property
+    def memory(self) -> dict[str, Any]:
+        """This node's own, for the whole run: it outlives success, failure and halts."""
+        kept: dict[str, Any] = self._frame.state.remembered((self._frame.instance, id(self.node)), {})
+        return kept
+
+    def share_with_call(self, aliases: dict[str, str]) -> None:
+        """For a decorator over a `call`: these inputs are the caller's symbols, and the others persist."""
+        frame, memory = self._frame, self.memory
+        frame.instance = (*frame.instance, id(self.node))
+        frame.share = lambda own: SharedSymbols(memory.setdefault("symbols", own), frame.symbols, aliases)
+
+    def has_passed(self, deadline: float) -> bool:
+        """Whether `now` has reached a time, allowing for rounding in simulated ticks."""
+        return self._frame.state.has_passed(deadline)
+
+    def wake(self) -> None:
+        """The next tick need not wait for the tick period."""
+        self._frame.state.woken = True
+
+    @property
+    def wants_events(self) -> bool:
+        return self._frame.state.on_event is not None
+
+    def emit(self, content: Any) -> None:
+        """Progress, which a tool sends as an EVENT frame."""
+        if self._frame.state.on_event and not self._frame.abandoned:
+            self._frame.state.on_event(content)
+
+    @property
+    def span(self) -> Span | None:
+        """This call's span, if there is a trace or a hook."""
+        return self._frame.span
+
+    def note(self, text: str) -> None:
+        """A line under this node in the trace, if there is one."""
+        if self._frame.span and not self._frame.abandoned:
+            self._frame.span.notes.append(text)
+
+    @property
+    def now(self) -> float:
+        """Seconds on the run's clock, which is the simulator's under `tick(dt=…)`."""
+        return self._frame.state.now()
