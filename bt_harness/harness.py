@@ -30,10 +30,37 @@ Inputs = Mapping[str, Any] | None
 
 
 class Harness:
-    """Runs share nothing but the harness's resources, so one harness serves many threads and tasks."""
+    """A spec that has been checked against a library, and is ready to run.
 
-    origin: Origin | None = None
-    """For a wrapped agent, what a search must keep to so that `unwrap` can carry its result back."""
+    Runs share nothing but the harness's resources, so one harness serves many threads and tasks. Use it in a
+    `with` block, or call `close`, if any of its resources must be closed.
+
+    Args:
+        spec: A spec's text, the `Path` of its file, or a parsed `Spec`. A string is never read as a path.
+        library: The leaves that the spec may call. By default, the built-in ones.
+        model: The model that `llm` and every other leaf with a `Res[Model]` gets: a `Model`, or its name.
+        resources: Objects that leaves get through `Res[T]` in every run. A context manager among them is
+            entered at its first use, and exited by `close`.
+        fuse: Whether plain subtrees are compiled into one function each. False is slower, and gives
+            `Run.root` a py_trees node for each node of the spec.
+        tick_period: Seconds between the ticks of `run` and `arun`, while a generator, a `Behaviour` or a
+            reactive guard must be polled.
+        hooks: `Hook`s that watch every run.
+        middleware: `Middleware` that stands around every run and node, the last outermost.
+        origin: What the spec was made from, if `wrap` or an import made it.
+        log: A file to which each finished run adds a line of JSON, with its inputs and outputs. `read_cases`
+            reads it. Runs that you tick yourself, and those of a search, are not logged.
+
+    Attributes:
+        library: The library that the spec was checked against.
+        model: The harness's model, or None.
+        origin: For a wrapped agent, what a search must keep to so that `unwrap` can carry its result back.
+
+    Raises:
+        SpecError: The spec is not valid with this library. The message gives the line.
+        InputError: The spec's file cannot be read.
+        ConfigurationError: Another argument is of the wrong kind, or `log` cannot be written.
+    """
 
     def __init__(
         self,
@@ -71,12 +98,15 @@ class Harness:
         middleware = [*(each for each in self._from_plugins if isinstance(each, Middleware)), *middleware]
         self._settings = Settings(fuse, tick_period, tuple(hooks), tuple(middleware))
         self._recording: Recording | None = None
-        self._log = None if log is None else open_log(log)
+        self._make_run: Callable[..., Run] = Run
+        if log is not None:
+            self._make_run = partial(LoggedRun, open_log(log))
         self._resources = Resources("harness", resources, self.library.factories, None)
         self._extra: tuple[object, ...] = () if self.model is None else (self.model,)
 
     @property
     def spec(self) -> Spec:
+        """The parsed spec."""
         return self._program.spec
 
     @property
@@ -90,25 +120,76 @@ class Harness:
         return frozenset(self._program.facts.leaves)
 
     def check_inputs(self, inputs: Inputs) -> dict[str, Any]:
-        """Some or all of the inputs in their declared form, or an `InputError`."""
+        """Hold some or all of the entry tree's inputs to their types, without running anything.
+
+        Args:
+            inputs: Values by name. A required input may be left out.
+
+        Returns:
+            The values in their declared form, such as a record in place of a dict.
+
+        Raises:
+            InputError: A name is unknown, or a value does not fit its type.
+        """
         checked: dict[str, Any] = {}
         self._program.header.write(checked, {} if inputs is None else inputs)
         return checked
 
     def run(self, inputs: Inputs = None, resources: Sequence[object] = (), *, trace: bool = False) -> Result:
-        """Run to the end. Bad inputs and missing resources raise; a leaf's error is in the result."""
+        """Run the entry tree to its end, on this thread.
+
+        Args:
+            inputs: The tree's inputs by name.
+            resources: Objects that leaves get through `Res[T]` in this run, ahead of the harness's own.
+            trace: Whether to record what each node does, in `Result.trace`.
+
+        Returns:
+            How the run ended. A leaf's exception is not raised: it is in `Result.error`.
+
+        Raises:
+            InputError: An input is missing, unknown or of the wrong type.
+            ResourceError: A leaf needs a resource that nothing supplies.
+        """
         return self._new_run(inputs, resources, trace).finish()
 
     async def arun(
         self, inputs: Inputs = None, resources: Sequence[object] = (), *, trace: bool = False
     ) -> Result:
-        """`run`, under trio or asyncio."""
+        """Run the entry tree to its end, under trio or asyncio. Cancelling it halts the running leaves.
+
+        Synchronous leaves are called on the event loop's thread, so one that blocks holds up the loop.
+
+        Args:
+            inputs: The tree's inputs by name.
+            resources: Objects that leaves get through `Res[T]` in this run, ahead of the harness's own.
+            trace: Whether to record what each node does, in `Result.trace`.
+
+        Returns:
+            How the run ended. A leaf's exception is not raised: it is in `Result.error`.
+
+        Raises:
+            InputError: An input is missing, unknown or of the wrong type.
+            ResourceError: A leaf needs a resource that nothing supplies.
+        """
         run = self._new_run(inputs, resources, trace)
         await checkpoint()
         return await run.drive()
 
     def start(self, inputs: Inputs = None, resources: Sequence[object] = (), *, trace: bool = False) -> Run:
-        """A run that you tick yourself, in a `with` block."""
+        """Begin a run that you tick yourself, as a game or a simulator does.
+
+        Args:
+            inputs: The tree's inputs by name. Those that are left out may be given to `Run.tick`.
+            resources: Objects that leaves get through `Res[T]` in this run, ahead of the harness's own.
+            trace: Whether to record what each node does, in `Run.trace`.
+
+        Returns:
+            An open run that has not been ticked. Use it in a `with` block, which closes it.
+
+        Raises:
+            InputError: An input is unknown or of the wrong type.
+            ResourceError: A resource is missing, or opening one failed.
+        """
         return self._new_run(inputs, resources, trace, stepped=True).open()
 
     def prepare(
@@ -121,38 +202,95 @@ class Harness:
         offload: bool = False,
         follow: Follower | None = None,
     ) -> Run:
-        """A run to `drive` or `finish`. With `offload`, synchronous leaves go to threads."""
+        """Make a run without starting it, for a host that needs more control than `run` and `arun` give.
+
+        Args:
+            inputs: The tree's inputs by name.
+            resources: Objects that leaves get through `Res[T]` in this run, ahead of the harness's own.
+            trace: Whether to record what each node does.
+            on_event: Called with whatever a leaf passes to `NodeContext.emit`, on that leaf's thread.
+            offload: Whether synchronous leaves that are not `pure` go to threads, so that they hold up no
+                event loop.
+            follow: Stands around each node, inside any middleware. Sessions keep their journal with it.
+
+        Returns:
+            A run on which to call `Run.finish` or `Run.drive`, once.
+
+        Raises:
+            InputError: An input is missing, unknown or of the wrong type.
+            ResourceError: A leaf needs a resource that nothing supplies.
+        """
         run = self._new_run(inputs, resources, trace, offload=offload, follow=follow)
         run.send_events_to(on_event)
         return run
 
     def to_py_trees(self, inputs: Inputs = None, resources: Sequence[object] = ()) -> Behaviour:
-        """The root of a tree that py_trees ticks and draws, of its own nodes where it has them.
+        """Build a tree that py_trees itself ticks and draws, of its own composites where it has them.
 
-        The root's `symbols` is the dict that holds the inputs and outputs. A leaf's error is raised from the
-        tick, and `BehaviourTree.shutdown` halts the leaves and closes the resources. Bad inputs and missing
-        resources raise at once.
+        A leaf's error is raised from the tick. `BehaviourTree.shutdown` halts the leaves and closes the
+        resources.
+
+        Args:
+            inputs: The tree's inputs by name.
+            resources: Objects that leaves get through `Res[T]`, ahead of the harness's own.
+
+        Returns:
+            The root. Its `symbols` is the dict that holds the inputs and outputs.
+
+        Raises:
+            InputError: An input is unknown or of the wrong type.
+            ResourceError: A resource is missing, or opening one failed.
         """
         return py_trees_tree(
             self._new_run(inputs, resources, False, stepped=True).open(), self.spec.entry.root
         )
 
     def session(self, resources: Sequence[object] = ()) -> Self:
-        """A view whose runs share `resources`, and what session-scoped factories make, until it is closed."""
+        """Begin a scope for resources that outlive one run, such as a user's connection.
+
+        Args:
+            resources: Objects that the session's runs share, beside what factories of scope `"session"` make.
+
+        Returns:
+            A view of this harness. Closing it closes the session's resources, and not the harness's.
+
+        Raises:
+            ResourceError: `resources` is not a list.
+        """
         view = self._view()
         view._resources = Resources("session", resources, self.library.factories, self._resources)
         self._record(resources)
         return view
 
     def edited(self, spec: str | Path | Spec) -> Self:
-        """This harness with another spec. Subtrees that the two share are not checked or compiled again."""
+        """Put another spec in this one's place.
+
+        Subtrees that the two share are not checked or compiled again.
+
+        Args:
+            spec: The other spec, as text, a `Path` or a `Spec`.
+
+        Returns:
+            A view that shares this harness's library, model, settings and resources.
+
+        Raises:
+            SpecError: The spec is not valid with this library.
+        """
         watch_frameworks()
         view = self._view()
         view._program = Program(load_spec(spec), self.library, self._program)
         return view
 
     def recorded(self, recording: Recording, model: Model | None = None) -> Self:
-        """A view that notes what it runs in `recording`, and may use another view of the model."""
+        """Note which nodes run and what they spend, as a search does with each candidate.
+
+        Args:
+            recording: Where the notes go.
+            model: A model to use in place of the harness's.
+
+        Returns:
+            A view of this harness whose runs add to `recording`.
+        """
         view = self._view()
         view._recording = recording
         if model is not None:
@@ -160,13 +298,25 @@ class Harness:
         return view
 
     def observed_by(self, hook: Hook) -> Self:
-        """A view with one more hook."""
+        """Add a hook for some runs only.
+
+        Args:
+            hook: The hook, which is called after the harness's own.
+
+        Returns:
+            A view of this harness that has the hook. The harness itself is unchanged.
+        """
         view = self._view()
         view._settings = replace(self._settings, hooks=(*self._settings.hooks, hook))
         return view
 
     def blueprint(self) -> Callable[[Model | None], Harness]:
-        """Makes a harness like this one, with a given model. It holds nothing that runs have opened."""
+        """Describe this harness so that another process can make one like it.
+
+        Returns:
+            A function that takes a model, or None, and makes the harness. It holds nothing that runs have
+            opened, and leaves out `log`.
+        """
         settings = dict(vars(self._settings))
         for option in ("hooks", "middleware"):  # The new harness asks the plugins for its own.
             settings[option] = [each for each in settings[option] if each not in self._from_plugins]
@@ -174,7 +324,7 @@ class Harness:
         return partial(Harness, self.spec, self.library, resources=standing, origin=self.origin, **settings)
 
     def close(self) -> None:
-        """Close the resources of this harness or session."""
+        """Close the resources of this harness or session. A later run opens them again."""
         self._resources.close()
 
     def __enter__(self) -> Self:
@@ -190,13 +340,13 @@ class Harness:
 
     def _record(self, resources: Sequence[object]) -> None:
         """A search tells a simulator by its being given anew for each case."""
-        if self._recording is not None and self._recording.count < RECORDED_RUNS:
-            for resource in resources:
-                # A new dict of old objects, as a Behaviour's `setup` may take them, is nothing new.
-                self._recording.resources += [
-                    resource,
-                    *(resource.values() if type(resource) is dict else ()),
-                ]
+        if self._recording is None or self._recording.count >= RECORDED_RUNS:
+            return
+        for resource in resources:
+            self._recording.resources.append(resource)
+            # A new dict of old objects, as a Behaviour's `setup` may take them, is nothing new.
+            if type(resource) is dict:
+                self._recording.resources += resource.values()
 
     def _new_run(
         self,
@@ -207,7 +357,7 @@ class Harness:
         offload: bool = False,
         follow: Follower | None = None,
     ) -> Run:
-        program = self._program
+        program, recording = self._program, self._recording
         symbols = program.header.symbols(inputs, not stepped)
         resources: Resources | dict[type, Any] | None = None
         objects: tuple[object, ...] = ()
@@ -216,23 +366,11 @@ class Harness:
             resources = plainly_supplied(program.needed_types, objects) if objects or program.needs else {}
         if resources is None:
             resources = Resources("run", given, self.library.factories, self._resources, self._extra)
-        if given and self._recording is not None:
-            self._record(given)
-        if self._log is not None and self._recording is None:  # The runs of a search are not traffic.
-            run = LoggedRun(
-                program, self._settings, symbols, resources, None, trace, stepped, offload, follow
-            )
-            run.log = self._log
-            return run
-        return Run(
-            program,
-            self._settings,
-            symbols,
-            resources,
-            self._recording,
-            trace,
-            stepped,
-            offload,
-            follow,
-            objects,
+        make_run = self._make_run
+        if recording is not None:
+            if given:
+                self._record(given)
+            make_run = Run  # The runs of a search are not traffic, so they are not logged.
+        return make_run(
+            program, self._settings, symbols, resources, recording, trace, stepped, offload, follow, objects
         )

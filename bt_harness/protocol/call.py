@@ -13,7 +13,13 @@ from bt_harness.protocol.streams import Source
 
 
 class Answer(NamedTuple):
-    """What a handler returns. A plain `(status, content)` does as well."""
+    """What a tool's handler returns. A plain `(status, content)` does as well.
+
+    Attributes:
+        status: `success`, `failure`, `cancelled` or `error`.
+        content: The outputs by name, as JSON data.
+        error: Why the call did not succeed. It becomes the result's `error`.
+    """
 
     status: str
     content: Json
@@ -52,10 +58,15 @@ class Ticks:
 
 
 class Call:
-    """`pace` is None under automatic ticks; otherwise awaiting it returns once for each TICK.
+    """One open call, as a tool's handler gets it. It is not made directly.
 
-    The handler may set `so_far`: it gives the content of a `cancelled` answer, and is called after
-    the handler has unwound.
+    Attributes:
+        id: The call's id. A call that came without one has been given one.
+        content: The inputs by name.
+        from_upstream: Whether it came as the TOOL_RESULT of an earlier stage, and not as a TOOL_CALL.
+        pace: None under automatic ticks. Otherwise `await call.pace()` returns once for each TICK.
+        so_far: The handler may set this to a function that gives the content of a `cancelled` answer. It is
+            called after the handler has unwound.
     """
 
     def __init__(
@@ -70,10 +81,17 @@ class Call:
 
     @property
     def wants_events(self) -> bool:
+        """Whether the tool or this call asked for EVENT frames."""
         return self._events_to is not None
 
     def emit(self, content: Any) -> None:
-        """Send an EVENT, from any thread, if events were asked for and the pipeline has room."""
+        """Send an EVENT frame, from any thread and without blocking.
+
+        It is dropped if nobody asked for events, if the pipeline is full, or if the call has been answered.
+
+        Args:
+            content: JSON data. A value with no JSON form is replaced by a message that says so.
+        """
         source = self._events_to
         if source is None or not source.has_room():
             return

@@ -16,7 +16,15 @@ from bt_harness.protocol.streams import Pump, Sink, Source, member
 
 
 class ToolClient:
-    """Calls a duplex: anything with `source.pipe` and `sink.write`, as attributes or dict keys."""
+    """Calls a tool, from any number of threads, and matches each result to its call.
+
+    Args:
+        duplex: A `Tool`, a `ProcessTool`, or anything with `source.pipe` and `sink.write`, as attributes or
+            as dict keys. One call at a time is in flight until it has echoed an id.
+
+    Raises:
+        ConfigurationError: `duplex` lacks one of the two.
+    """
 
     def __init__(self, duplex: Any) -> None:
         source, sink = member(duplex, "source"), member(duplex, "sink")
@@ -28,11 +36,35 @@ class ToolClient:
         self._link.listen()
 
     def submit(self, content: Json) -> Future[Json]:
-        """Start a call; this waits only while the tool is full. Cancelling the future sends CANCEL."""
+        """Start a call. This waits only while the tool is full.
+
+        Args:
+            content: The inputs by name, as JSON data.
+
+        Returns:
+            A future of what `call` would return or raise. Cancelling it sends CANCEL.
+
+        Raises:
+            InputError: `content` has no JSON form, or is over a frame's limits.
+        """
         return self._submit(content, None)
 
     def call(self, content: Json, timeout: float | None = None) -> Json:
-        """The content of a successful result. Any other end raises ToolError."""
+        """Make a call, and wait for its result.
+
+        Args:
+            content: The inputs by name, as JSON data.
+            timeout: Seconds to wait before sending CANCEL. None waits for as long as it takes.
+
+        Returns:
+            The content of a successful result.
+
+        Raises:
+            ToolError: The call did not succeed. `code` and `retryable` are the result's own; `code` is
+                `timeout` if no answer came in time, and `closed` if the tool has gone.
+            InputError: `content` has no JSON form, or is over a frame's limits.
+            ConfigurationError: It was called on the tools' own event loop, where it would wait forever.
+        """
         refuse_to_block_tools()
         started = time.monotonic()
         try:

@@ -18,6 +18,13 @@ ABORT_GRACE_SECONDS = 5.0
 
 
 class Duplex:
+    """What every tool has. Leaving a `with` block closes it, or aborts it after an exception.
+
+    Attributes:
+        sink: Where frames go in.
+        source: Where frames come out.
+    """
+
     def __init__(self, sink: Sink, source: Source) -> None:
         self.sink, self.source = sink, source
         _open[self] = None
@@ -31,10 +38,13 @@ class Duplex:
             _open.pop(self, None)
 
     def close(self, timeout: float | None = None) -> None:
-        """End the input and let open calls finish; after `timeout` seconds, abort them.
+        """End the input, and let open calls finish.
 
-        If frames are piped out to a sink of yours, this waits until it has them all. If they are left
-        to be read, or inside an event loop, it waits only when given a timeout.
+        If frames are piped out to a sink of yours, this waits until it has them all. If they are left to be
+        read, or inside an event loop, it waits only when given a timeout.
+
+        Args:
+            timeout: Seconds after which the calls that are still open are cancelled.
         """
         self.sink.close()
         piped_out = all(s.downstream for s in self.source.onward() if isinstance(s, Source))

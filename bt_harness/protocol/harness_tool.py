@@ -30,7 +30,29 @@ def create_bt_harness_tool(
     carry: bool = False,
     events: bool = False,
 ) -> Tool:
-    """The tool's life is one session. A ready `Harness` is left open when the tool closes."""
+    """Serve a spec as a tool: each TOOL_CALL is one run, and its TOOL_RESULT holds the outputs.
+
+    Calls run concurrently, with synchronous leaves on threads. The tool's life is one session of its
+    resources.
+
+    Args:
+        spec: A spec's text, its `Path` or a `Spec`; or a ready `Harness`, which is left open when the tool
+            closes.
+        library: The leaves that the spec may call. By default, the built-in ones.
+        model: The model of the spec's leaves: a `Model`, or its name.
+        resources: Objects that leaves get through `Res[T]`, shared by all calls.
+        ticks: `"auto"` runs each call to its end. With `"manual"`, a call advances one tick for each TICK
+            frame.
+        carry: Whether a result also holds the content that came in, for later stages.
+        events: Whether every call sends EVENT frames, and not only those that ask for them.
+
+    Returns:
+        The open tool. Close it, or use it in a `with` block.
+
+    Raises:
+        SpecError: The spec is not valid with this library.
+        ConfigurationError: `ticks` is unknown, or a `Harness` came with a `library` or a `model`.
+    """
     with ExitStack() as opened:
         if not isinstance(spec, Harness):
             session = opened.enter_context(Harness(spec, library, model, resources=resources)).session()

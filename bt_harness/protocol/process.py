@@ -23,7 +23,25 @@ PathLike = str | os.PathLike[str]
 
 
 class ProcessTool(Duplex):
-    """Starts `argv`, with no shell, and speaks frames on its stdin and stdout. Its stderr is ours."""
+    """A program in any language as a tool. Frames travel on its stdin and stdout, and its stderr is ours.
+
+    If it has not exited a second after an abort it gets SIGTERM, and SIGKILL a second later. Processes that
+    it started end with it.
+
+    Args:
+        argv: The program and its arguments. No shell reads them.
+        cwd: Its working directory. By default, ours.
+        env: Its whole environment. By default, ours.
+
+    Attributes:
+        sink: Where frames go in.
+        source: Where frames come out.
+        name: The program's file name, which errors use.
+        process: The `subprocess.Popen`.
+
+    Raises:
+        ConfigurationError: `argv` is not a list of words, or the program cannot be started.
+    """
 
     def __init__(
         self, argv: Sequence[PathLike], *, cwd: PathLike | None = None, env: Mapping[str, str] | None = None

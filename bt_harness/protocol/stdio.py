@@ -18,9 +18,16 @@ from bt_harness.runtime.loops import Task, shared_loop
 
 
 def serve_stdio(make_tool: Callable[[], Duplex]) -> int:
-    """Serve until the input ends, and return the exit code. Call it on the main thread.
+    """Serve a tool on stdin and stdout until the input ends. Call it on the main thread.
 
     For the rest of the process's life, all else that prints goes to stderr, and stdin is empty.
+
+    Args:
+        make_tool: Makes the tool. It is called once the streams are safe, so what it prints harms no frame.
+
+    Returns:
+        The process's exit code: 130 after Ctrl-C, 143 after SIGTERM, 1 if frames could not be written for
+        another reason than that their reader left, and otherwise 0.
     """
     frames_in, frames_out = claim_stdio()
     signal.signal(signal.SIGTERM, _terminate)

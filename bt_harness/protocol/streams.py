@@ -17,17 +17,34 @@ log = logging.getLogger("bt_harness.protocol")
 
 
 class Sink(Stage):
-    """Where frames go in."""
+    """Where frames go in: a tool's `sink`. Any thread may use it."""
 
     def write(self, frame: Any) -> None:
-        """Hand over a frame, blocking while the pipeline is full. CANCEL and ABORT never wait."""
+        """Hand over a frame, blocking while the pipeline is full. CANCEL and ABORT never wait.
+
+        Args:
+            frame: A dict, which is copied. A `Tool` answers one that is no frame with a `malformed_frame`
+                result.
+
+        Raises:
+            ToolError: It is a call, and the tool is closed.
+            InputError: It is no frame, and the tool is a `ProcessTool`.
+        """
         packed = from_python(frame)
         if self.must_wait(packed):
             self.room.wait()
         self.admit(packed)
 
     async def send(self, frame: Any) -> None:
-        """`write`, for trio or asyncio."""
+        """Hand over a frame as `write` does, but wait for room under trio or asyncio.
+
+        Args:
+            frame: A dict, which is copied.
+
+        Raises:
+            ToolError: It is a call, and the tool is closed.
+            InputError: It is no frame, and the tool is a `ProcessTool`.
+        """
         packed = from_python(frame)
         if packed.type not in URGENT:
             await self.room.opened()
@@ -55,7 +72,10 @@ class Sink(Stage):
 
 
 class Source(Stage):
-    """Where frames come out. They wait here until they are piped or read."""
+    """Where frames come out: a tool's `source`. They wait here until they are piped or read.
+
+    `for` and `async for` give each result and event as a dict, until the tool has closed.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -65,7 +85,19 @@ class Source(Stage):
         self._readable = Gate(lambda: bool(self._frames) or self.done.done())
 
     def pipe(self, target: Target) -> Target:
-        """Send every frame to a tool or a sink, which needs only a `write`. Several each get every frame."""
+        """Send every frame on, starting with those that wait here. Several targets each get every frame.
+
+        Args:
+            target: A tool, its sink, or any object with `write(frame)`. That is called on a thread of its
+                own, and at the end so is its `close()`, if it has one.
+
+        Returns:
+            `target`, so that calls can be chained.
+
+        Raises:
+            ConfigurationError: `target` has no `write`, or its frames lead back here.
+            ToolError: `target` is a tool that is closed.
+        """
         sink = _sink_of(target)
         if isinstance(sink, Sink):
             if self in sink.onward():
@@ -86,7 +118,11 @@ class Source(Stage):
         return target
 
     def unpipe(self, target: object) -> None:
-        """Stop sending frames to a tool or a sink, and leave it open."""
+        """Stop sending frames to a target, and leave it open.
+
+        Args:
+            target: What was given to `pipe`. Anything else is ignored.
+        """
         with self.lock:
             if not (stage := self._stage_for(_sink_of(target))):
                 return

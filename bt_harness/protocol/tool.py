@@ -37,9 +37,26 @@ _END = Frame("END")
 
 
 class Tool(Duplex):
-    """Answers each call with `handler`, concurrently, on the shared trio loop.
+    """A tool of your own: one async function, with all the rules of the frame protocol around it.
 
-    `on_close` is called once, on a thread, after the last call has ended and before the source does.
+    Calls start in order, and run concurrently on a trio loop in the background.
+
+    Args:
+        handler: A trio function that takes a `Call`, and returns an `Answer` or `(status, content)`. An
+            exception becomes an `error` result, and a CANCEL cancels it.
+        name: What errors call the tool.
+        ticks: With `"manual"`, the handler must await `call.pace()`, which returns once for each TICK frame.
+        carry: Whether a result also holds the content that came in, for later stages.
+        events: Whether every call sends EVENT frames, and not only those that ask for them.
+        on_close: Called once, on a thread, after the last call has ended and before the source does.
+
+    Attributes:
+        sink: Where frames go in.
+        source: Where frames come out.
+        name: What errors call the tool.
+
+    Raises:
+        ConfigurationError: `ticks` is neither `"auto"` nor `"manual"`.
     """
 
     def __init__(

@@ -28,10 +28,17 @@ _BOUNDS = ("Ge", "Gt", "Le", "Lt", "Interval")
 _EARLY_VALIDATORS = ("BeforeValidator", "WrapValidator", "PlainValidator", "Json")
 
 Res = Annotated[T, _RESOURCE]
-"""`world: Res[World]` is injected by type, not written in the spec."""
+"""Marks a leaf's parameter as a resource: `world: Res[World]` is not written in the spec.
+
+It gets the first object of that type among the run's resources, the session's and the harness's, or else
+what a factory of the library makes.
+"""
 
 Template = Annotated[str, _TEMPLATE]
-"""A text whose `{symbol}` holes are filled in, once, when the spec gives it as a literal."""
+"""Marks a leaf's parameter as a text whose `{symbol}` and `{symbol.field}` holes are filled in.
+
+Only a literal in the spec is filled in, and only once, so braces in a symbol's value stay as they are.
+"""
 
 
 def hints_of(function: Any) -> dict[str, Any]:

@@ -14,7 +14,13 @@ from bt_harness.spec import Type
 
 
 class NodeContext:
-    """`Res[NodeContext]` tells a leaf about the node that calls it."""
+    """Tells a leaf about the node that calls it. A leaf gets one through a parameter `Res[NodeContext]`.
+
+    Attributes:
+        node: The spec's node.
+        tree: The name of the tree that the node stands in.
+        library: The library that the spec runs with.
+    """
 
     def __init__(self, site: Site, frame: Frame) -> None:
         self.node, self.tree, self.library = site.node, site.place.tree, site.place.library
@@ -27,10 +33,11 @@ class NodeContext:
 
     @property
     def result_type(self) -> Type | None:
-        """The type of the symbol after `->`."""
+        """The type of the symbol after `->`, or None if the node has none."""
         return self._site.place.scope.types[self.node.targets[0]] if self.node.targets else None
 
     def result_schema(self) -> dict[str, Any]:
+        """The JSON Schema of the symbol after `->`. It is empty if the node has none."""
         return json_schema(self.result_type, self.library.models) if self.result_type else {}
 
     @property
@@ -39,15 +46,36 @@ class NodeContext:
         return self.result_type and record_annotation(self.result_type, self.library.models)
 
     def convert_result(self, value: Any) -> Any:
-        """The value as the symbol after `->` would hold it. Raises `InputError` if it does not fit."""
+        """Check a value before returning it, so that the leaf can try again if it does not fit.
+
+        Args:
+            value: What the leaf would return.
+
+        Returns:
+            The value as the symbol after `->` would hold it.
+
+        Raises:
+            InputError: It does not fit that symbol's type.
+        """
         return self._site.convert_result(value) if self.node.targets else value
 
     @property
     def symbol_types(self) -> dict[str, Type]:
+        """The type of each symbol that the node can see, by name."""
         return self._site.place.scope.types
 
     def port(self, symbol: str) -> Port[Any]:
-        """A symbol that the leaf learns the name of only as it runs."""
+        """Reach a symbol whose name the leaf learns only as it runs.
+
+        Args:
+            symbol: The symbol's name.
+
+        Returns:
+            A port to read and write it with.
+
+        Raises:
+            InputError: The node can see no such symbol.
+        """
         if symbol not in self.symbol_types:
             raise InputError(f"unknown symbol '{symbol}'; declare it with `symbol {symbol}: TYPE`")
         convert = self._site.place.converter(symbol)
@@ -55,30 +83,46 @@ class NodeContext:
 
     @property
     def memory(self) -> dict[str, Any]:
-        """This node's own, for the whole run: it outlives success, failure and halts."""
+        """A dict that is this node's own for the whole run. It outlives success, failure and halts."""
         kept: dict[str, Any] = self._frame.state.remembered((self._frame.instance, id(self.node)), {})
         return kept
 
     def share_with_call(self, aliases: dict[str, str]) -> None:
-        """For a decorator over a `call`: these inputs are the caller's symbols, and the others persist."""
+        """For a decorator over a `call`: pass symbols by reference, and keep the called tree's others.
+
+        Args:
+            aliases: For each input of the called tree that is shared, the name of the caller's symbol.
+        """
         frame, memory = self._frame, self.memory
         frame.instance = (*frame.instance, id(self.node))
         frame.share = lambda own: SharedSymbols(memory.setdefault("symbols", own), frame.symbols, aliases)
 
     def has_passed(self, deadline: float) -> bool:
-        """Whether `now` has reached a time, allowing for rounding in simulated ticks."""
+        """Compare `now` with a deadline, allowing for rounding in simulated ticks.
+
+        Args:
+            deadline: A time on the run's clock, in seconds.
+
+        Returns:
+            Whether that time has come.
+        """
         return self._frame.state.has_passed(deadline)
 
     def wake(self) -> None:
-        """The next tick need not wait for the tick period."""
+        """Ask for the next tick at once, without waiting for the harness's `tick_period`."""
         self._frame.state.woken = True
 
     @property
     def wants_events(self) -> bool:
+        """Whether anything listens to `emit`."""
         return self._frame.state.on_event is not None
 
     def emit(self, content: Any) -> None:
-        """Progress, which a tool sends as an EVENT frame."""
+        """Report progress, which a tool sends as an EVENT frame. If nothing listens, it is dropped.
+
+        Args:
+            content: JSON data.
+        """
         if self._frame.state.on_event and not self._frame.abandoned:
             self._frame.state.on_event(content)
 
@@ -88,7 +132,11 @@ class NodeContext:
         return self._frame.span
 
     def note(self, text: str) -> None:
-        """A line under this node in the trace, if there is one."""
+        """Add a line under this node in the trace, if there is one.
+
+        Args:
+            text: The line.
+        """
         if self._frame.span and not self._frame.abandoned:
             self._frame.span.notes.append(text)
 

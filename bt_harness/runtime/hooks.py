@@ -19,25 +19,81 @@ Proceed: TypeAlias = Callable[[], Generator[Any, None, Any]]
 
 
 class Hook:
-    """Override what you want to see. A hook that raises is logged, and changes nothing."""
+    """Watches runs. Subclass it, override what you want to see, and pass it in `Harness(hooks=[…])`.
 
-    def on_run_start(self, tree: str, inputs: dict[str, Any]) -> None: ...
+    A hook that raises is logged, and changes nothing. A harness with a hook runs its nodes one by one, which
+    is slower than fused.
+    """
 
-    def on_run_end(self, result: Result) -> None: ...
+    def on_run_start(self, tree: str, inputs: dict[str, Any]) -> None:
+        """Called before each pass through the entry tree. `Harness.run` makes one pass.
 
-    def on_node_start(self, span: Span) -> None: ...
+        Args:
+            tree: The entry tree's name.
+            inputs: A copy of the symbols as they stand: the inputs, and any starting values.
+        """
 
-    def on_node_end(self, span: Span) -> None: ...
+    def on_run_end(self, result: Result) -> None:
+        """Called when the root has ended, also in an error.
+
+        Args:
+            result: How it ended.
+        """
+
+    def on_node_start(self, span: Span) -> None:
+        """Called before a node starts.
+
+        Args:
+            span: The node's span, which is filled in as the node runs.
+        """
+
+    def on_node_end(self, span: Span) -> None:
+        """Called when a node has succeeded, failed, raised or been halted.
+
+        Args:
+            span: The span that `on_node_start` was given, now complete.
+        """
 
     def on_model_call(self, span: Span, call: ModelCall) -> None:
-        """After each request that a node makes. It is called on the models' background thread."""
+        """Called after each request that a node makes, on the models' background thread.
+
+        Args:
+            span: The span of the node that asked.
+            call: The request, and its reply or its error.
+        """
 
 
 class Middleware:
+    """Stands around runs and nodes, and may change their outcome.
+
+    Subclass it, and pass it in `Harness(middleware=[…])`. Each method is a generator, which runs what it
+    stands around with `succeeded = yield from proceed()`. It may do that once, several times or never.
+    """
+
     def around_run(self, tree: str, symbols: dict[str, Any], proceed: Proceed) -> Generator[Any, None, Any]:
+        """Stands around each pass through the entry tree.
+
+        Args:
+            tree: The entry tree's name.
+            symbols: The run's own symbols, which it may read and change.
+            proceed: Starts the tree.
+
+        Returns:
+            Whether the run succeeds.
+        """
         return (yield from proceed())
 
     def around_node(self, node: Node, symbols: dict[str, Any], proceed: Proceed) -> Generator[Any, None, Any]:
+        """Stands around each node.
+
+        Args:
+            node: The spec's node.
+            symbols: The symbols that the node sees, which it may read and change.
+            proceed: Starts the node.
+
+        Returns:
+            Whether the node succeeds.
+        """
         return (yield from proceed())
 
 

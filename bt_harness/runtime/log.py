@@ -33,7 +33,9 @@ def open_log(path: str | Path) -> Path:
 class LoggedRun(Run):
     """Adds a line to `log` when it ends. A line that cannot be written is reported, and changes nothing."""
 
-    log: Path
+    def __init__(self, log: Path, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.log = log
 
     def finish(self) -> Result:
         inputs, began = self._inputs(), time.perf_counter()

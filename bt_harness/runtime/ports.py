@@ -12,16 +12,38 @@ T = TypeVar("T")
 
 
 class Port(Generic[T]):
-    """A parameter that names a symbol, which the leaf may read and write."""
+    """A leaf's parameter that names a symbol, which the leaf may read and write.
+
+    Annotate a parameter as `Port[int]`, and the spec gives it a symbol of that type. It is not made directly.
+
+    Attributes:
+        name: The symbol's name in the spec.
+    """
 
     def __init__(self, frame: Frame, name: str, convert: Converter) -> None:
         self.name, self._frame, self._convert = name, frame, convert
 
     def get(self, default: T | None = None) -> T | None:
+        """Read the symbol.
+
+        Args:
+            default: What to return if the symbol is not set.
+
+        Returns:
+            The symbol's value, or `default`.
+        """
         value: T | None = self._frame.symbols.get(self.name, default)
         return value
 
     def set(self, value: T) -> None:
+        """Write the symbol.
+
+        Args:
+            value: The new value, which is converted to the symbol's type.
+
+        Raises:
+            InputError: The value does not fit that type.
+        """
         self._frame.symbols[self.name] = self._convert(value)
         memories = self._frame.state.memories
         if memories and self._key() in memories:

@@ -58,20 +58,49 @@ class Registrar(Protocol):
 
 
 class Registry(Catalog):
+    """The leaves, record types, resource factories and trees that specs may name.
+
+    `Library` adds the built-in leaves and plugins to it. The four decorators are used bare or with options,
+    as in `@library.action(name="go")`. Each returns the function unchanged, and takes:
+
+    - `name`: what specs call it, by default the function's own name.
+    - `pure`: true if it is quick and depends on its arguments alone, so that a search may call it freely.
+    - `loop`: `"trio"` or `"asyncio"`, for an async function whose code does not show which it needs.
+
+    They raise `ConfigurationError` if the name is taken, or if a parameter's type cannot be checked.
+
+    Attributes:
+        action: Registers a leaf that does something: a function, a generator, an async function or a subclass
+            of py_trees' `Behaviour`.
+        condition: Registers a leaf that answers true or false.
+        composite: Registers a generator whose first parameter takes a list of `Child`.
+        decorator: Registers a generator whose first parameter takes one `Child`.
+        signatures: The `Signature` of each leaf, composite and decorator, by name.
+    """
+
     def __init__(self) -> None:
         super().__init__()
         self.leaves: dict[str, Leaf] = {}
         self.models: dict[str, Any] = {}
         self.factories: list[Factory] = []
-        self.replaceable: set[str] = set()
-        """Built-in leaves, whose names a user may take over."""
+        self.replaceable: set[str] = set()  # Built-in leaves, whose names a user may take over.
         self.action: Registrar = functools.partial(self._register, "action")
         self.condition: Registrar = functools.partial(self._register, "condition")
         self.composite: Registrar = functools.partial(self._register, "composite")
         self.decorator: Registrar = functools.partial(self._register, "decorator")
 
     def type(self, model: M) -> M:
-        """Make a pydantic model a type of symbols."""
+        """Make a pydantic model a type of symbols. One that stands in a leaf's signature is so already.
+
+        Args:
+            model: The class. Specs call it by its own name.
+
+        Returns:
+            The class, so that this serves as a decorator.
+
+        Raises:
+            ConfigurationError: It is no pydantic model, or another record type has its name.
+        """
         if not spec_type(model, self.models).is_record:
             raise ConfigurationError(f"library.type takes a pydantic model, not {model!r}")
         self._describe_records()
@@ -82,7 +111,19 @@ class Registry(Catalog):
     @overload
     def resource(self, /, *, scope: Lifetime = "run") -> Callable[[F], F]: ...
     def resource(self, factory: Any = None, /, *, scope: Lifetime = "run") -> Any:
-        """Supply the factory's return type, once for each run, session or harness."""
+        """Register a factory, which supplies `Res[T]` wherever no object of that type was given.
+
+        Args:
+            factory: A class, or a function whose return annotation is the type. It may be async, may take
+                `Res[…]` itself, and may be a generator that cleans up after its `yield`.
+            scope: How long what it makes is kept: for one `"run"`, `"session"` or `"harness"`.
+
+        Returns:
+            The factory, so that this serves as a decorator. With only `scope`, such a decorator.
+
+        Raises:
+            ConfigurationError: The scope is unknown, or the function has no return annotation.
+        """
         if factory is None:
             return functools.partial(self.resource, scope=scope)
         if scope not in ("run", "session", "harness"):
@@ -98,7 +139,16 @@ class Registry(Catalog):
         return factory
 
     def add_spec(self, spec: str | Path | Spec) -> None:
-        """Make a file's trees callable with `call`."""
+        """Make another spec's trees callable with `call`.
+
+        Args:
+            spec: A `Spec`, its text or its path. A string of one line is taken as a path.
+
+        Raises:
+            SpecError: The text is not a spec.
+            InputError: The file cannot be read.
+            ConfigurationError: The library has another tree with the name of its entry tree.
+        """
         is_path = isinstance(spec, str) and "\n" not in spec
         loaded = load_spec(Path(str(spec)) if is_path else spec)
         for tree in loaded.trees:

@@ -14,7 +14,15 @@ from bt_harness.runtime.usage import Usage
 
 @dataclass(slots=True)
 class Result:
-    """After an error, `status` is FAILURE and `error` says why. So it is after an uncaught timeout."""
+    """How a run ended.
+
+    Attributes:
+        status: SUCCESS or FAILURE. After an error or an uncaught timeout it is FAILURE.
+        outputs: The entry tree's outputs by name. One that was never set is absent.
+        error: The error or the uncaught timeout that ended the run, or None.
+        usage: What the run spent on models.
+        trace: What each node did, if the run was asked for a trace.
+    """
 
     status: Status
     outputs: dict[str, Any]
@@ -24,7 +32,7 @@ class Result:
 
     @property
     def outcome(self) -> str:
-        """`success`, `failure` or `error`, as in a TOOL_RESULT."""
+        """`"success"`, `"failure"` or `"error"`, as in a TOOL_RESULT frame. A timeout is a failure."""
         if self.error is not None and not isinstance(self.error, NodeTimeout):
             return "error"
         return "success" if self.status is Status.SUCCESS else "failure"

@@ -51,7 +51,15 @@ class _Subprogram(Program):
 
 
 class Run:
-    """Made by `Harness.start`, and ticked by a game or a simulator; or by `Harness.prepare`, and driven."""
+    """One run of a harness. It is not made directly.
+
+    `Harness.start` gives one that you `tick`, and `Harness.prepare` one to `finish` or `drive`.
+
+    Attributes:
+        symbols: The entry tree's inputs, symbols and outputs, by name. One that is not set is absent.
+        trace: What each node has done so far, if the run was started with `trace=True`.
+        error: The error or the timeout that ended the latest pass through the tree, or None.
+    """
 
     trace: Trace | None = None
     error: HarnessError | None = None
@@ -107,22 +115,30 @@ class Run:
 
     @property
     def usage(self) -> Usage:
+        """What the run has spent on models so far."""
         return self._state.usage
 
     @property
     def status(self) -> Status:
+        """The status after the latest tick. Before the first, it is INVALID."""
         return self._status
 
     @property
     def root(self) -> Behaviour:
+        """The run as a py_trees `Behaviour`, for its displays and visitors or as a child in another tree."""
         return self._root or self._make_root()
 
     @property
     def now(self) -> float:
+        """Seconds on the run's clock, which is simulated once `tick` has been given a `dt`."""
         return self._state.now()
 
     def skip_waits(self, now: float) -> None:
-        """Before `finish`: time starts at `now`, and jumps ahead whenever the run would sleep."""
+        """Make the clock jump ahead whenever the run would sleep. Call it before `finish`.
+
+        Args:
+            now: The time at which the clock starts, in seconds.
+        """
         self._state.simulated_time, self._state.skips_waits = now, True
         # With no period, a leaf that polls the clock would never see it move.
         self._settings = replace(self._settings, tick_period=self._settings.tick_period or 0.01)
@@ -130,12 +146,27 @@ class Run:
             self._state.observer.began = now
 
     def send_events_to(self, listener: Callable[[Any], None] | None) -> None:
+        """Pass on the progress that leaves report with `NodeContext.emit`.
+
+        Args:
+            listener: Called with each event's content, on the leaf's thread. None drops the events.
+        """
         self._state.on_event = listener
 
     def tick(self, dt: float | None = None, inputs: Mapping[str, Any] | None = None) -> Status:
-        """`dt` moves timers on by that many simulated seconds, and `inputs` replace the tree's.
+        """Tick the tree once. After SUCCESS, FAILURE or an error, the next tick starts it over.
 
-        A leaf's error is raised from here. After that, as after SUCCESS or FAILURE, the tree starts over.
+        Args:
+            dt: Simulated seconds since the last tick. Once it is given, timers follow it and not the real
+                clock.
+            inputs: New values for some or all of the tree's inputs.
+
+        Returns:
+            SUCCESS, FAILURE or RUNNING.
+
+        Raises:
+            NodeError: A leaf or an expression raised. Whatever was running has been halted.
+            InputError: `dt` is negative, an input does not fit, or the run is closed.
         """
         if dt is not None:
             self._pass_time(dt)
@@ -146,7 +177,11 @@ class Run:
         return self._tick()
 
     def finish(self) -> Result:
-        """Tick to the end, sleeping in between, and close."""
+        """Tick to the end on this thread, sleeping in between, and then close the run.
+
+        Returns:
+            How the run ended. A leaf's exception is not raised: it is in `Result.error`.
+        """
         token = charged.set(charged.get() + self._meters)
         try:
             if self._resources is not None:
@@ -166,7 +201,14 @@ class Run:
         return self._result()
 
     async def drive(self, pace: Pace | None = None) -> Result:
-        """`finish`, under trio or asyncio. `pace` is awaited before each tick; cancelling halts the tree."""
+        """Tick to the end under trio or asyncio, and then close the run. Cancelling it halts the tree.
+
+        Args:
+            pace: Awaited before each tick. Without it, the run ticks whenever there is something to do.
+
+        Returns:
+            How the run ended. A leaf's exception is not raised: it is in `Result.error`.
+        """
         stopped_by: BaseException | None = None
         token = charged.set(charged.get() + self._meters)
         try:
@@ -193,7 +235,14 @@ class Run:
             driver.stop()
 
     def part(self, node: Node) -> Run:
-        """A run of one subtree of the entry tree, on this open run's symbols and resources."""
+        """Make a run of one subtree, on this open run's symbols and resources.
+
+        Args:
+            node: The subtree's root, which must stand in the entry tree.
+
+        Returns:
+            An unfused run, which `Harness.to_py_trees` puts where py_trees has no node of that kind.
+        """
         program, settings = _Subprogram(self._program, node), replace(self._settings, fuse=False)
         resources, state = self._frame.resources, self._state
         part = Run(program, settings, self.symbols, resources, self._recording, False, given=state.given)
@@ -201,7 +250,15 @@ class Run:
         return part
 
     def behaviour_call(self, node: Node) -> BehaviourCall | None:
-        """For a node of the entry tree that is a `Behaviour`, if it can be made once and ticked unseen."""
+        """Work out how to construct the py_trees `Behaviour` that a node calls.
+
+        Args:
+            node: A node of the entry tree.
+
+        Returns:
+            The class and its arguments. None if the node is no `Behaviour`, or if py_trees cannot tick it
+            alone: it reads symbols, takes a `NodeContext`, or is being watched.
+        """
         site = Site(node, self._program.compiler.place)
         if node.kind not in LEAF_KINDS or behaviour_class(site.leaf.function) is None or self._state.observer:
             return None
@@ -216,6 +273,14 @@ class Run:
         return call
 
     def open(self) -> Self:
+        """Open the run's resources. `Harness.start` has done so already.
+
+        Returns:
+            The run itself.
+
+        Raises:
+            ResourceError: Opening a resource failed.
+        """
         try:
             self._open()
         except BaseException as error:
@@ -224,6 +289,15 @@ class Run:
         return self
 
     def close(self, error: BaseException | None = None) -> None:
+        """Halt whatever is running, and close the run's resources.
+
+        Args:
+            error: The exception that ended the run. Context managers get it, so that a transaction can roll
+                back.
+
+        Raises:
+            ResourceError: Closing a resource failed, and no `error` was given.
+        """
         before = self.error
         self._close(error)
         self._is_closed = True

@@ -16,10 +16,24 @@ _NOT_IN_JSON = ("node", "usage", "parent", "reads", "spec_digest")
 
 @dataclass(eq=False)
 class Span:
-    """One node, from its start to its end. Times are seconds since the run began.
+    """One node of a run, from its start to its end. `str(span)` is its line in a printed trace.
 
-    `status` is `running`, `success`, `failure`, `skipped` (by a node of BehaviorTree.CPP), `error` or
-    `halted`; `reason` explains the last two.
+    Attributes:
+        node: The spec's node.
+        tree: The name of the tree that the node stands in.
+        address: The child indexes that lead to the node from the run's root, through calls too.
+        start: When it started, in seconds since the run began.
+        usage: What it and the nodes below it spent on models.
+        parent: The span of the node above it. The root has none.
+        end: When it ended, in seconds since the run began. None while it runs.
+        status: `running`, `success`, `failure`, `error`, `halted`, or `skipped` for a node of
+            BehaviorTree.CPP.
+        reason: The message of an error that arose here, or why the node was halted.
+        error_code: The `code` of the error that ended it, or an empty string.
+        writes: The symbols that the node itself wrote, with their new values.
+        notes: What the leaf said of its own work, such as an agent's tool calls.
+        reads: For a node with a model call in it, the symbols that it reads, as they were at its start.
+        spec_digest: The `Spec.digest` of the run's spec. Only the root has it.
     """
 
     node: Node
@@ -38,6 +52,7 @@ class Span:
     spec_digest: str = field(default="", repr=False)
 
     def to_json(self) -> dict[str, Any]:
+        """The span as JSON data, with its node's kind, name, line and text. `reads` is left out."""
         node = self.node
         described = {"kind": node.kind, "name": node.name, "line": node.source.line, "text": node_line(node)}
         own = {name: value for name, value in vars(self).items() if name not in _NOT_IN_JSON}

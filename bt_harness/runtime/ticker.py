@@ -12,20 +12,36 @@ Child = Callable[[], Routine]
 
 
 class Ticker:
-    """Runs a child a tick at a time. What is left running is halted when the node ends."""
+    """Runs a child a tick at a time, for a composite or a decorator that must act between its ticks.
+
+    A child that is left running is halted when the node ends.
+
+    Args:
+        child: One of the children that the node's function was given.
+    """
 
     def __init__(self, child: Child) -> None:
         self._child = child
         self._routine: Routine | None = None
 
     def tick(self) -> Routine:
-        """`outcome = yield from ticker.tick()` is true, false or RUNNING. An ended child starts again."""
+        """Give the child one tick: `outcome = yield from ticker.tick()`.
+
+        A child that has ended starts again.
+
+        Returns:
+            `Status.RUNNING`, or else a value that is true if the child succeeded.
+        """
         if self._routine is None or not is_live(self._routine):
             self._routine = self._child()
         return advance(self._routine)
 
     def finish(self) -> Routine:
-        """Runs the child to its end. Gives its outcome, and whether that came in its first tick."""
+        """Run the child to its end: `succeeded, at_once = yield from ticker.finish()`.
+
+        Returns:
+            Whether it succeeded, and whether it ended in the first tick that this call gave it.
+        """
         outcome = yield from self.tick()
         if outcome is not RUNNING:
             return outcome, True
@@ -35,5 +51,6 @@ class Ticker:
             return (yield from self._routine), False
 
     def halt(self) -> None:
+        """Halt the child if it is running. The next tick starts it again."""
         if self._routine is not None:
             self._routine.close()

@@ -15,7 +15,13 @@ MAX_SPANS = 1_000_000
 
 
 class Trace:
-    """Every span of a run, in the order of their starts. Past `MAX_SPANS`, they are only counted."""
+    """What each node of a run did. Iterating gives the spans, and `str(trace)` an indented outline.
+
+    Attributes:
+        spans: A `Span` for each time that a node ran, in the order of their starts. It holds a million at
+            most.
+        dropped: How many spans came after that million.
+    """
 
     def __init__(self) -> None:
         self.spans: list[Span] = []
@@ -28,9 +34,18 @@ class Trace:
         return len(self.spans)
 
     def to_json(self) -> list[dict[str, Any]]:
+        """Each span as JSON data, in the order of their starts."""
         return [span.to_json() for span in self.spans]
 
     def save(self, path: str | Path) -> None:
+        """Write the trace as a JSON object with `version`, `spans` and `dropped`.
+
+        Args:
+            path: The file, which is replaced whole or not at all.
+
+        Raises:
+            InputError: The file cannot be written.
+        """
         saved = {"version": 1, "spans": self.to_json(), "dropped": self.dropped}
         write_file(Path(path), json.dumps(saved, indent=1))
 

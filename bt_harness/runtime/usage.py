@@ -14,12 +14,23 @@ _ADDING = threading.Lock()
 
 @dataclass(slots=True)
 class ModelCall:
-    """One request to a model, with its retries. `began` and `ended` are seconds since the epoch."""
+    """One request to a model, with its retries, as `Hook.on_model_call` gets it.
+
+    Attributes:
+        provider: The provider's name, such as `openai`.
+        model: The model's name at that provider.
+        request: The `bt_harness.models.Request` that was made.
+        began: When the first attempt began, in seconds since the epoch.
+        ended: When the last attempt ended, in seconds since the epoch.
+        completion: The `bt_harness.models.Completion` that came back. None if there is an `error`.
+        error: Why no reply came, or None.
+        cached: Whether the reply came from a cache or a recording.
+        usd: What it cost in dollars. None if that is not known.
+    """
 
     provider: str
     model: str
     request: Any
-    """A `bt_harness.models.Request`; `completion` is a `Completion`, unless there is an `error`."""
     began: float
     ended: float = 0.0
     completion: Any = None
@@ -29,21 +40,35 @@ class ModelCall:
 
 
 class Usage:
-    """A running total that also adds to its `parent`. `None` means unknown, which is not zero."""
+    """A running total of what was spent on models.
+
+    Args:
+        parent: Another total, to which all that is added here is added too.
+
+    Attributes:
+        tokens: Input and output tokens. None if any call's count is unknown, which is not the same as zero.
+        usd: Dollars. None if any call's price is unknown.
+        calls: The number of model calls.
+    """
 
     # Class-level starting values keep a run that calls no model cheap.
     tokens: int | None = 0
     usd: float | None = 0.0
     calls = 0
-    on_call: Callable[[ModelCall], None] | None = None
-    """Set where hooks want to hear of each request."""
-    notes: list[str] | None = None
-    """The notes of the span whose usage this is."""
+    on_call: Callable[[ModelCall], None] | None = None  # Set where hooks want to hear of each request.
+    notes: list[str] | None = None  # Those of the span whose usage this is.
 
     def __init__(self, parent: Usage | None = None) -> None:
         self.parent = parent
 
     def add(self, tokens: int | None, usd: float | None, calls: int = 1) -> None:
+        """Add to this total and to its parents. Any thread may call it.
+
+        Args:
+            tokens: The tokens spent, or None if that is unknown.
+            usd: The dollars spent, or None if that is unknown.
+            calls: The number of calls that spent them.
+        """
         with _ADDING:
             total: Usage | None = self
             while total is not None:
@@ -56,6 +81,7 @@ class Usage:
         self.calls += calls
 
     def to_json(self) -> dict[str, Any]:
+        """A dict of `tokens`, `usd` and `calls`."""
         return {"tokens": self.tokens, "usd": self.usd, "calls": self.calls}
 
     def __repr__(self) -> str:

@@ -31,7 +31,20 @@ _FEW_PARAMETERS = 16
 
 
 def check_spec(spec: Spec, catalog: Catalog | None = None) -> Facts:
-    """Raise the first `SpecError`, or return the facts of the entry tree."""
+    """Find what is wrong with a spec without running it: names, types, ranges, and reads of unset symbols.
+
+    Args:
+        spec: The parsed spec.
+        catalog: The `Library` whose leaves it calls. Without one, it may call only its own functions and
+            externs.
+
+    Returns:
+        What was learned of the entry tree: its `size` and `depth` with calls expanded, the `leaves` that it
+        calls, and the symbols that it `reads` and `writes`.
+
+    Raises:
+        SpecError: For the first fault, with its line and how to fix it.
+    """
     return Checker(spec, catalog or Catalog()).check()
 
 

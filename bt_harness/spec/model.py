@@ -115,10 +115,20 @@ class Argument(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """Any node; `kinds.KINDS` says which fields a kind uses.
+    """One node of a tree, with all below it. It is immutable, so an edit makes a copy.
 
-    `name` is the leaf or tree that it calls, the variable of an `each`, or else a label.
-    `targets` are the symbols after `->`, or the one that a `set` writes.
+    Two nodes are equal if they read the same, whatever their positions and comments.
+
+    Attributes:
+        kind: The word that starts its line, such as `sequence` or `action`.
+        name: The leaf or tree that it calls, the variable of an `each`, or else a label.
+        arguments: What stands in its brackets, as pairs of a name, or None, and an expression.
+        expr: The expression of a `check`, `set`, `switch`, `case` or `each`.
+        targets: The symbols after `->`, or the one that a `set` writes.
+        children: The nodes that are indented under it.
+        frozen: Whether it has `frozen=true`, which keeps a search from changing it.
+        source: Its line and column, and the comments above and beside it.
+        size: The number of nodes here and below, plus one for each `and` or `or`.
     """
 
     kind: str
@@ -152,14 +162,27 @@ class Node:
         return Node, (*self._fields(), self.source)
 
     def option(self, name: str) -> Expr | None:
+        """Look up an argument that was given by name.
+
+        Args:
+            name: The argument's name.
+
+        Returns:
+            Its expression, or None if the node does not name it.
+        """
         return next((argument.value for argument in self.arguments if argument.name == name), None)
 
     def expressions(self) -> list[Expr]:
+        """The node's own expressions: `expr` if it has one, and then each argument's."""
         values = [argument.value for argument in self.arguments]
         return values if self.expr is None else [self.expr, *values]
 
     def walk(self) -> Iterator[tuple[Address, Node]]:
-        """This node and all below it, in reading order."""
+        """Go through this node and all below it, in reading order.
+
+        Yields:
+            Each node's address, which is the child indexes that lead to it from here, and the node.
+        """
         stack: list[tuple[Address, Node]] = [((), self)]
         while stack:
             address, node = stack.pop()
@@ -168,18 +191,48 @@ class Node:
                 stack.append(((*address, index), node.children[index]))
 
     def at(self, address: Address) -> Node:
+        """Find a node below this one.
+
+        Args:
+            address: The child indexes that lead to it. `()` is this node.
+
+        Returns:
+            That node.
+
+        Raises:
+            IndexError: There is none at that address.
+        """
         node = self
         for index in address:
             node = node.children[index]
         return node
 
     def with_children(self, children: tuple[Node, ...]) -> Node:
+        """Copy this node with other children.
+
+        Args:
+            children: The new children. Their number is not checked until the spec is.
+
+        Returns:
+            The copy.
+        """
         return Node(
             self.kind, self.name, self.arguments, self.expr, self.targets, children, self.frozen, self.source
         )
 
     def replaced(self, address: Address, new: Node) -> Node:
-        """A copy with `new` at `address`; untouched subtrees are shared."""
+        """Copy this node with one subtree replaced.
+
+        Args:
+            address: The child indexes that lead to the subtree.
+            new: What is to stand there.
+
+        Returns:
+            The copy, which shares every untouched subtree with this node.
+
+        Raises:
+            IndexError: There is no node at that address.
+        """
         if not address:
             return new
         index, children = address[0], self.children
@@ -200,6 +253,17 @@ class Symbol:
 
 @dataclass(frozen=True, slots=True)
 class Tree:
+    """One `tree` of a spec.
+
+    Attributes:
+        name: Its name.
+        inputs: Its inputs, each with a `name`, a `type` and maybe a `default`.
+        outputs: The names after `->`.
+        symbols: What its `symbol` lines declare.
+        root: Its one top node.
+        source: Its line and column, and the comments above and beside it.
+    """
+
     name: str
     inputs: tuple[Symbol, ...]
     outputs: tuple[str, ...]
@@ -240,7 +304,18 @@ class Function:
 
 @dataclass(frozen=True, slots=True)
 class Spec:
-    """Trees, of which the first is the entry, with the functions and externs that they call."""
+    """A parsed spec: trees, with the functions and externs that they call. It is immutable.
+
+    `parse_bt_spec` makes one, and `str(spec)` gives its canonical text. Two specs are equal if they read the
+    same, whatever their files, layout and comments.
+
+    Attributes:
+        trees: Its trees. The first is the entry.
+        externs: The leaves that it declares, for a host to supply.
+        file: The file that it was read from, or `<spec>`.
+        closing_comments: The comments after its last line.
+        functions: Its `def`s, which run in the sandbox.
+    """
 
     trees: tuple[Tree, ...]
     externs: tuple[Extern, ...] = ()
@@ -251,6 +326,7 @@ class Spec:
 
     @property
     def entry(self) -> Tree:
+        """The first tree, which is the one that a run starts."""
         return self.trees[0]
 
     @property
@@ -276,16 +352,40 @@ class Spec:
         return self._digest
 
     def with_root(self, root: Node, tree: int = 0) -> Spec:
+        """Copy this spec with another root in one tree.
+
+        Args:
+            root: The new root.
+            tree: The tree's index in `trees`. By default, the entry.
+
+        Returns:
+            The copy, which has not been checked.
+        """
         trees = (*self.trees[:tree], replace(self.trees[tree], root=root), *self.trees[tree + 1 :])
         return Spec(trees, self.externs, self.file, self.closing_comments, self.functions)
 
     def with_function(self, function: Function) -> Spec:
-        """A copy with this function: in place of the one of the same name, or else after the others."""
+        """Copy this spec with one more function.
+
+        Args:
+            function: As `parse_function` gives it. It takes the place of one of the same name, or else goes
+                last.
+
+        Returns:
+            The copy, which has not been checked.
+        """
         functions = {each.name: each for each in (*self.functions, function)}
         return replace(self, functions=tuple(functions.values()))
 
     def without_functions(self, *names: str) -> Spec:
-        """A copy without the functions of these names. Nodes that call them are left as they are."""
+        """Copy this spec without some of its functions.
+
+        Args:
+            *names: The functions' names. Nodes that call them are left as they are.
+
+        Returns:
+            The copy, which has not been checked.
+        """
         return replace(self, functions=tuple(each for each in self.functions if each.name not in names))
 
     def __str__(self) -> str:

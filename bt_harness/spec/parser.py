@@ -44,7 +44,18 @@ _NOT_TEXT = "this holds half of a surrogate pair, which is not text"
 
 
 def parse_bt_spec(text: str, file: str = "<spec>") -> Spec:
-    """Check syntax and shape. Names and types need a library: see `check_spec`."""
+    """Read a spec's text, checking its syntax and shape. Names and types need a library: see `check_spec`.
+
+    Args:
+        text: The spec, of 2,000,000 characters at most. A BOM and any kind of line end are fine.
+        file: What error messages call it. Fitted files are looked for beside it.
+
+    Returns:
+        The spec, with its comments.
+
+    Raises:
+        SpecError: The text is not a spec. The error has the line and the column.
+    """
     with in_file(file):
         if len(text) > MAX_BYTES:
             raise SpecError(f"a spec may be at most {MAX_BYTES:,} characters long")
@@ -55,6 +66,18 @@ def parse_bt_spec(text: str, file: str = "<spec>") -> Spec:
 
 
 def load_spec(spec: str | Path | Spec) -> Spec:
+    """Get a `Spec` from whatever a caller may hold.
+
+    Args:
+        spec: Its text, the `Path` of a UTF-8 file, or a `Spec`, which is returned as it is.
+
+    Returns:
+        The parsed spec, which has not been checked against a library.
+
+    Raises:
+        SpecError: The text is not a spec, or a path was given as a string.
+        InputError: The file cannot be read, or is too large.
+    """
     if isinstance(spec, Spec):
         return spec
     if isinstance(spec, Path):
@@ -67,13 +90,33 @@ def load_spec(spec: str | Path | Spec) -> Spec:
 
 
 def parse_node(text: str) -> Node:
-    """One node with its children, as it would stand in a tree."""
+    """Read one node with its children.
+
+    Args:
+        text: The node's lines, as they would stand in a tree.
+
+    Returns:
+        The node.
+
+    Raises:
+        SpecError: The text is not one node.
+    """
     indented = re.sub(r'("""[\s\S]*?""")|\n', lambda found: found[1] or "\n ", text)
     return parse_bt_spec(f"tree fragment\n {indented}").entry.root
 
 
 def parse_function(text: str) -> Function:
-    """One `def`, as it would stand in a spec. Raises `SpecError` if the text is anything else."""
+    """Read one `def`, for `Spec.with_function`.
+
+    Args:
+        text: The function's Python, as it would stand in a spec.
+
+    Returns:
+        The function.
+
+    Raises:
+        SpecError: The text is anything else, or uses Python that the sandbox lacks.
+    """
     text = text.strip("\r\n")
     margin = text[: len(text) - len(text.lstrip(" \t"))]
     spec = parse_bt_spec(f"{text}\n{margin}tree fragment\n{margin} check true")

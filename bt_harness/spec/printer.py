@@ -24,7 +24,15 @@ _CALLERS = ("action", "condition", "call", "composite", "decorator")
 
 
 def print_spec(spec: Spec, line_of: Callable[[Node], str] | None = None) -> str:
-    """`line_of` stands in for `node_line`, for a caller that remembers the lines of many like specs."""
+    """Write a spec in the canonical layout, with its comments. `str(spec)` does the same.
+
+    Args:
+        spec: The spec.
+        line_of: Gives a node's own line, for a caller that remembers the lines of many like specs.
+
+    Returns:
+        Text that parses to an equal spec.
+    """
     externs = [line for extern in spec.externs for line in _commented(_extern(extern), extern.source, 0)]
     blocks = [
         externs,

@@ -33,7 +33,21 @@ class Range:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Parameter:
-    """`direction` is `in` for a value; `out` and `inout` name a symbol. A `template` has `{symbol}` holes."""
+    """One parameter of a leaf, as a spec sees it.
+
+    Attributes:
+        name: Its name.
+        type: The type of its value, or of the symbol that it names.
+        required: Whether a node must give it.
+        default: Its value where a node does not.
+        range: The bounds of a number, or None.
+        direction: `in` for a value. With `out` and `inout` it names a symbol, which the leaf may write.
+        template: Whether a literal's `{symbol}` holes are filled in.
+        nullable: Whether it takes `null`.
+        convert: Makes what the leaf takes, such as a date, from a value of `type`. None where they are the
+            same.
+        default_factory: Makes the default anew for each call, or None.
+    """
 
     name: str
     type: Type = ANY
@@ -44,9 +58,7 @@ class Parameter:
     template: bool = False
     nullable: bool = False
     convert: Callable[[Any], Any] | None = None
-    """Makes what the leaf takes, such as a date, from a value of `type`. None where they are the same."""
     default_factory: Callable[[], Any] | None = None
-    """Makes the default anew for each call."""
 
     @classmethod
     def of(cls, port: Symbol) -> Parameter:
@@ -66,7 +78,19 @@ class Parameter:
 
 @dataclass(frozen=True, slots=True)
 class Signature:
-    """A leaf, composite or decorator. `returns` is None for an action that gives no value."""
+    """A leaf, composite or decorator, as a spec sees it. `library.signatures` has one for each.
+
+    Attributes:
+        kind: `action`, `condition`, `composite` or `decorator`.
+        name: What specs call it.
+        parameters: What a node may give it, in order. Resources are not among them.
+        returns: The type of an action's value. None if it gives no value.
+        doc: Its docstring, which is what a model reads about it.
+        can_fail: Whether it may end in FAILURE.
+        can_run: Whether it may still be RUNNING when the tick ends.
+        pure: Whether it is quick and depends on its arguments alone, so that a search may call it freely.
+        needs: The types of its resources.
+    """
 
     kind: str
     name: str
@@ -75,11 +99,8 @@ class Signature:
     doc: str = ""
     can_fail: bool = True
     can_run: bool = False
-    """It may still be RUNNING when the tick ends."""
     pure: bool = False
-    """It is quick and depends on its arguments alone, so a search may call it freely."""
     needs: tuple[type, ...] = ()
-    """The types of its resources."""
 
     @property
     def calls_model(self) -> bool:

@@ -12,7 +12,15 @@ from bt_harness.spec.subset import BUILTINS, GUIDE, MODULES
 
 
 def signatures_for(spec: Spec, catalog: Catalog) -> Mapping[str, Signature]:
-    """The signatures of the library's leaves and of the spec's own functions, by name."""
+    """Collect all that a spec's nodes may call.
+
+    Args:
+        spec: The spec, whose own functions count.
+        catalog: Its library.
+
+    Returns:
+        The signatures of the library's leaves and of the spec's functions, by name.
+    """
     if not spec.functions:
         return catalog.signatures
     return catalog.signatures | {
@@ -37,7 +45,14 @@ def functions_under(spec: Spec, node: Node) -> list[Function]:
 
 
 def unused_functions(spec: Spec) -> list[Function]:
-    """The functions that no tree calls, directly or through other functions."""
+    """Find the functions that no tree calls, directly or through other functions.
+
+    Args:
+        spec: The spec.
+
+    Returns:
+        Those functions, in the spec's order.
+    """
     if not spec.functions:
         return []
     used = functions_under(spec, Node("sequence", children=tuple(tree.root for tree in spec.trees)))
@@ -57,7 +72,14 @@ def lent_leaves(catalog: Catalog) -> list[str]:
 
 
 def describe_sandbox(catalog: Catalog) -> str:
-    """The text that tells a model how to write a function, and which of the library's leaves it may call."""
+    """Explain to a model how to write a function that the sandbox can run.
+
+    Args:
+        catalog: The library, whose pure leaves such a function may call.
+
+    Returns:
+        The text for a prompt, which ends with the names of those leaves.
+    """
     return f"{GUIDE}\n- The pure leaves are: {', '.join(lent_leaves(catalog)) or 'none'}."
 
 

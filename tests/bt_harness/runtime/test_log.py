@@ -2,8 +2,9 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from py_trees.behaviour import Behaviour
 
-from bt_harness import ConfigurationError, Harness, Library
+from bt_harness import ConfigurationError, Harness, Library, Status
 from meta_harness import answered_right, measure, read_cases
 from meta_harness.cli import main
 
@@ -63,3 +64,19 @@ def test_a_log_becomes_cases_and_scoring_adds_nothing_to_it(tmp_path, capsys):
     (tmp_path / "new.bt").write_text(SPEC.replace("6 / n", "6"))
     assert main(["score", str(tmp_path / "new.bt"), "--cases", str(log)]) == 0
     assert "0.5 (2 cases)" in capsys.readouterr().out
+
+
+def test_a_logged_run_hands_its_resources_to_a_behaviours_setup(tmp_path):
+    class Greet(Behaviour):
+        def setup(self, greeted):
+            self.greeted = greeted
+
+        def update(self):
+            self.greeted.append("hello")
+            return Status.SUCCESS
+
+    library, greeted = Library(), []
+    library.action(Greet)
+    harness = Harness("tree t\n  action Greet", library, log=tmp_path / "runs.jsonl")
+    assert harness.run(resources=[{"greeted": greeted}]).outcome == "success"
+    assert greeted == ["hello"]
