@@ -1,4 +1,4 @@
-"""The example behind `bth demo`: a ticket router that knows one rule, and made-up tickets to learn from."""
+"""The example of `bth demo --no-model`: a ticket router that knows one rule, and made-up tickets."""
 
 from __future__ import annotations
 

@@ -1,14 +1,15 @@
-"""Replays a search in which a strong model moves an agent's work into code: python search.py.
+"""Replays a search in which a strong model moves an agent's work into code. `bth demo` runs this.
 
 The agent's model was SmolLM3-3B, and the proposer a frontier model behind a relay. Their replies are in
 calls.sqlite, so this needs no key and no server. For a search of your own, give `search` two other models.
 """
 
 from pathlib import Path
+from textwrap import indent
 
 from invoices import library, notes
 
-from bt_harness import Harness, Model
+from bt_harness import Harness, Model, parse_bt_spec
 from bt_harness.models import Price
 from meta_harness import Budget, Optimized, Score, optimize
 
@@ -48,15 +49,33 @@ def recorded_models() -> tuple[Model, Model]:
     )
 
 
+def report(name: str, spec: str, model: Model, cases: list[dict[str, str]]) -> None:
+    """Print how many of the cases a spec gets right, and what a case costs."""
+    agent = Harness(spec, library, model=model)
+    runs = [agent.run({"text": case["text"]}) for case in cases]
+    right = sum(run.outputs.get("answer") == case["answer"] for run, case in zip(runs, cases, strict=True))
+    tokens = sum(run.usage.tokens for run in runs) / len(runs)
+    print(f"{name}: {right} of {len(cases)} right, {tokens:.0f} tokens a case")
+
+
 def main() -> None:
+    print("This replays a real search. Both models' replies were recorded, so it needs no key or network.")
+    print("\nAn agent asks a small model when an invoice is due:\n")
+    print(indent(SPEC, "    "))
+    print("A strong model reads the agent's failures, and proposes edits. This is the best:\n", flush=True)
+
     model, proposer = recorded_models()
     result = search(model, proposer)
-    print(result.best_spec)
-    agent = Harness(result.best_spec, library, model=model)
-    for case in [*notes(3, "test"), *notes(5, "reworded", reworded=True)]:
-        run = agent.run({"text": case["text"]})
-        print(case["text"])
-        print(f"  {run.outputs['answer']} (due {case['answer']}), {run.usage.calls} model call(s)")
+    if result.error:
+        raise result.error
+    best = parse_bt_spec(result.best_spec)
+    names = [function.name for function in best.functions]
+    print(indent(str(best.without_functions(*names)), "    "))
+    print(f"It wrote these functions, which run in a sandbox: {', '.join(names)}.\n")
+
+    print("On the validation cases, which the proposer never saw:")
+    report("before", SPEC, model, notes(20, "validation"))
+    report("after", result.best_spec, model, notes(20, "validation"))
 
 
 if __name__ == "__main__":

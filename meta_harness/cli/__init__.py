@@ -16,7 +16,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 COMMANDS = {
-    "demo": ("meta_harness.cli.demo:demo", "Improve a built-in example, offline, in seconds."),
+    "demo": ("meta_harness.cli.demo:demo", "Replay a real search, offline, in seconds."),
     "check": ("meta_harness.cli.specs:check", "Find what is wrong with specs, without running them."),
     "fmt": ("meta_harness.cli.specs:fmt", "Rewrite specs in the canonical layout."),
     "show": ("meta_harness.cli.specs:show", "Draw a spec as a tree."),

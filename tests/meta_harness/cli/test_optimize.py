@@ -20,11 +20,15 @@ def evaluate(harness, case, calls=[]):
 """
 
 
-def test_the_demo_improves_its_example_and_saves_it(bth):
-    done = bth("demo", "--save", "try")
+def test_the_demo_improves_its_example_with_no_model(bth):
+    done = bth("demo", "--no-model")
     before, after = map(float, re.search(r"score: (\S+) → (\S+)", done.out).groups())
     assert (done.code, before < 0.5, after > 0.85) == (0, True, True)
     assert float(re.search(r"test: (\S+)", done.out)[1]) > 0.85
+
+
+def test_the_demo_saves_its_examples_and_overwrites_nothing(bth):
+    assert [bth("demo", "--save", "try").code for _ in range(2)] == [0, 0]
     assert bth("score", "try/triage.bt").out.splitlines()[0].endswith("(600 cases)")
     bth.write("try/triage.bt", "mine")
     assert bth("demo", "--save", "try").code == 2
