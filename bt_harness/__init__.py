@@ -14,6 +14,7 @@ from bt_harness.errors import (
     NodeTimeout,
     ResourceError,
     SearchError,
+    SessionError,
     SpecError,
     ToolError,
 )
@@ -74,6 +75,7 @@ __all__ = [
     "Result",
     "Run",
     "SearchError",
+    "SessionError",
     "Span",
     "Spec",
     "SpecError",

@@ -7,7 +7,11 @@ from bt_harness.errors import InputError
 
 
 def shipped(name: str) -> Path:
-    """A file under `grammars/` or `specs/`: inside the package in a wheel, beside it in a checkout."""
+    """The path of a file that comes with the project, by a `name` such as `specs/starters/router.bt`.
+
+    Those under `grammars/` and `specs/`, and the demo's under `examples/`, are inside the package in a wheel,
+    and beside it in a checkout.
+    """
     package = Path(__file__).parent
     return package / name if (package / name).exists() else package.parent / name
 
@@ -35,10 +39,18 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 def write_file(path: Path, text: str) -> None:
     """All or nothing: a full disk or a Ctrl-C leaves the old file whole."""
-    if path.exists() and not path.is_file():
-        path.write_text(text, encoding="utf-8")
-        return
-    target = path.resolve()
+    try:
+        if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
+            path.write_text(text, encoding="utf-8")
+        else:
+            _replace(path.resolve(), text)
+    except BrokenPipeError:
+        raise  # Its reader left, which the command line takes quietly.
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it: {error.strerror}") from error
+
+
+def _replace(target: Path, text: str) -> None:
     draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -46,8 +58,6 @@ def write_file(path: Path, text: str) -> None:
         if target.exists():
             draft.chmod(target.stat().st_mode)
         draft.replace(target)
-    except OSError as error:
-        raise InputError(f"{path}: cannot write it: {error.strerror}") from error
     finally:
         if draft.exists():
             draft.unlink()

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
 from bt_harness import Harness, Hook, Model, Spec
-from bt_harness.errors import ConfigurationError, InputError
+from bt_harness.errors import ConfigurationError
 from bt_harness.runtime import Recording, Registry
 from bt_harness.spec import Checker, load_spec
 from meta_harness.config import Budget, Edits, SearchConfig, Trials, require_positive
@@ -69,8 +70,10 @@ class Problem:
         for name, (kind, wanted) in _WANTED.items():
             if not isinstance(value := getattr(self, name), kind):
                 raise ConfigurationError(f"{name} must be {wanted}, not {value!r:.60}")
-        if not isinstance(self.target or 0, Real):
+        if self.target is not None and (not isinstance(self.target, Real) or math.isnan(self.target)):
             raise ConfigurationError(f"target must be a number, not {self.target!r:.60}")
+        if self.on_progress is not None and not callable(self.on_progress):
+            raise ConfigurationError(f"on_progress must be a function, not {self.on_progress!r:.60}")
         if abs(self.seed) >= 2**63:  # The run store keeps 64 bits.
             object.__setattr__(self, "seed", self.seed % 2**63)
         _check_workers(self.workers)
@@ -113,21 +116,6 @@ def _check_workers(workers: Any) -> None:
             f"workers must be a whole number from 1 to {MOST_PROCESSES}, a Dask client, or a scheduler's "
             f"address such as 'tcp://host:8786'; not {workers!r:.60}"
         )
-
-
-def cases_from(name: str, cases: Iterable[Any] | None) -> Sequence[Any]:
-    """The cases that were given as the argument `name`, as a list."""
-    if cases is None:
-        return ()
-    if isinstance(cases, str | bytes | Path | Mapping) or not isinstance(cases, Iterable):
-        raise InputError(
-            f"{name} must be a list of cases, not {type(cases).__name__}; read_cases reads a file"
-        )
-    if hasattr(cases, "to_dict") and hasattr(cases, "iloc"):  # A DataFrame would give its column names.
-        cases = cases.to_dict("records")
-    if not (listed := list(cases)):
-        raise InputError(f"{name} has no cases")
-    return listed
 
 
 class SpecOnly(Harness):

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self, TypeVar, get_args
 
@@ -28,6 +29,7 @@ from bt_harness.runtime.usage import Metered, Usage
 
 T = TypeVar("T")
 DEFAULT_MODEL = "deepseek-v4-flash"
+"""The name of the model that `Model()` is, when it is given none."""
 
 # A ceiling holds only while these are ours.
 _OWN_FIELDS = re.compile(r"model|messages|input|stream|n|max_(completion_|output_)?tokens")
@@ -38,8 +40,8 @@ class Model(Fetcher, Metered):
 
     Args:
         name: `provider/model`, or a name that tells its provider.
-        api_key: In place of the provider's variable.
-        base_url: A server of your own.
+        api_key: The key, in place of the one in the provider's environment variable.
+        base_url: The address of a server of your own, such as `http://localhost:11434/v1`.
         api: `chat`, `responses` or `messages`, where the server does not point to the right one itself.
         create_adapter: Makes the function that answers in place of a server, from a config.
         adapter_config: Goes into that config.
@@ -49,13 +51,16 @@ class Model(Fetcher, Metered):
         extra_body: Fields to add to the JSON of each request.
         extra_headers: Headers to add to each request.
         native_tools: Whether `agent` may use the API's own tool calls. By default with servers, not adapters.
-        context_window: In tokens, for a model that is not listed.
-        price: For a model that is not listed.
+        context_window: The most tokens of a prompt and its reply, for a model that is not listed.
+        price: What its tokens cost, in place of the listed price.
         rate_limit: The most requests at once, and the least time between them.
         timeout: Seconds for a request and all its retries.
         retries: Further tries after an outage.
         record: A file in which to save every reply.
         replay: Such a file, from which to answer offline.
+
+    Attributes:
+        name: The name that it was given.
 
     Raises:
         ConfigurationError: An option is invalid, or there is no key, server or adapter.
@@ -88,6 +93,10 @@ class Model(Fetcher, Metered):
     ) -> None:
         if not isinstance(name, str) or isinstance(alternatives, str):
             raise ConfigurationError("a model's name is a string, and alternatives are a list of names")
+        _check_type("timeout", timeout, Real, "a number of seconds")
+        _check_type("retries", retries, Real, "a number")
+        _check_type("price", price, Price | None, "Price(input, output)")
+        _check_type("rate_limit", rate_limit, RateLimit | None, "RateLimit(concurrency, gap)")
         if not (timeout > 0 and retries >= 0):
             raise ConfigurationError("a model's timeout must be positive, and its retries not negative")
         if context_window is not None and not (isinstance(context_window, int) and context_window > 0):
@@ -132,6 +141,7 @@ class Model(Fetcher, Metered):
         self.name = name
         self._routes = {name: route(name)}
         for other in alternatives:
+            _check_type("an alternative", other, str | Model, "a name or a Model")
             found = route(other) if isinstance(other, str) else other._routes[other.name]
             self._routes.setdefault(found.name, found)
         if recording := record or replay:
@@ -140,7 +150,15 @@ class Model(Fetcher, Metered):
 
     @classmethod
     def usable(cls, name: str = DEFAULT_MODEL, **options: Any) -> bool:
-        """Whether `Model(name, **options)` has a key, a server's address or an adapter. Nothing is sent."""
+        """Ask whether a model could be made, without raising. Nothing is sent.
+
+        Args:
+            name: The model's name.
+            **options: Any other arguments of `Model`.
+
+        Returns:
+            Whether the options are valid, and it has a key, a server's address or an adapter.
+        """
         try:
             cls(name, **options)
         except ConfigurationError:
@@ -158,7 +176,7 @@ class Model(Fetcher, Metered):
         return self._routes[self.name].window
 
     def price_of_reading(self, tokens: int) -> float | None:
-        """The dollars that a prompt of so many tokens costs, or None if the price is not known."""
+        """The dollars that a prompt of so many `tokens` costs, or None if the price is not known."""
         return self._route(None).cost(Completion("", tokens, 0))
 
     @property
@@ -183,16 +201,35 @@ class Model(Fetcher, Metered):
         )
 
     def limited(self, ceiling: Ceiling) -> Self:
-        """A view that raises `BudgetError` rather than send a request that could pass `ceiling`."""
+        """Put the model under a limit on spending.
+
+        Args:
+            ceiling: The limit, which any number of models may share.
+
+        Returns:
+            A view of this model that raises `BudgetError` rather than send a request that could pass the
+                limit.
+
+        Raises:
+            ConfigurationError: The ceiling is in dollars, and the price of one of `names` is unknown.
+        """
         for route in self._routes.values():
             route.check_price(ceiling)
         return self._view(_ceilings=(*self._ceilings, ceiling))
 
     def cached(self, seed: int | str = 0, path: str | Path | None = None) -> Self:
-        """A view that pays for each request once, keeping replies in `path`, or where they were kept.
+        """Pay for each request only once.
 
-        At temperature 0 equal requests share one reply. Otherwise the n-th equal request of a run gets
-        the n-th sample of `seed`. A run is whatever the view is metered for next, so add this view last.
+        At temperature 0 equal requests share one reply. Otherwise the n-th equal request of a run gets the
+        n-th sample of `seed`. A run is whatever the view is metered for next, so add this view last.
+
+        Args:
+            seed: Names a series of samples. Another seed draws new ones.
+            path: The SQLite file for the replies. By default they go where this model's went, or else to
+                `calls.sqlite` in the cache directory; an adapter's stay in memory.
+
+        Returns:
+            A view of this model that uses the cache.
         """
         cache = CallFile(Path(path).absolute()) if path else self._cache
         return self._view(_samples=Samples(seed), _cache=cache)
@@ -214,20 +251,25 @@ class Model(Fetcher, Metered):
 
         Args:
             prompt: A text, or messages. A message's content may be a list of texts and images.
-            system: Goes before the messages.
-            schema: A JSON schema or a type. A reply that does not fit it is sent back once.
-            temperature: Clamped to the provider's range.
+            system: The system message, which goes before the others.
+            schema: A JSON schema, or a type that pydantic knows. A reply that does not fit it is sent back
+                once for repair.
+            temperature: The temperature of sampling, clamped to the provider's range. By default the
+                server's.
             max_tokens: The limit of the reply, thinking included.
             reasoning: How much the model thinks.
-            model: One of `names`.
+            model: Which of `names` is asked. By default the first.
             timeout: Seconds that the server may take. Waits for the rate limit or a ceiling do not count.
             on_text: Gets the reply piece by piece, on a background thread, and must not block.
+
+        Returns:
+            The reply, its checked value, and its cost.
 
         Raises:
             ModelError: There was no usable reply. After `cut_off`, `context["text"]` has what there was.
             BudgetError: A ceiling has no room for the request.
-            ConfigurationError: The model is not among `names`.
-            InputError: A message or an argument is invalid.
+            ConfigurationError: The model is not among `names`, or `reasoning` is no level.
+            InputError: A message or another argument is invalid.
         """
         shape = schema if schema is None or isinstance(schema, Shape) else Shape(schema)
         rules, turns = conversation(prompt, system)
@@ -259,10 +301,16 @@ class Model(Fetcher, Metered):
         reasoning: Reasoning | None = None,
         model: str | None = None,
     ) -> Message | None:
-        """Offer tools through the API's own tool calls. Other arguments and errors are those of `ask`.
+        """Offer tools through the API's own tool calls. It raises what `ask` does.
 
         Args:
+            messages: The conversation so far, with any earlier tool calls and their results.
             tools: Each has a `name`, a `description` and the JSON schema of its `parameters`.
+            system: The system message, which goes before the others.
+            temperature: The temperature of sampling.
+            max_tokens: The limit of the reply, thinking included.
+            reasoning: How much the model thinks.
+            model: Which of `names` is asked. By default the first.
 
         Returns:
             The assistant's next message, with any `tool_calls`. None if the model does not take the tools.
@@ -281,7 +329,7 @@ class Model(Fetcher, Metered):
         return None
 
     async def complete(self, request: Request) -> Completion:
-        """Send a request, and leave the reply unread. So one model can be another's adapter."""
+        """Send `request`, and return the reply unchecked. So one model can be another's adapter."""
         route = self._routes[self.name]
         request = replace(
             request,
@@ -313,7 +361,17 @@ class Model(Fetcher, Metered):
 
 
 def blocking(call: Coroutine[Any, Any, T]) -> T:
-    """Wait for an async call from synchronous code: `blocking(model.ask("Hello"))`."""
+    """Wait for an async call from synchronous code, as in `blocking(model.ask("Hello"))`.
+
+    Args:
+        call: The coroutine. It runs on the background loop that all models share.
+
+    Returns:
+        What the coroutine returns. What it raises is raised here.
+
+    Raises:
+        ConfigurationError: It is called on that loop itself, where it would wait forever.
+    """
     loop = shared_loop()
     try:
         refuse_to_block(loop)
@@ -354,6 +412,11 @@ def _completed(request: Request, route: Route) -> Request:
     )
 
 
+def _check_type(option: str, value: object, kind: Any, wanted: str) -> None:
+    if not isinstance(value, kind):
+        raise ConfigurationError(f"{option} must be {wanted}, not {value!r:.60}")
+
+
 def _check_choice(option: str, value: object, choices: Any) -> None:
     if value is not None and value not in get_args(choices):
         raise ConfigurationError(f"{option} is one of {', '.join(get_args(choices))}, not {value!r}")
@@ -364,8 +427,11 @@ def _checked_body(body: Mapping[str, Any]) -> dict[str, Any] | None:
         copied: dict[str, Any] = json.loads(json.dumps({**body}, allow_nan=False))
     except (TypeError, ValueError) as error:
         raise ConfigurationError(f"extra_body must be a JSON object: {error}") from None
-    for name in filter(_OWN_FIELDS.fullmatch, copied):
-        raise ConfigurationError(f"extra_body cannot set {name!r}, since the model sets that field itself")
+    for name in copied:
+        if _OWN_FIELDS.fullmatch(name):
+            raise ConfigurationError(
+                f"extra_body cannot set {name!r}, since the model sets that field itself"
+            )
     return copied or None
 
 

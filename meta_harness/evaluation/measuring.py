@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bt_harness import Harness
+from bt_harness import ConfigurationError, Harness
 from meta_harness.config import Budget, Trials
 from meta_harness.evaluation.budget import Meter
 from meta_harness.evaluation.call import Request
+from meta_harness.evaluation.case_lists import cases_from
 from meta_harness.evaluation.fitness import Objectives, Scale, first_real
 from meta_harness.evaluation.scores import Evaluation, Evaluator
 from meta_harness.evaluation.service import EvaluationService
@@ -17,7 +18,13 @@ from meta_harness.evaluation.service import EvaluationService
 
 @dataclass(frozen=True)
 class Measured:
-    """A spec's mean `objectives`, and the `outcomes` of its cases, in their order."""
+    """What `measure` found.
+
+    Attributes:
+        objectives: The spec's mean objectives, by position or by name.
+        outcomes: One for each case, in order, with its `objectives` (None if it failed), `feedback`, `error`,
+            `tokens` and `usd`.
+    """
 
     objectives: Objectives
     outcomes: Sequence[Evaluation]
@@ -29,19 +36,27 @@ class Measured:
 
 
 def measure(
-    harness: Harness, evaluate: Evaluator, cases: Sequence[Any] = (None,), trials: Trials | None = None
+    harness: Harness, evaluate: Evaluator, cases: Iterable[Any] = (None,), trials: Trials | None = None
 ) -> Measured:
-    """Score one harness as a search would.
+    """Score one harness on some cases, as a search would.
 
     Args:
         harness: What is scored.
         evaluate: A function `(harness, case)`, as for `optimize`.
-        cases: One evaluation is made for each.
+        cases: Any objects that `evaluate` takes, or a DataFrame. One evaluation is made for each.
         trials: The deadline, the concurrency, and the score of a failed case.
 
+    Returns:
+        The mean objectives, and the outcome of each case.
+
     Raises:
+        ConfigurationError: `harness` is not a `Harness`, or `evaluate` is no function.
+        InputError: `cases` is empty, or is no list.
         SearchError: An outage did not pass, or every case failed.
     """
+    if not isinstance(harness, Harness):
+        raise ConfigurationError(f"measure takes a Harness, as in Harness(spec), not {harness!r:.60}")
+    cases = cases_from("cases", cases) or (None,)
     trials = trials or Trials()
     with EvaluationService(evaluate, cases, trials, Meter(Budget())) as service:
         service.start(harness)

@@ -15,6 +15,7 @@ import orjson
 
 from bt_harness.runtime.fusion import FAILED
 from bt_harness.spec import load_spec, node_line
+from bt_harness.spec.messages import suggest
 from meta_harness.evaluation.coverage import spots_of
 from meta_harness.evaluation.scores import Evaluation
 from meta_harness.evaluation.serialization import digest_of, unpacked
@@ -31,14 +32,29 @@ from meta_harness.store.schema import (
 
 
 def open_run(directory: str | Path) -> SavedRun:
-    """Raises `StoreError` if there is no run there, with the code `no_run` if there may yet be one."""
+    """Open a saved run for reading, even while its search goes on.
+
+    Args:
+        directory: The `run_dir` of the search.
+
+    Returns:
+        The run. Close it, or use it in a `with` block.
+
+    Raises:
+        StoreError: There is no run there (the code `no_run`), or it is damaged or of a newer format.
+    """
     return SavedRun(Path(directory))
 
 
 class SavedRun:
-    """Each call reads the latest that was saved; a live run saves about twice a second.
+    """A run on disk, as `open_run` gives it.
 
-    Until the base spec has been scored there are settings and cases, but no labels or candidates.
+    Each call reads the latest that was saved, and raises `StoreError` if it cannot; a live run saves about
+    twice a second. Until the base spec has been scored there are settings and cases, but no labels or
+    candidates. Texts come from users and models, so escape them before you put them in a page.
+
+    Attributes:
+        directory: The run's folder.
     """
 
     def __init__(self, directory: Path) -> None:
@@ -58,6 +74,7 @@ class SavedRun:
         raise StoreError(f"{self.directory}: there is no run here; `bth optimize` makes one", code="no_run")
 
     def close(self) -> None:
+        """Close the database."""
         self._database.close()
 
     def __enter__(self) -> Self:
@@ -78,13 +95,17 @@ class SavedRun:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """`task`, `seed`, `budget`, `target`, `max_nodes`, `minimize`, `limits`, `edits`, `trials`, `model`,
-        `proposer_model`, `evaluator` (None for the heuristic), `leaves`, `workers`, `cases` (how many in each
-        split), `release` and `started` (ISO 8601)."""
+        """How the search was set up.
+
+        The keys are `task`, `seed`, `budget`, `target`, `max_nodes`, `minimize`, `limits`, `edits`, `trials`,
+        `model`, `proposer_model`, `evaluator` (None if there was none), `leaves`, `workers`, `cases` (how
+        many in each split), `release` and `started` (ISO 8601).
+        """
         return dict(self.fact("settings"))
 
     @property
     def labels(self) -> list[str]:
+        """The names of the objectives."""
         return list(self.fact("objectives", {}))
 
     @property
@@ -95,31 +116,34 @@ class SavedRun:
     @property
     def state(self) -> str:
         """`running`, `finished` (see the summary's `stopReason`), or `interrupted`."""
-        return "running" if is_locked(self.directory) else "finished" if self.summary else "interrupted"
+        if is_locked(self.directory):
+            return "running"
+        return "finished" if self.summary else "interrupted"
 
     @property
     def spent(self) -> Spent:
+        """What the run has spent so far."""
         return Spent(*self.fact("spent", ()))
 
     @property
     def best_id(self) -> int:
-        """The base spec's id is 0."""
+        """The id of the best spec so far. The base spec's is 0."""
         return int(self.fact("standings", {}).get("best", 0))
 
     @property
     def front_ids(self) -> list[int]:
-        """The best spec is among them."""
+        """The ids of the trade-offs, among which is the best spec."""
         return list(self.fact("standings", {}).get("front", ()))
 
     @property
     def summary(self) -> dict[str, Any] | None:
-        """`Optimized.to_json()` without its history, and with `text`, the summary in words."""
+        """`Optimized.to_json()` with no history, but with the summary's `text`. None until the run ends."""
         summary: dict[str, Any] | None = self.fact("summary")
         return summary
 
     @property
     def test(self) -> dict[str, Any] | None:
-        """`score`, `low`, `high`, `cases` and `objectiveScores`."""
+        """The best spec on the test cases, as `HeldOut.to_json()` gives it, or None."""
         return (self.summary or {}).get("test")
 
     @property
@@ -137,8 +161,11 @@ class SavedRun:
 
     @property
     def ending(self) -> tuple[str, str]:
-        """The summary's `stopReason` and the error behind it, if any. The reason is `error` if the search
-        raised, and empty while it runs or after a kill."""
+        """Why the run stopped, and the error behind that, if any.
+
+        The reason is the summary's `stopReason`, or `error` if the search raised. It is empty while the
+        search runs, and after a kill.
+        """
         if summary := self.summary:
             return summary["stopReason"], summary.get("error") or ""
         error = self.fact("error") or ""
@@ -146,69 +173,98 @@ class SavedRun:
 
     @property
     def checked_split(self) -> str:
-        """The cases on which specs were compared for promotion."""
+        """The cases on which specs were compared for promotion: `validation`, or else `train`."""
         return "validation" if self.settings["cases"]["validation"] else "train"
 
     def status_counts(self) -> dict[str, int]:
+        """How many candidates have each status."""
         return dict(self.rows("SELECT status, count(*) FROM candidates GROUP BY status"))
 
     def candidates(
         self, statuses: Sequence[str] = (), *, after: int = -1, limit: int = -1
     ) -> list[CandidateRow]:
-        """By id. Those with any of the `statuses`, or all."""
+        """List candidates.
+
+        Args:
+            statuses: Only those with one of these statuses. By default all.
+            after: Only those with a higher id.
+            limit: The most to list, or -1 for no limit.
+
+        Returns:
+            The candidates, in the order of their ids.
+        """
+        if isinstance(statuses, str):
+            statuses = [statuses]
         among = "AND status IN (SELECT value FROM json_each(?3))" if statuses else "AND ?3 IS NOT NULL"
         return self._candidates(f"id > ?1 {among} ORDER BY id LIMIT ?2", after, limit, _array(statuses))
 
     def candidate(self, id: int) -> CandidateRow:
+        """The candidate with this `id`. If there is none, `StoreError` has the code `no_candidate`."""
         if found := self._candidates("id = ?", id):
             return found[0]
         raise StoreError(f"{self.directory}: there is no candidate {id}", code="no_candidate")
 
     def lineage(self, id: int) -> list[CandidateRow]:
-        """From the base spec to this one, by first parents."""
+        """The candidates that lead from the base spec to `id`, each the first parent of the next."""
         line = [self.candidate(id)]
         while line[-1].parents and all(row.id != line[-1].parents[0] for row in line):
             line.append(self.candidate(line[-1].parents[0]))
         return line[::-1]
 
     def spec(self, id: int) -> str:
+        """The text of the candidate `id`."""
         return self.specs([self.candidate(id).id])[id]
 
     def specs(self, ids: Iterable[int]) -> dict[int, str]:
+        """The texts of those of `ids` that exist, by id."""
         query = "SELECT candidate, text FROM specs WHERE candidate IN (SELECT value FROM json_each(?))"
         return dict(self.rows(query, _array(ids)))
 
     def cases(self, split: str | None = None) -> list[str]:
-        """Their texts, mostly JSON, with long fields cut short. `split` is by default the checked one."""
+        """The cases of `split`, by default the checked one, as texts: mostly JSON, with long fields cut."""
         query = "SELECT text FROM cases WHERE split = ? ORDER BY position"
-        return [text for (text,) in self.rows(query, split or self.checked_split)]
+        return [text for (text,) in self.rows(query, self._split(split))]
 
     def results(self, id: int, split: str | None = None) -> list[CaseResult]:
-        """Every case, for the base, promoted and front specs; `test` for the base and the picks.
+        """Read how a spec did on each case.
 
-        For other specs, the cases that they met, with the objectives as the evaluator gave them.
+        Args:
+            id: The candidate.
+            split: `train`, `validation` or `test`. By default the checked one.
+
+        Returns:
+            Every case for the base, promoted and front specs, of which only the base and the picks meet the
+                test. For another spec, the cases that it met, with the objectives as the evaluator gave them.
         """
-        split = split or self.checked_split
+        split = self._split(split)
         kept = self.outcomes(id, split)
         # Test cases that were also among the others were left out.
         positions = self.fact("tested") if split == "test" else None
         outcomes = dict(zip(positions or range(len(kept)), kept, strict=False)) or self._met(id, split)
         return [
             CaseResult(
-                case,
-                list(o.objectives or ()) or None,
-                o.feedback,
-                o.error,
-                o.tokens,
-                o.usd,
-                o.visits,
-                o.given,
+                position=case,
+                objective_scores=list(outcome.objectives or ()) or None,
+                feedback=outcome.feedback,
+                error=outcome.error,
+                tokens=outcome.tokens,
+                usd=outcome.usd,
+                visits=outcome.visits,
+                given=outcome.given,
             )
-            for case, o in sorted(outcomes.items())
+            for case, outcome in sorted(outcomes.items())
         ]
 
     def changes(self, before: int = 0, after: int | None = None) -> list[Change]:
-        """The checked cases that were fixed or broken; by default, between the base spec and the best."""
+        """Compare two specs on the checked cases.
+
+        Args:
+            before: The id of the earlier spec. By default the base spec.
+            after: The id of the later one. By default the best spec.
+
+        Returns:
+            The cases that were fixed or broken.
+        """
         old = {result.position: result for result in self.results(before)}
         signs = self.signs
 
@@ -222,12 +278,12 @@ class SavedRun:
         ]
 
     def traces(self, id: int | None = None) -> list[CaseTrace]:
-        """A finished run has those of a few fixed and broken cases, under the base spec and the best."""
+        """The saved traces of the candidate `id`, or of all. A finished run has some of its base and best."""
         query = "SELECT * FROM traces WHERE ?1 IS NULL OR candidate = ?1 ORDER BY position, candidate"
         return [CaseTrace._make((*row[:4], self.parsed(row[4]))) for row in self.rows(query, id)]
 
     def nodes(self, id: int | None = None) -> list[NodeStats]:
-        """A valid spec's nodes in reading order; by default, the best spec's."""
+        """What each node of the valid candidate `id`, by default the best, did. They are in reading order."""
         id = self.best_id if id is None else id
         spec, traces = load_spec(self.spec(id)), self.traces(id)
         paths = Counter(result.visits or 0 for result in self.results(id))
@@ -276,14 +332,21 @@ class SavedRun:
         found = self.rows(query, digest, last_row)
         return [self.parsed(line) for (lines,) in found for line in lines.split(b"\n")]
 
+    def _split(self, name: str | None) -> str:
+        if name and name not in SPLITS:
+            raise StoreError(f"there is no split named {name!r}; {suggest(name, SPLITS)}")
+        return name or self.checked_split
+
     def _candidates(self, condition: str, *values: object) -> list[CandidateRow]:
-        read = self.parsed
-        return [
-            CandidateRow._make(
-                (*r[:2], read(r[2]), *r[3:8], read(r[8]), read(r[9]), *r[10:12], Spent._make(r[12:]))
-            )
-            for r in self.rows(f"SELECT * FROM candidates WHERE {condition}", *values)
-        ]
+        candidates = []
+        for row in self.rows(f"SELECT * FROM candidates WHERE {condition}", *values):
+            # The columns are in the order of the fields, and the last four make up `spent`.
+            fields = dict(zip(CandidateRow._fields, row, strict=False))
+            for name in ("parents", "objective_scores", "checked"):
+                fields[name] = self.parsed(fields[name])
+            fields["spent"] = Spent(*row[-4:])
+            candidates.append(CandidateRow(**fields))
+        return candidates
 
     def _met(self, id: int, split: str) -> dict[int, Evaluation]:
         counts = self.settings["cases"]
