@@ -12,7 +12,32 @@ from bt_harness.spec import Spec
 
 
 class Library(Registry):
-    """What specs may call. It starts with the built-in leaves, which a leaf of the same name replaces."""
+    """The leaves, types, resources and trees that specs may use.
+
+    Args:
+        builtins: Whether it starts with the built-in leaves. A leaf of yours replaces one of the same name.
+        plugins: The plugins to turn on, as for `use`.
+
+    Attributes:
+        plugins: The plugins that are on, by name.
+
+    Raises:
+        PluginError: A plugin is not installed, or failed.
+
+    Example:
+        ```python
+        from bt_harness import Harness, Library
+
+        library = Library()
+
+        @library.action(pure=True)
+        def double(number: int) -> int:
+            return 2 * number
+
+        harness = Harness("tree t(x: int) -> y\\n  action double(x) -> y", library)
+        assert harness.run({"x": 2}).outputs == {"y": 4}
+        ```
+    """
 
     def __init__(self, *, builtins: bool = True, plugins: Sequence[str | Plugin] = ()) -> None:
         super().__init__()
@@ -24,7 +49,17 @@ class Library(Registry):
         self.use(*(plugins if isinstance(plugins, list | tuple) else [plugins]))
 
     def use(self, *plugins: str | Plugin) -> Self:
-        """Turn on plugins, and those that they require. A name is looked up among the installed ones."""
+        """Turn on plugins, and those that they require.
+
+        Args:
+            *plugins: Each is a `Plugin`, or the name of an installed one.
+
+        Returns:
+            This library.
+
+        Raises:
+            PluginError: A plugin is not installed, or its `build` failed.
+        """
         if plugins:
             self.plugins.add(plugins, self)
         return self

@@ -23,7 +23,12 @@ _PROVIDER_NAMES = {"google": "gcp.gemini", "bedrock": "aws.bedrock"}
 
 
 class OpenTelemetry(Hook):
-    """With `content`, spans also hold prompts, replies, symbols' values and error messages."""
+    """A hook that sends each run, node and model call as an OpenTelemetry span. It needs the extra `otel`.
+
+    Args:
+        provider: Where spans go. By default the global provider.
+        content: Whether spans also hold prompts, replies, symbols' values and error messages.
+    """
 
     def __init__(self, provider: trace.TracerProvider | None = None, *, content: bool = False) -> None:
         self._tracer = trace.get_tracer("bt_harness", tracer_provider=provider)
@@ -87,7 +92,13 @@ class OpenTelemetry(Hook):
 
 
 class Tracing(Plugin):
-    """Spans go to the global provider; without one, to an OTLP endpoint if one is set, or to stderr."""
+    """The plugin `otel`, which gives every harness of a library an `OpenTelemetry` hook.
+
+    Spans go to the global provider; without one, to an OTLP endpoint if one is set, or else to stderr.
+
+    Args:
+        content: Whether spans also hold prompts, replies, symbols' values and error messages.
+    """
 
     name = "otel"
 

@@ -44,9 +44,18 @@ def why_stopped(stop_reason: str) -> str:
 
 @dataclass(frozen=True)
 class Progress:
-    """What `on_progress` hears. `share_done` runs from 0 to 1, and the others are as in `Optimized`.
+    """The state of a running search, as `on_progress` gets it.
 
-    `best_id` is the best spec's number in the history.
+    Attributes:
+        share_done: An estimate of how far the search has come, from 0 to 1.
+        evaluations: Calls of the evaluator so far.
+        proposals: Candidates tried so far.
+        seconds: Time so far, by the wall clock.
+        best_score: The score of the best spec so far.
+        best_size: Its number of nodes.
+        tokens: Tokens spent by all models, or None if that is unknown.
+        usd: Dollars spent, or None if that is unknown.
+        best_id: The best spec's number in the history.
     """
 
     share_done: float
@@ -62,7 +71,15 @@ class Progress:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """A spec on the test cases. `low` and `high` bound the 95% interval of its `score`."""
+    """How a spec did on the test cases.
+
+    Attributes:
+        score: The mean of its first objective.
+        low: The lower end of the 95% interval of `score`.
+        high: The upper end.
+        cases: How many cases it met.
+        objective_scores: The means of all its objectives.
+    """
 
     score: float
     low: float
@@ -71,6 +88,7 @@ class HeldOut:
     objective_scores: Objectives
 
     def to_json(self) -> dict[str, Any]:
+        """The same as JSON data, with names in camelCase."""
         interval = {"score": self.score, "low": self.low, "high": self.high}
         return interval | {"cases": self.cases, "objectiveScores": list(self.objective_scores)}
 
@@ -105,6 +123,7 @@ class Point:
     verdict: str = "untested"
 
     def to_json(self) -> dict[str, Any]:
+        """The same as JSON data, with names in camelCase."""
         return {
             "id": self.id,
             "spec": self.spec,
@@ -119,38 +138,45 @@ class Point:
     @classmethod
     def from_json(cls, data: Mapping[str, Any], labels: Sequence[str]) -> Point:
         return cls(
-            *(
-                data["id"],
-                data["spec"],
-                data["score"],
-                Objectives(data["objectiveScores"], labels),
-                data["size"],
-            ),
-            data["test"] and HeldOut.from_json(data["test"], labels),
-            data["difference"] and Interval(**data["difference"]),
-            data["verdict"],
+            id=data["id"],
+            spec=data["spec"],
+            score=data["score"],
+            objective_scores=Objectives(data["objectiveScores"], labels),
+            size=data["size"],
+            test=data["test"] and HeldOut.from_json(data["test"], labels),
+            difference=data["difference"] and Interval(**data["difference"]),
+            verdict=data["verdict"],
         )
 
 
 @dataclass(frozen=True, repr=False)
 class Optimized:
-    """The result of a search. Scores are on the validation cases, or else on the training cases.
+    """The result of a search. Printing it shows `summary()`.
+
+    Scores are on the validation cases or, if there are none, on the training cases.
 
     Attributes:
         best: The best spec. It is the base spec, or at least as good in every compared objective.
         base: The spec that the search began with.
-        front: Up to 50 specs that nothing else beats in every objective, the highest in the first one first.
+        front: The trade-offs: up to 50 specs that no other beats in every objective, from the highest in the
+            first objective down.
         history: The last 5,000 candidates, and all that were promoted.
-        improvements: How many were promoted.
-        proposals: How many were tried.
-        evaluations: What was spent, as are `seconds`, `tokens` and `usd`. None is unknown.
-        stop_reason: Why it stopped, which `summary()` puts in words.
-        executed: False when the structural heuristic scored the specs.
-        minimized: The objectives in which lower is better.
-        notes: What else you should know of this search.
-        error: The outage, or the provider's refusal, that stopped it.
-        picks: `"best"` and, where there is a trade-off, `"top"`, the highest in the first objective, and
-            `"value"`, the cheapest that is not measurably below it.
+        improvements: How many candidates were promoted.
+        proposals: How many candidates were tried.
+        evaluations: How many times the evaluator was called.
+        seconds: How long the search took, by the wall clock.
+        tokens: The tokens that all models spent, or None if that is unknown.
+        usd: The dollars that they spent, or None if that is unknown.
+        stop_reason: Why it stopped: `target`, `solved`, `stalled`, `exhausted`, `fitted`, `rounds`,
+            `cancelled`, `outage`, `unmetered`, or the budget that was spent (`evaluations`, `seconds`,
+            `tokens` or `usd`). `distill` also gives `certified` and `evidence`. `summary()` puts it in words.
+        executed: False if there was no evaluator, so that specs were scored by their structure and never run.
+        minimized: The names of the objectives in which lower is better.
+        notes: Remarks for the user, such as which actions the search did not try.
+        error: The outage, or the provider's refusal, that stopped the search.
+        picks: The specs worth shipping, by name. There is always `"best"`. Where objectives trade against
+            each other, `"top"` is the highest in the first, and `"value"` the cheapest that is not measurably
+            below that.
         removed: The base spec's actions and rules that the best spec lacks, each with the reason.
     """
 
@@ -185,7 +211,9 @@ class Optimized:
     def save(self, path: str | Path, pick: str = "best") -> None:
         """Write a pick to a file, and its fitted files, if it has any, beside it.
 
-        Where there is no trade-off, `"top"` and `"value"` are the best spec.
+        Args:
+            path: The file to write. Its folder is made if need be.
+            pick: `"best"`, `"top"` or `"value"`. Where there is no trade-off, all three are the best spec.
 
         Raises:
             ConfigurationError: There is no such pick, or a fitted file is missing.
@@ -198,35 +226,60 @@ class Optimized:
         write_file(path, spec)
 
     def picked(self, name: str) -> Point:
-        """The pick of this name, or the best spec if there is no trade-off."""
+        """Look up a pick.
+
+        Args:
+            name: `"best"`, `"top"` or `"value"`.
+
+        Returns:
+            That pick, or the best spec if there is no trade-off.
+
+        Raises:
+            ConfigurationError: The name is none of these.
+        """
         if name not in PICKS:
             raise ConfigurationError(f"there is no pick named {name!r}; {suggest(name, PICKS)}")
         return self.picks.get(name, self.best)
 
     @property
     def best_spec(self) -> str:
+        """The text of the best spec."""
         return self.best.spec
 
     @property
     def best_score(self) -> float:
+        """The score of the best spec."""
         return self.best.score
 
     @property
     def objective_scores(self) -> Objectives:
+        """All the objectives of the best spec, by position or by name."""
         return self.best.objective_scores
 
     @property
     def base_spec(self) -> str:
+        """The text of the base spec."""
         return self.base.spec
 
     @property
     def base_score(self) -> float:
+        """The score of the base spec."""
         return self.base.score
 
     def pick(self, best: str | None = None, **bars: float) -> Point | None:
-        """The member of the front that is best in one objective, among those at least as good as the bars.
+        """Choose a trade-off from the front by your own rule.
 
-        `pick("usd", accuracy=0.9)` is the cheapest with an accuracy of 0.9 or more; None if there is none.
+        `result.pick("usd", accuracy=0.9)` is the cheapest spec with an accuracy of 0.9 or more.
+
+        Args:
+            best: The objective in which it should be best. By default the first.
+            **bars: For any objective, the worst value that is acceptable.
+
+        Returns:
+            The member of the front, or None if none meets the bars.
+
+        Raises:
+            ConfigurationError: There is no objective of such a name.
         """
         labels = self.objective_scores.labels
         for name in (best or labels[0], *bars):
@@ -241,7 +294,17 @@ class Optimized:
         return max(passing, key=lambda point: self._sign(aim) * point.objective_scores[aim], default=None)
 
     def hypervolume(self, reference: Sequence[float]) -> float:
-        """`reference` has the worst acceptable value of each objective, in their order."""
+        """Measure the whole front in one number, to compare searches with several objectives.
+
+        Args:
+            reference: The worst acceptable value of each objective, in their order.
+
+        Returns:
+            The volume between `reference` and the front. More is better.
+
+        Raises:
+            ConfigurationError: `reference` does not have one value for each objective.
+        """
         signs = [self._sign(label) for label in self.objective_scores.labels]
         if len(reference) != len(signs):
             raise ConfigurationError(f"the reference needs {len(signs)} values, one for each objective")
@@ -253,7 +316,7 @@ class Optimized:
         return -1 if label in self.minimized else 1
 
     def diff(self, pick: str = "best") -> str:
-        """What a pick changes in the base spec, as a unified diff."""
+        """What `pick` changes in the base spec, as a unified diff."""
         before, after = self.base_spec.splitlines(True), self.picked(pick).spec.splitlines(True)
         return "".join(difflib.unified_diff(before, after, "before", "after"))
 
@@ -274,8 +337,10 @@ class Optimized:
             f"{self.evaluations:,} evaluations",
             f"{self.seconds:.1f} s",
         ]
-        spent += [f"{self.tokens:,} tokens"] if self.tokens else []
-        spent += [f"${self.usd:.4g}"] if self.usd else []
+        if self.tokens:
+            spent.append(f"{self.tokens:,} tokens")
+        if self.usd:
+            spent.append(f"${self.usd:.4g}")
         lines.append(f"{self.improvements} improvement(s) from {', '.join(spent)}.")
         lines += [f"Stopped because {why_stopped(self.stop_reason)}.", *self.notes]
         return "\n".join([*lines, *self._test_lines()])
@@ -289,11 +354,11 @@ class Optimized:
         lines = [f"test: {test.score:.4g} (95%: {test.low:.3g} to {test.high:.3g}; {test.cases:,} cases)"]
         if base:
             lines[0] += f", and {base.score:.4g} for the base spec"
-        others = {name: pick for name, pick in self.picks.items() if pick.id != self.best.id}
-        for name, pick in {"": self.best, **others}.items():
+        others = {f"verdict for {name}": pick for name, pick in self.picks.items() if pick.id != self.best.id}
+        for heading, pick in {"verdict": self.best, **others}.items():
             if gain := pick.difference:
                 interval = f"{gain.mean:+.3g}; 95%: {gain.low:+.3g} to {gain.high:+.3g}"
-                lines.append(f"verdict{name and ' for '}{name}: {pick.verdict} ({interval})")
+                lines.append(f"{heading}: {pick.verdict} ({interval})")
         return lines
 
     __str__ = summary

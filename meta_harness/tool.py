@@ -47,25 +47,39 @@ def create_meta_bt_harness_tool(
     events: bool = False,
     edits: Edits | None = None,
 ) -> Tool:
-    """The search as a duplex tool. Each call is one search, and a tick is one round.
+    """Make a duplex tool of the search. Each call is one search, and a tick is one round.
+
+    A call's content may override four of the arguments, as `task`, `baseSpec`, `proposals` and
+    `maxImprovements`. The content of its result is `Optimized.to_json()`. The tool runs no spec itself, so
+    their leaves may be `extern`.
 
     Args:
-        api_key: For `model`. With no key and no server's address, the offline proposers run alone.
-        model: The model that proposes. `create_adapter` and `adapter_config` are as for `Model`.
-        task: What the spec is for. A call's `task` overrides it, as its other fields do the next three.
+        api_key: The key for `model`.
+        model: The model that proposes, or its name. With None, or with a name but no key, server or adapter,
+            the offline proposers run alone.
+        task: What the spec is for, in words.
         base_spec: The spec to improve. With None, the model writes one from the task.
+        evaluator: What scores a spec: a function `(payload)` or `(payload, callback)`, or a duplex tool. It
+            answers with `score`, and perhaps `objectiveScores` and `feedback`. With None, only a spec's
+            structure is scored.
         proposals: How many specs are tried in each round.
         max_improvements: The most rounds. Each promotes at most once; one that gains nothing is the last.
-        evaluator: A function `(payload)` or `(payload, callback)`, or a duplex tool, that scores a spec.
-            With None, the structural heuristic does.
         objective_labels: Names for the evaluator's `objectiveScores`.
-        debug: Prints each candidate to stderr.
-        events: Sends each candidate as an EVENT.
+        create_adapter: Makes the function that answers in place of a server, as for `Model`.
+        adapter_config: Goes into the config that `create_adapter` gets.
+        debug: Whether to print each candidate to stderr.
         library: The leaves that specs may call, beside those that they declare `extern`.
         ticks: `"manual"` to make each round wait for a TICK.
         seed: Seeds every random choice.
         budget: Ceilings for each search.
+        events: Whether to send each candidate as an EVENT.
         edits: What may change. Written and fitted leaves are off unless it asks for them.
+
+    Returns:
+        The tool. What goes wrong in a search is the error of that call's result.
+
+    Raises:
+        ConfigurationError: An argument is invalid.
     """
     require_positive("proposals", proposals, whole=True)
     require_positive("max_improvements", max_improvements, whole=True, zero=True)
@@ -162,7 +176,8 @@ def _overrides(call: Call, known: Mapping[str, Any]) -> dict[str, Any]:
     content = call.content
     if call.from_upstream:  # One search may go on from another's best spec.
         content = {"baseSpec": content.get("bestSpec")} | {k: v for k, v in content.items() if k in known}
-        content.pop("proposals" if "bestSpec" in call.content else "", None)
+        if "bestSpec" in call.content:  # Its `proposals` is how many it tried, and no option.
+            content.pop("proposals", None)
     for name, value in content.items():
         if name not in known:
             raise InputError(f"tree meta: unknown input '{name}'; {suggest(name, known)}")

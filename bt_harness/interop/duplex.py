@@ -25,10 +25,20 @@ def add_tool(
     output: str | None = None,
     doc: str = "",
 ) -> ToolLeaf:
-    """Add the action `name`. `tool` is a duplex, or a command as a list of words.
+    """Add an action that calls a duplex tool, or any program that speaks frames.
 
-    `inputs` maps each argument to its annotation; without it the action takes one dict, `content`.
-    The action's result is the tool's content, or the field `output` of it.
+    The action fails when the tool does, and raises `ToolError` when the tool answers with an error.
+
+    Args:
+        library: The library to add it to.
+        name: The action's name in specs.
+        tool: A duplex tool, or a command as a list of words.
+        inputs: The annotation of each argument, by name. Without it the action takes one dict, `content`.
+        output: The field of the tool's content that is the action's result. By default all of it is.
+        doc: What a model is told of the action.
+
+    Returns:
+        A handle with which to end the program.
     """
     leaf = ToolLeaf(name, tool, output, whole=inputs is None)
     declared = {key: Input(hint) for key, hint in ({"content": dict} if inputs is None else inputs).items()}
@@ -37,7 +47,10 @@ def add_tool(
 
 
 class ToolLeaf:
-    """A program starts with the first call, and again after it has exited. A duplex stays its owner's."""
+    """The handle that `add_tool` returns. Close it, or use it in a `with` block.
+
+    A program starts with the first call, and again after it has exited. A duplex stays its owner's to close.
+    """
 
     def __init__(self, name: str, tool: Any, output: str | None, whole: bool) -> None:
         self._name, self._output, self._whole = name, output, whole

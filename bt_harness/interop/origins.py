@@ -10,10 +10,16 @@ from bt_harness.spec import Spec
 
 
 def origin_of(base: Harness | Spec, library: Registry | None = None) -> Origin | None:
-    """What edits of `base` must keep to, or None if it was written as a spec and may become any other.
+    """Find what edits of a spec must keep to, so that they can be carried back to its source.
 
     A harness from `wrap` holds its origin. A spec from `import_xml` says so in a comment on its `tree` line.
-    `library` goes with a spec; a harness has its own.
+
+    Args:
+        base: A harness or a spec.
+        library: The spec's library. A harness has its own.
+
+    Returns:
+        The origin, or None if it was written as a spec and may become any other.
     """
     if isinstance(base, Harness):
         return base.origin or origin_of(base.spec, base.library)

@@ -35,10 +35,24 @@ def add_shell(
     confine: bool = True,
     name: str = "shell",
 ) -> None:
-    """Add `shell(command)`, which runs in `directory` any command that starts like one in `allow`.
+    """Add the action `shell(command)`, which runs the programs that you allow, with no shell.
 
-    `max_output` is in bytes, for stdout and for stderr. With `confine`, an argument that leads out of
-    `directory` as a path is refused.
+    It is not a sandbox: an allowed program can do whatever its arguments tell it to.
+
+    Args:
+        library: The library to add it to.
+        allow: The words that a command may start with, such as `["ls", "git status"]`.
+        directory: The folder that programs run in.
+        seconds: After this time a program and its process group are killed, with the error `time_limit`.
+        max_output: How many bytes are kept of stdout, and of stderr.
+        env: Variables for the program. Of your own it gets only `PATH`, `HOME`, `LANG`, `LC_ALL`, `TMPDIR`
+            and `TZ`.
+        confine: Whether to refuse an argument that leads out of `directory` when it is read as a path.
+        name: The leaf's name in specs.
+
+    Raises:
+        ConfigurationError: An allowed program is not installed, `directory` is no folder, a limit is not
+            positive, or the system is not POSIX.
     """
     if os.name != "posix":
         raise ConfigurationError("the shell leaf needs process groups, which only POSIX systems have")

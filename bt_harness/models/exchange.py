@@ -10,7 +10,7 @@ from typing import Any, Literal
 from bt_harness.models.messages import Message, count_images, text_of
 
 Reasoning = Literal["none", "low", "medium", "high", "max"]
-"""How much a model thinks before it answers."""
+"""How much a model thinks before it answers: `"none"`, `"low"`, `"medium"`, `"high"` or `"max"`."""
 
 # What a server's chat template may add, around each message and once for the whole request.
 _TOKENS_PER_MESSAGE, _TOKENS_PER_REQUEST = 8, 96
@@ -19,9 +19,21 @@ _TOKENS_PER_IMAGE, _TOKENS_FOR_TOOLS = 5000, 600
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """What an adapter is asked. `messages` already describe `schema`, so an adapter may ignore it.
+    """What an adapter is asked.
 
-    Each of `tools` has a `name`, a `description` and the JSON schema of its `parameters`.
+    Attributes:
+        model: The model's name.
+        messages: The conversation, in the form of OpenAI's chat.
+        schema: The JSON schema of the reply. `messages` describe it too, so an adapter may ignore it.
+        temperature: The temperature of sampling, or None for the default.
+        max_tokens: The limit of the reply, thinking included. A ceiling holds only if the adapter keeps to
+            it.
+        on_text: If given, the adapter may call it with each piece of the reply.
+        reasoning: How much to think, or None for the default.
+        tools: The tools on offer, each with a `name`, a `description` and the JSON schema of its
+            `parameters`.
+        extra_body: Fields that the user wants in the JSON of the request.
+        timeout: Seconds that this call may take.
     """
 
     model: str
@@ -53,7 +65,13 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """A model's wish to call a tool. `arguments` is JSON as the model wrote it, and may be malformed."""
+    """A model's wish to call a tool.
+
+    Attributes:
+        id: What the message with the tool's result refers to.
+        name: The tool's name.
+        arguments: JSON as the model wrote it, which may be malformed.
+    """
 
     id: str
     name: str
@@ -62,10 +80,17 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class Completion:
-    """What an adapter answers. A count of `None` is unknown, which is not zero.
+    """What an adapter answers. A count of None is unknown, which is not zero.
 
-    Of `input_tokens`, the provider read `cached_input_tokens` from its cache and put `cache_write_tokens`
-    in. `echo` is JSON data, such as signed thoughts, that must go back with the results of `tool_calls`.
+    Attributes:
+        text: The reply.
+        input_tokens: The tokens of the request.
+        output_tokens: The tokens of the reply, thinking included.
+        cut_off: Whether the token limit ended the reply.
+        cached_input_tokens: How many of `input_tokens` the provider read from its cache.
+        cache_write_tokens: How many of them it put in.
+        tool_calls: The tools that the model wants called.
+        echo: JSON data, such as signed thoughts, that must go back with the results of `tool_calls`.
     """
 
     text: str
@@ -79,6 +104,7 @@ class Completion:
 
     @property
     def tokens(self) -> int | None:
+        """Input and output tokens together, or None if either count is unknown."""
         if self.input_tokens is None or self.output_tokens is None:
             return None
         return self.input_tokens + self.output_tokens
@@ -95,11 +121,21 @@ class Completion:
 
 
 Adapter = Callable[[Request], str | Completion | Awaitable[str | Completion]]
+"""A function, plain or async, that answers a `Request` with text or a `Completion` in place of a server."""
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """`value` follows the schema, or is `text` without one. `tokens` and `usd` include a repair."""
+    """What `Model.ask` returns.
+
+    Attributes:
+        text: What the model wrote.
+        value: The answer, checked against the schema. Without a schema it is `text`.
+        tokens: The tokens of the call and of any repair, or None if that is unknown.
+        usd: Their cost in dollars, or None if that is unknown.
+        model: The name of the model that answered.
+        cached: Whether the reply came from the cache or a recording.
+    """
 
     text: str
     value: Any

@@ -73,7 +73,9 @@ class _AdapterCode(Code):
     def _parts(self, thing: Any, seen: dict[int, object]) -> Iterator[object]:
         routes = getattr(thing, "__dict__", {}).get("_routes") if id(thing) not in seen else None
         yield from super()._parts(thing, seen)
-        for route in routes.values() if isinstance(routes, dict) else ():
+        if not isinstance(routes, dict):
+            return
+        for route in routes.values():
             if getattr(route, "endpoint", None):
                 yield [route.name, identity_of(route)]
             elif hasattr(route, "create_adapter"):

@@ -16,9 +16,16 @@ jitter = random.SystemRandom().uniform
 
 @dataclass(frozen=True, slots=True)
 class RateLimit:
-    """At most `concurrency` open requests, started `gap` seconds apart, with `queue` more waiting.
+    """How fast requests may go to one server.
 
-    Each gap is stretched at random by up to the share `jitter`.
+    Attributes:
+        concurrency: The most requests that are open at once.
+        gap: The least seconds between the starts of two requests.
+        queue: The most requests that may wait. One more is a `ModelError` with the code `queue_full`.
+        jitter: The largest share by which a gap is stretched at random.
+
+    Raises:
+        ConfigurationError: `concurrency` is under 1, or a value is negative.
     """
 
     concurrency: int = 8

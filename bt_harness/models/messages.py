@@ -40,9 +40,8 @@ def checked(message: object) -> Message:
         return _tool_message(fields)
     if role not in ("system", "user", "assistant") or not isinstance(content, str | list):
         raise InputError(f"a message needs a role (system, user or assistant) and content: {message!r:.100}")
-    pieces = [
-        piece for part in ([content] if isinstance(content, str) else content) for piece in _pieces(part)
-    ]
+    parts = [content] if isinstance(content, str) else content
+    pieces = [piece for part in parts for piece in _pieces(part)]
     if all(isinstance(piece, str) for piece in pieces):
         return {"role": role, "content": "".join(map(str, pieces))}
     if role != "user":

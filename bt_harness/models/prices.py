@@ -20,7 +20,15 @@ class Tariff(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """Dollars for a million tokens."""
+    """What a model costs, for one whose price is not listed.
+
+    Attributes:
+        input: Dollars for a million tokens of input.
+        output: Dollars for a million tokens of output.
+
+    Raises:
+        ConfigurationError: A price is negative.
+    """
 
     input: float
     output: float

@@ -127,9 +127,10 @@ def report_usage(tokens: int | None = 0, usd: float | None = None, *, cached: bo
     if cached:
         return
     refusals = [_charge(ceiling, tokens, usd) for ceiling in dict.fromkeys(scope._ceilings)]
-    for refusal in filter(None, refusals):
-        scope._remember(refusal)
-        raise refusal
+    for refusal in refusals:
+        if refusal is not None:
+            scope._remember(refusal)
+            raise refusal
 
 
 def _charge(ceiling: Ceiling, tokens: int | None, usd: float | None) -> HarnessError | None:

@@ -14,30 +14,38 @@ BEFORE_START = "_before_start"
 
 
 class PluginError(ConfigurationError):
+    """A plugin is not installed, or failed. The code is `plugin`."""
+
     code = "plugin"
 
 
 class Plugin:
-    """Give it a `name`, and override what it adds. Every method but `build` runs after `start`."""
+    """A bundle of additions to a library. Subclass it, give it a `name`, and override what it adds.
+
+    Every method but `build` runs after `start`. What one raises becomes a `PluginError`, except in `update`.
+
+    Attributes:
+        name: What `Library.use` and `--plugin` know it by.
+    """
 
     name: str
     requires: Sequence[str] = ()
     """The plugins that are built, started and updated before this one, and closed after it."""
 
     def build(self, library: Registry) -> None:
-        """Add leaves, types, resources and trees. `bth check` runs this too, so open nothing here."""
+        """Add leaves, types, resources and trees to `library`. `bth check` runs this too, so open nothing."""
 
     def start(self) -> None:
-        """Once in each process, before the plugin is first used."""
+        """Open what the plugin needs. It is called once in each process, before the plugin is first used."""
 
     def update(self, result: Result) -> None:
-        """After each run, one at a time. What it raises is logged, as for any hook."""
+        """Take note of a run's `result`. Calls come one at a time, and what they raise is logged."""
 
     def close(self) -> None:
-        """When the library is closed or the program ends, if `start` returned."""
+        """Close what `start` opened. It is called when the library is closed or the program ends."""
 
     def hooks(self) -> Iterable[Hook | Middleware]:
-        """For each harness that is made with the library."""
+        """The hooks and middleware for each harness that is made with the library."""
         return ()
 
     def providers(self) -> Mapping[str, Callable[[dict[str, Any]], Adapter]]:
@@ -45,7 +53,7 @@ class Plugin:
         return {}
 
     def proposers(self) -> Iterable[Any]:
-        """For each search, beside the default ones."""
+        """The proposers for each search, beside the default ones."""
         return ()
 
     def evaluators(self) -> Mapping[str, Callable[..., Any]]:
@@ -57,7 +65,7 @@ class Plugin:
         return ()
 
     def panels(self, run: Any) -> Mapping[str, str]:
-        """Sections for the report of a `SavedRun`, by title. Each is text, unless it is `Markup`."""
+        """Sections for the report of `run`, a `SavedRun`, by title. Each is text, unless it is `Markup`."""
         return {}
 
     def __getstate__(self) -> object:

@@ -32,7 +32,14 @@ _NO_DRAFT = {
 
 
 class Vote(Record):
-    """One agent's side and reasons. A vote is `not counted`, and has no score, if too few were cast."""
+    """One agent's side and reasons.
+
+    Attributes:
+        agent_id: The agent's name.
+        side: `for`, `in part`, `against` or `abstains`; or `not counted`, if too few votes were cast.
+        score: Its score from 0 to 1, or None if it was not counted.
+        reasoning: Its reasons.
+    """
 
     agent_id: str
     side: Side

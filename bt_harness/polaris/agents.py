@@ -16,30 +16,49 @@ MAX_AGENTS = 32
 
 
 class Role(Record):
+    """The point of view that an agent takes.
+
+    Attributes:
+        name: What the agent is called.
+        instructions: What it stands for.
+        temperature: Its own temperature, from 0 to 2, in place of the layer's.
+    """
+
     name: Annotated[str, Field(min_length=1)]
     instructions: str = ""
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
 
 
 class Agent(Record):
-    """`model` is one of the harness's model's `alternatives`."""
+    """One speaker in a debate.
+
+    Attributes:
+        role: Its point of view.
+        model: Its own model, by a name among the `alternatives` of the harness's model.
+    """
 
     role: Role
     model: str | None = None
 
     @property
     def name(self) -> str:
+        """The name of its role."""
         return self.role.name
 
     @property
     def system_prompt(self) -> str:
+        """The system message that gives it its role."""
         return f"You are the {self.name}. {self.role.instructions}".strip()
 
 
 class Task(Record):
-    """A kind of question: what a good answer achieves, what it is held to, and who is asked.
+    """A kind of question, and who is asked it. Its agents and criteria replace those of the spec.
 
-    `models` are dealt out in turn among the agents that have none.
+    Attributes:
+        goal: What a good answer achieves.
+        criteria: What an answer is held to.
+        agents: Who is asked, 32 at most.
+        models: Names of models, which are dealt out in turn among the agents that have none.
     """
 
     goal: str = ""
@@ -61,6 +80,8 @@ ROLES = {
         ),
     ]
 }
+"""The stock roles, by their names in lower case: `analyst`, `risk taker`, `conservative`, `explorer`,
+`questioner` and `risk assessor`."""
 
 _PERSONA = re.compile(r"(?:[-*] |\d+[.)] )?\s*([^:(]{1,60}?)\s*(?:\((\d*\.?\d+)\))?\s*(?::\s*(.*))?")
 
@@ -85,7 +106,19 @@ def role(persona: str | Role) -> Role:
 
 
 def ensemble(roles: Sequence[str | Role], models: Sequence[str] = ()) -> list[Agent]:
-    """An agent for each role. The models are dealt out in turn, so that providers can be mixed."""
+    """Make the agents of a `Task`.
+
+    Args:
+        roles: Each is a `Role`, a name in `ROLES`, or a line `Name: what it stands for`. A temperature may
+            follow the name, as in `Miser (0.3): Count every coin.`
+        models: Names of models, which are dealt out in turn, so that providers can be mixed.
+
+    Returns:
+        An agent for each role.
+
+    Raises:
+        InputError: A role is none of these, or an argument is a text and not a list.
+    """
     if isinstance(roles, str) or isinstance(models, str):
         raise InputError("an ensemble takes a list of roles and a list of models' names")
     dealt: Sequence[str | None] = models or [None]

@@ -37,7 +37,14 @@ _NEEDS = {
 
 
 class Observation(Record):
-    """One agent's score of one item. `position` runs from 0 (shown first) to 1 (last)."""
+    """One agent's score of one item.
+
+    Attributes:
+        agent_id: The agent's name.
+        score: From 0 to 1.
+        position: Where the item stood in the agent's list, from 0 (first) to 1 (last).
+        anchor: The earlier score that the agent was told, if any.
+    """
 
     agent_id: str
     score: Share
@@ -54,7 +61,15 @@ class Findings(NamedTuple):
 
 
 def find_biases(items: Sequence[Sequence[Observation]]) -> Findings:
-    """`items` are in the order of time, each with the scores that it got."""
+    """Test a panel's scores for five kinds of bias. An agent needs 12 items that three agents scored.
+
+    Args:
+        items: In the order of time, each with the scores that it got.
+
+    Returns:
+        The `biases` that were found, the kinds that are `untested` with what each lacks, and for each item
+            the `corrections` to add to each agent's score.
+    """
     import numpy as np
 
     agents = list(dict.fromkeys(seen.agent_id for item in items for seen in item))

@@ -30,7 +30,28 @@ _CHAIN = (Given, Explorations, Fragments, Draft, Verdict)
 
 
 class Debate(Record):
-    """The fields from `text` on follow from `messages`, and are there for specs to read."""
+    """One question and everything said about it.
+
+    The fields from `text` on follow from `messages`, and are there for specs to read.
+
+    Attributes:
+        format: The version of its saved form.
+        question: What is debated.
+        context: Background that every agent is told.
+        actions: The options to choose among, if there are any.
+        task: The goal, the criteria and the agents that the caller gave.
+        token_budget: The most tokens that it may spend.
+        agent_timeout: Seconds for each reply.
+        min_survivors: How many agents must answer in a layer.
+        messages: What each layer said, in order.
+        rerun: Whether another round is wanted.
+        verdict: The gate's last verdict.
+        report: The Sentinel's last report.
+        consensus: The last count of a poll.
+        delivery: The pipeline's result, once it is delivered.
+        tokens: The tokens spent, or None if that is unknown.
+        usd: The dollars spent, or None if that is unknown.
+    """
 
     format: Literal[1] = 1
     question: str

@@ -15,7 +15,13 @@ class Exchange(Record):
 
 
 class Memory(Record):
-    """Each session of a harness gets one. `scores` has what the Sentinel saw, by layer and item."""
+    """What the POLARIS leaves remember between questions. Each session of a harness gets one.
+
+    Attributes:
+        format: The version of its saved form.
+        exchanges: The last 50 questions, with their answers.
+        scores: The scores that the Sentinel saw, by layer, for the last 200 items.
+    """
 
     session_key: ClassVar[str] = "bt_harness.polaris"
     """A stored session keeps it under this name, so it is saved and rolled back with the rest."""
@@ -27,9 +33,11 @@ class Memory(Record):
     scores: dict[str, list[list[Observation]]] = {}
 
     def recall(self, questions: int) -> str:
+        if not questions:
+            return ""
         return "\n\n".join(
             f"Earlier question: {_opening(exchange.question)}\nAnswer given: {_opening(exchange.answer)}"
-            for exchange in (self.exchanges[-questions:] if questions else [])
+            for exchange in self.exchanges[-questions:]
         )
 
     def keep(self, question: str, answer: str) -> None:

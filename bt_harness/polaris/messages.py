@@ -13,7 +13,10 @@ PIPELINE = ("diverge", "inquire", "synthesize", "orchestrate")
 BiasType = Literal["systematic", "temporal", "positional", "confirmation", "anchoring"]
 HaltReason = Literal["budget_exhausted", "insufficient_agents", "layer_failed"]
 HALT_REASONS = get_args(HaltReason)
-"""Also the codes of the `ModelError` for a debate that halts with nothing to show."""
+"""Why a layer may halt: `budget_exhausted`, `insufficient_agents` or `layer_failed`.
+
+These are also the codes of the `ModelError` for a debate that halts with nothing to show.
+"""
 ForcedReason = HaltReason | Literal["max_iterations", "all_rejected", "no_action"]
 Source = Literal["draft", "fragments", "arguments", "rejected", "given"]
 Stance = Literal["agrees", "partly", "disagrees"]
@@ -52,6 +55,15 @@ class Explorations(Record):
 
 
 class Fragment(Record):
+    """One claim that the Inquisitor took from an argument.
+
+    Attributes:
+        source_agent_id: The name of the agent that made it.
+        content: The claim.
+        justification: Why the Inquisitor rated it so.
+        coherence_score: Its rating from 0 to 1, or None if it was not rated.
+    """
+
     source_agent_id: str
     content: str
     justification: str
@@ -68,7 +80,13 @@ class Fragments(Record):
 
 
 class Draft(Record):
-    """In a debate with actions, `action` is the one chosen, and `draft` begins with its name."""
+    """An answer that the Synthesizer wrote.
+
+    Attributes:
+        kind: Tells it from the other payloads.
+        draft: The text. In a debate with actions it begins with the name of the chosen one.
+        action: The chosen action, if there are actions.
+    """
 
     kind: Literal["draft"] = "draft"
     draft: str
@@ -76,7 +94,18 @@ class Draft(Record):
 
 
 class Verdict(Record):
-    """`error_delta` is one minus the rubric's mean. `deficiencies` are all that are still open."""
+    """What the gate made of a draft.
+
+    Attributes:
+        kind: Tells it from the other payloads.
+        decision: Whether the draft passes, or another round is wanted.
+        error_delta: One minus the mean of `rubric`.
+        rubric: The rating on each criterion, from 0 to 1.
+        deficiencies: All that are still open, from this round or earlier ones.
+        resolved: The earlier ones that this draft mended.
+        correction_prompt: What the agents are told in the next round.
+        draft: The text that was judged.
+    """
 
     kind: Literal["verdict"] = "verdict"
     decision: Literal["deliver", "rerun"]
@@ -89,9 +118,19 @@ class Verdict(Record):
 
 
 class Opinion(Record):
-    """`ratings` are by action. If they cover every action, they are in the order that this agent saw.
+    """One agent's answer to a poll. Its numbers run from 0 to 1.
 
-    `stance` says whether a draft recommends what the agent itself holds. It is None where that was not asked.
+    Attributes:
+        agent_id: The agent's name.
+        score: How it rates the draft or the question.
+        confidence: How sure it is.
+        reasoning: Its reasons.
+        key_factors: What weighed most.
+        risk_assessment: How much risk it sees.
+        ratings: By action. If they cover every action, they are in the order that this agent saw.
+        anchor: The earlier score that it was told, if any.
+        stance: Whether the draft `agrees` with what the agent itself holds, does so `partly`, or `disagrees`.
+            None where that was not asked.
     """
 
     agent_id: str
@@ -139,7 +178,19 @@ class Adjustment(Record):
 
 
 class SentinelReport(Record):
-    """`untested` holds the detectors that lacked data, each with what it needs."""
+    """What the Sentinel found in one layer.
+
+    Attributes:
+        kind: Tells it from the other payloads.
+        layer: The layer that it looked at.
+        biases: Each has a `bias_type`, an `agent_id`, an `effect`, a `p_value` and a `description`.
+        untested: The kinds of bias that lacked data, each with what it needs.
+        diversity: How much the agents differ, from 0 to 1, in `scores`, `confidence`, `reasoning` and
+            `overall`.
+        groupthink: Whether they differ too little.
+        score_adjustments: What `tally` adds to an agent's ratings to undo its biases.
+        recommendations: What to do about it, in words.
+    """
 
     kind: Literal["report"] = "report"
     layer: Layer
@@ -168,8 +219,19 @@ class Dissent(Record):
 class Consensus(Record):
     """The count of a poll. Each agent is in one of `contributors`, `dissent`, `abstained` and `missing`.
 
-    `support` is the contributors' share of them all. `tied` has the actions that share first place head to
-    head. `action` is None if their mean ratings are equal too, or if there is no quorum.
+    Attributes:
+        kind: Tells it from the other payloads.
+        action: The winner. It is None if tied actions have equal mean ratings too, or if there is no quorum.
+        tied: The actions that share first place head to head.
+        score: The mean score, from 0 to 1, weighted by confidence.
+        confidence: The backers' confidence, summed and divided by the size of the panel.
+        support: The contributors' share of all who were asked.
+        reached: Whether there is a quorum, no tie, and enough support.
+        reasoning: The reasons of the surest backer.
+        contributors: The names of those who back the winner.
+        dissent: Those who do not, each with its `agent_id`, `action`, `score` and `reasoning`.
+        missing: Those who failed, each with its `agent_id` and the error's `code` and `message`.
+        abstained: The names of those who rated every action alike.
     """
 
     kind: Literal["consensus"] = "consensus"
@@ -214,9 +276,20 @@ class Halt(Record):
 
 
 class Delivery(Record):
-    """`verdict` is the gate's own on `final_output`, or None if the gate never judged it.
+    """The pipeline's result.
 
-    `source` says what `final_output` is: a draft or, where none was written, what came before one.
+    Attributes:
+        kind: Tells it from the other payloads.
+        final_output: The best text that there is.
+        total_iterations: How many rounds it took.
+        forced_delivery: Whether it was delivered for want of a draft that passed.
+        forced_delivery_reason: Then `max_iterations`, `all_rejected`, `no_action`, or one of `HALT_REASONS`.
+        detail: That reason in words.
+        verdict: The gate's own on `final_output`, or None if the gate never judged it.
+        source: What `final_output` is: a `draft` or, where none was written, the kept `fragments`, the
+            agents' `arguments`, `rejected` claims or the `given` text.
+        cut_off: Whether a limit cut the text short.
+        action: The action that it chose, if there are actions.
     """
 
     kind: Literal["delivery"] = "delivery"
@@ -262,7 +335,16 @@ class Metadata(Record):
 
 
 class LayerMessage(Record):
-    """`target_layer` is the layer that read it, once one has."""
+    """What one layer said. In JSON its names are in camelCase.
+
+    Attributes:
+        source_layer: The layer that wrote it.
+        target_layer: The layer that read it, once one has.
+        payload: Its content, such as a `Draft` or a `Verdict`, whose `kind` tells which.
+        metadata: Its round (`pipeline_iteration`), `timestamp`, `seconds`, `token_count` and `usd`; who spoke
+            (`source_agent_ids`); the agents' `failures`; and those whose text reached its limit
+            (`shortened`).
+    """
 
     source_layer: Layer
     target_layer: Layer | None = None

@@ -10,7 +10,14 @@ from bt_harness.polaris.agents import Task, ensemble
 
 @dataclass(frozen=True, slots=True)
 class Preset:
-    """`inputs` turns the caller's question into inputs of the spec."""
+    """A task with the thresholds that suit it.
+
+    Attributes:
+        task: The goal, the criteria and the agents.
+        min_diversity: A diversity below this is groupthink.
+        consensus: The share of the agents whose support counts as consensus.
+        inputs: Turns the caller's question into inputs of the spec.
+    """
 
     task: Task
     min_diversity: float = 0.3
@@ -72,3 +79,4 @@ PRESETS = {
         inputs=chess_position,
     ),
 }
+"""The ready-made presets, by name: `general`, `decision`, `debate` and `chess`."""

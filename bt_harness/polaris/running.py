@@ -28,7 +28,7 @@ SpecName = Literal["pipeline", "flat", "council", "panel", "proposer"]
 
 
 def add_polaris(library: R) -> R:
-    """Add the layers, flat mode and the Sentinel to a library, and return it."""
+    """Add the layers, flat mode and the Sentinel to `library`, and return it."""
     for layer in (diverge, inquire, synthesize, orchestrate, poll):
         library.action(layer, loop="trio")
     for leaf in (convene, sentinel, tally, deliver):
@@ -55,12 +55,28 @@ class Polaris(Plugin):
 
 
 library = Library(plugins=[Polaris()])
-"""The built-in leaves and these, for `--library bt_harness.polaris`."""
+"""A `Library` with the built-in leaves and those of POLARIS, as for `--library bt_harness.polaris`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    """Changes to a shipped spec's arguments. None keeps what the spec says."""
+    """Changes to the arguments of a shipped spec. None keeps what the spec says.
+
+    Attributes:
+        max_iterations: The most rounds of the pipeline.
+        base_temperature: The temperature of the personas that have none of their own.
+        temperature_increment: How much the temperature rises in each round.
+        temperature_ceiling: The highest temperature that `diverge` sends.
+        prompt_mutation_factor: How far agents are told to move in a new round, from 0 to 1. By thirds: mend
+            the approach, rethink part of it, or start again.
+        token_budget: The most tokens that the whole debate may spend.
+        agent_timeout: Seconds for each reply. Waiting for a rate limit does not count.
+        min_survivors: How many agents must answer in a layer.
+        max_tokens: The limit of each reply, thinking included.
+        max_error_delta: The largest error delta, from 0 to 1, with which a draft passes the gate.
+        min_diversity: A diversity below this is groupthink.
+        consensus: The share of the agents whose support counts as consensus.
+    """
 
     max_iterations: int | None = None
     base_temperature: float | None = None
@@ -94,7 +110,18 @@ _PLACES = {
 
 
 def polaris_spec(name: SpecName = "pipeline", settings: Settings | None = None) -> Spec:
-    """A spec from `specs/polaris/`."""
+    """Load one of the shipped specs, to run or to search from.
+
+    Args:
+        name: `pipeline`, `flat`, `council`, `panel` or `proposer`.
+        settings: Changes to its arguments.
+
+    Returns:
+        The spec, whose leaves are in `library`.
+
+    Raises:
+        ConfigurationError: There is no such spec, or a setting is out of its range.
+    """
     known = {path.stem: path for path in shipped("specs/polaris").glob("*.bt")}
     if name not in known:
         raise ConfigurationError(f"there is no POLARIS spec {name!r}; {suggest(name, known)}")
@@ -129,17 +156,33 @@ def deliberate(
     resources: Sequence[object] = (),
     on_event: Callable[[dict[str, Any]], None] | None = None,
 ) -> Debate:
-    """Put a question to a preset's agents. A model and its `alternatives` are dealt out among them in turn.
+    """Put a question to several agents with rival roles.
 
-    `resources` may hold your own `Strategies`, and a `Memory` that lets the Sentinel see earlier questions.
+    Args:
+        question: What to decide or write. For the preset `chess` it is a position in FEN.
+        preset: Who is asked, and what for: a name in `PRESETS`, a `Preset` or a `Task`.
+        actions: The options to choose among, if there are any.
+        context: Background that every agent is told.
+        mode: `flat` has each agent rate the options, and counts the ratings. `pipeline` has them argue, and
+            writes an answer.
+        model: A model, or its name. It and its `alternatives` are dealt out among the agents in turn.
+        settings: Limits, temperatures and thresholds.
+        resources: May hold your own `Strategies`, and a `Memory` that lets the Sentinel see earlier
+            questions.
+        on_event: Gets a dict as each layer starts and ends, and as each agent answers.
+
+    Returns:
+        The debate, with its `answer` and all that was said.
+
+    Raises:
+        ConfigurationError: There is no such preset or mode, a setting is out of range, or the model has no
+            key.
+        InputError: The question is empty or too long, or the actions are invalid.
+        ModelError: The debate ended with nothing to show.
     """
-    if isinstance(preset, str) and preset not in PRESETS:
-        raise ConfigurationError(f"there is no preset {preset!r}; {suggest(preset, PRESETS)}")
+    chosen = _preset(preset)
     if mode not in ("flat", "pipeline"):
         raise ConfigurationError(f"mode is 'flat' or 'pipeline', not {mode!r}")
-    chosen = (
-        PRESETS[preset] if isinstance(preset, str) else Preset(preset) if isinstance(preset, Task) else preset
-    )
     own = {name: value for name, value in asdict(settings or Settings()).items() if value is not None}
     defaults: dict[str, Any] = {"min_diversity": chosen.min_diversity, "consensus": chosen.consensus}
     model = Model(model) if isinstance(model, str) else model
@@ -149,8 +192,18 @@ def deliberate(
     return concluded(harness.prepare(inputs, resources, on_event=on_event).finish())
 
 
+def _preset(given: str | Preset | Task) -> Preset:
+    if isinstance(given, Preset):
+        return given
+    if isinstance(given, Task):
+        return Preset(given)
+    if not isinstance(given, str) or given not in PRESETS:
+        raise ConfigurationError(f"there is no preset {given!r}; {suggest(str(given), PRESETS)}")
+    return PRESETS[given]
+
+
 def concluded(result: Result) -> Debate:
-    """The debate in a run's outputs. If the run failed, the cause is raised."""
+    """The `Debate` in the `result` of a shipped spec. If the run ended in an error, its cause is raised."""
     outputs: Mapping[str, Debate] = result.outputs
     if isinstance(result.error, NodeError) and isinstance(result.error.__cause__, HarnessError):
         raise result.error.__cause__

@@ -23,7 +23,19 @@ _STANCE_QUESTION = (
 
 @dataclass(frozen=True, slots=True)
 class Brief:
-    """All that an agent is told. `material` is the previous layer's message, and nothing older."""
+    """All that an agent is told, from which a `Strategy` writes its request.
+
+    Attributes:
+        instructions: The layer's `prompt` in the spec.
+        question: What is debated.
+        temperature: The temperature of this call.
+        goal: What a good answer achieves.
+        context: Background to the question.
+        criteria: What an answer is held to.
+        actions: The options, in the order in which this agent should see them.
+        material: The previous layer's message, and nothing older. Each passage has a `source` and a `text`.
+        deficiencies: What earlier drafts lacked, and is still open.
+    """
 
     instructions: str
     question: str
@@ -70,8 +82,10 @@ def _as_it_is(reply: Any, brief: Brief) -> Any:
 class Strategy:
     """How a layer talks to its model. Give only the parts that you want to change.
 
-    `prompt` writes the request. `schema` gives what `Model.ask` takes, or None for text. `read` makes the
-    reply the layer's value; given without a `schema`, it gets text.
+    Attributes:
+        prompt: Writes the request.
+        schema: Gives the schema of the reply, as `Model.ask` takes it, or None for text.
+        read: Makes the layer's value of the reply. Given without a `schema`, it gets text.
     """
 
     prompt: Callable[[Brief], str] = write_prompt
@@ -81,7 +95,14 @@ class Strategy:
 
 @dataclass(frozen=True, slots=True)
 class Assessment:
-    """What the gate's agent reports. The decision is not its to make."""
+    """What the gate's agent reports. The decision is not its to make.
+
+    Attributes:
+        rubric: The rating on each criterion, from 0 to 1.
+        deficiencies: What the draft lacks.
+        resolved: The open deficiencies that it has mended.
+        correction_prompt: What the agents should be told in another round.
+    """
 
     rubric: dict[str, float]
     deficiencies: Sequence[str] = ()
@@ -182,16 +203,27 @@ def _read_opinion(reply: Any, brief: Brief) -> dict[str, Any]:
 
 @dataclass(frozen=True, slots=True)
 class Strategies:
-    """Give a harness its own as a resource. `read` must give, for each layer, what its comment says."""
+    """A `Strategy` for each layer. Give it to a harness, a run or `deliberate` as a resource.
+
+    Attributes:
+        diverge: Its `read` must give text.
+        inquire: Its `read` must give a list of `Fragment`.
+        synthesize: Its `read` must give text, or a `Draft`.
+        orchestrate: Its `read` must give an `Assessment`.
+        poll: Its `read` must give a dict of the fields of an `Opinion`.
+
+    Raises:
+        ConfigurationError: A layer is given something other than a `Strategy`.
+    """
 
     side_effects: ClassVar[bool] = False
     """So a search may drop a layer, like any leaf that only calls a model."""
 
-    diverge: Strategy = Strategy()  # text
-    inquire: Strategy = Strategy(schema=_fragments_schema, read=_read_fragments)  # a list of Fragments
-    synthesize: Strategy = Strategy(schema=_draft_schema, read=_read_draft)  # text, or a Draft
-    orchestrate: Strategy = Strategy(schema=_assessment_schema, read=_read_assessment)  # an Assessment
-    poll: Strategy = Strategy(schema=_opinion_schema, read=_read_opinion)  # the fields of an Opinion
+    diverge: Strategy = Strategy()
+    inquire: Strategy = Strategy(schema=_fragments_schema, read=_read_fragments)
+    synthesize: Strategy = Strategy(schema=_draft_schema, read=_read_draft)
+    orchestrate: Strategy = Strategy(schema=_assessment_schema, read=_read_assessment)
+    poll: Strategy = Strategy(schema=_opinion_schema, read=_read_opinion)
 
     def __post_init__(self) -> None:
         for layer in fields(self):

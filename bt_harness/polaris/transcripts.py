@@ -31,11 +31,32 @@ _OPENING = {
 
 
 def save(record: Debate | Memory, path: str | Path) -> None:
+    """Write a debate or a memory to a file, as JSON.
+
+    Args:
+        record: What to save.
+        path: The file.
+
+    Raises:
+        InputError: The file cannot be written.
+    """
     text = json.dumps(record.model_dump(by_alias=True), indent=1, ensure_ascii=False)
     write_file(Path(path), encodable(text) + "\n")
 
 
 def load(kind: type[Saved], path: str | Path) -> Saved:
+    """Read what `save` wrote.
+
+    Args:
+        kind: `Debate` or `Memory`.
+        path: The file, of 50 MB at most.
+
+    Returns:
+        The debate or the memory.
+
+    Raises:
+        InputError: The file cannot be read, or holds something else.
+    """
     try:
         return kind.model_validate_json(read_text(Path(path), MAX_BYTES))
     except ValidationError as error:
@@ -50,7 +71,18 @@ def load(kind: type[Saved], path: str | Path) -> Saved:
 
 
 def replay(saved: Debate | str | Path, on_event: Callable[[dict[str, Any]], object] | None = None) -> Debate:
-    """Build a debate again from its messages, with the events of each stage. No model is called."""
+    """Build a debate again from its messages. No model is called.
+
+    Args:
+        saved: A debate, or its file.
+        on_event: Gets the event with which each layer ended.
+
+    Returns:
+        The debate.
+
+    Raises:
+        InputError: The file is not a saved debate.
+    """
     whole = saved if isinstance(saved, Debate) else load(Debate, saved)
     debate = Debate(**{name: getattr(whole, name) for name in _OPENING})
     for message in whole.messages:
@@ -61,7 +93,18 @@ def replay(saved: Debate | str | Path, on_event: Callable[[dict[str, Any]], obje
 
 
 def compare(old: Debate | str | Path, new: Debate | str | Path) -> str:
-    """A unified diff whose lines name their round and layer. Times are left out, so equal runs have none."""
+    """Show how two debates differ.
+
+    Args:
+        old: A debate, or its file.
+        new: Another.
+
+    Returns:
+        A unified diff whose lines name their round and layer. Times are left out, so equal runs give "".
+
+    Raises:
+        InputError: A file is not a saved debate.
+    """
     before, after = (list(_lines(replay(debate))) for debate in (old, new))
     changes = difflib.unified_diff(before, after, "old", "new", n=0, lineterm="")
     return "".join(line + "\n" for line in changes)

@@ -21,7 +21,18 @@ MAX_ID_BYTES = 80
 
 
 class Sessions:
-    """`agents` is a harness, named after its tree, or several by name. `store` is a folder or a `Store`."""
+    """The sessions of a program: which agents there are, and where their sessions are kept.
+
+    A session's id is a printable text of 1 to 80 bytes. Any other raises `InputError`.
+
+    Args:
+        agents: A harness, which goes by the name of its tree, or several by name.
+        store: A folder, or a `Store`. By default sessions are kept in memory.
+
+    Raises:
+        ConfigurationError: `agents` is neither a harness nor a dict of them.
+        SessionError: The folder cannot be made.
+    """
 
     def __init__(
         self, agents: Harness | Mapping[str, Harness], store: str | Path | Store | None = None
@@ -35,7 +46,20 @@ class Sessions:
         self._opening = threading.Lock()
 
     def create(self, id: str | None = None, *, agent: str | None = None, inputs: Inputs = None) -> Session:
-        """With no `id` it gets one that cannot be guessed. `inputs` serve every turn that leaves them out."""
+        """Start a session.
+
+        Args:
+            id: Its id. By default it gets one that cannot be guessed.
+            agent: The name of its agent, which is needed if there are several.
+            inputs: Inputs for every turn that leaves them out.
+
+        Returns:
+            The session, which is already stored.
+
+        Raises:
+            SessionError: The id is taken (`session_exists`), or there is no such agent (`unknown_agent`).
+            InputError: An input does not fit the tree.
+        """
         id, record = secrets.token_hex(16) if id is None else _checked(id), self._new_record(agent, inputs)
         with self.store.lock(id):
             if self.store.read(id) is not None:
@@ -45,6 +69,7 @@ class Sessions:
         return self.get(id)
 
     def get(self, id: str) -> Session:
+        """The stored session `id`. If there is none, `SessionError` has the code `unknown_session`."""
         agent = self._agent(load(self.store, _checked(id)).agent)
         with self._opening:
             if id not in self._open:
@@ -52,7 +77,16 @@ class Sessions:
             return self._open[id]
 
     def open(self, id: str, *, agent: str | None = None, inputs: Inputs = None) -> Session:
-        """`get`, or `create` if there is none yet."""
+        """Get a session, or create it if there is none yet. It raises what `create` does.
+
+        Args:
+            id: Its id.
+            agent: The agent of a new session.
+            inputs: The standing inputs of a new session.
+
+        Returns:
+            The session.
+        """
         try:
             return self.get(id) if id in self else self.create(id, agent=agent, inputs=inputs)
         except SessionError as error:
@@ -61,26 +95,45 @@ class Sessions:
             raise
 
     def ids(self) -> list[str]:
+        """The ids of the stored sessions."""
         return self.store.ids()
 
     def __contains__(self, id: str) -> bool:
         return self.store.read(_checked(id)) is not None
 
     def delete(self, id: str) -> None:
+        """Remove the session `id`, if there is one. During a turn, `SessionError` has the code `busy`."""
         with self.store.lock(_checked(id)):
             self.store.delete(id)
         self._forget(id)
 
     @contextmanager
     def scoped(self, *, agent: str | None = None, inputs: Inputs = None) -> Iterator[Session]:
-        """A session for one `with` block. It never reaches the store."""
+        """Have a session for one `with` block. It never reaches the store.
+
+        Args:
+            agent: The name of its agent, which is needed if there are several.
+            inputs: Inputs for every turn that leaves them out.
+
+        Yields:
+            The session.
+        """
         store, record = MemoryStore(), self._new_record(agent, inputs)
         store.write("scoped", record.encode())
         with closing(Session("scoped", self.agents[record.agent], store)) as session:
             yield session
 
     def once(self, inputs: Inputs = None, *, agent: str | None = None, **options: Unpack[Options]) -> Turn:
-        """One turn of a session that is then gone."""
+        """Run one turn of a session that is then gone.
+
+        Args:
+            inputs: The tree's inputs, by name.
+            agent: The name of the agent, which is needed if there are several.
+            **options: As for `Session.turn`.
+
+        Returns:
+            The turn.
+        """
         with self.scoped(agent=agent) as session:
             return session.turn(inputs, **options)
 

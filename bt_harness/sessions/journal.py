@@ -133,7 +133,9 @@ class Journal:
         facts, symbols = place.checker.facts(position.site.node, place.scope), frame.symbols
         before = {name: symbols.get(name, _UNSET) for name in facts.writes & place.scope.types.keys()}
         # A leaf may also change in place what it is given.
-        given = {name: symbols.get(name) for name in (facts.reads | facts.writes if facts.leaves else ())}
+        given = {}
+        if facts.leaves:
+            given = {name: symbols.get(name) for name in facts.reads | facts.writes}
         looks = {name: _look(value) for name, value in given.items() if isinstance(value, _CHANGEABLE)}
 
         def note(outcome: str, error: NodeError | None) -> None:
@@ -226,4 +228,5 @@ def ask_person(
 
 
 def add_ask_person(library: Registry) -> None:
+    """Add the action `ask_person` to `library`. It makes a session's turn wait for an answer."""
     library.action(ask_person)

@@ -31,7 +31,13 @@ class Memory(dict[str, Any]):
 
 
 class Question(BaseModel):
-    """`answer_schema` is the JSON Schema of the symbol that gets the answer."""
+    """What a turn asks of a person.
+
+    Attributes:
+        id: Names it in an answer. No id is used twice.
+        text: The question.
+        answer_schema: The JSON Schema of the symbol that gets the answer.
+    """
 
     id: str
     text: str
@@ -39,7 +45,20 @@ class Question(BaseModel):
 
 
 class Turn(BaseModel):
-    """`error` and `usage` have the form that they have in frames and traces. Times are since the epoch."""
+    """One run of a session's tree.
+
+    Attributes:
+        number: Its place in the session, from 1.
+        status: How it ended, or `waiting`.
+        inputs: What the tree was given.
+        outputs: What the tree answered.
+        error: Its error, as `HarnessError.to_json` gives it, or None.
+        usage: The `tokens`, `usd` and `calls` that it spent on models.
+        questions: What it waits for.
+        began: When it began, in seconds since the epoch.
+        ended: When it ended, or None while it waits.
+        trace: Its `Trace`, if one was asked for. This is not stored.
+    """
 
     number: int
     status: Literal["success", "failure", "error", "waiting", "cancelled"] = "waiting"
@@ -54,7 +73,14 @@ class Turn(BaseModel):
 
 
 class Checkpoint(BaseModel):
-    """A session's state after `turn` turns."""
+    """A state of a session that it can be rolled back to.
+
+    Attributes:
+        turn: How many turns had ended.
+        name: The name that `Session.checkpoint` gave it, if any.
+        symbols: The symbols that last, as JSON data.
+        memory: The leaves' `Memory`.
+    """
 
     turn: int = 0
     name: str | None = None

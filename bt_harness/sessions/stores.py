@@ -18,24 +18,36 @@ from bt_harness.sessions.records import MAX_BYTES
 
 
 class Store(Protocol):
-    def ids(self) -> list[str]: ...
+    """Where sessions are kept, as bytes by id. Give `Sessions` any object with these methods."""
 
-    def read(self, id: str) -> bytes | None: ...
+    def ids(self) -> list[str]:
+        """The ids of all sessions."""
+
+    def read(self, id: str) -> bytes | None:
+        """What was last written for `id`, or None."""
 
     def write(self, id: str, data: bytes) -> None:
-        """All of it or nothing."""
+        """Replace what is stored for a session: all of it, or nothing.
 
-    def delete(self, id: str) -> None: ...
+        Args:
+            id: The session's id.
+            data: The whole session.
+        """
+
+    def delete(self, id: str) -> None:
+        """Remove the session `id`, if there is one."""
 
     def lock(self, id: str) -> AbstractContextManager[object]:
-        """Held while a session changes. Raises a `SessionError` with the code `busy` if it is taken."""
+        """Hold the session `id` while it changes. If it is held, raise a `SessionError` coded `busy`."""
 
 
 def _busy(id: str) -> SessionError:
     return SessionError(f"session {id!r} is in the middle of a turn", code="busy", retryable=True)
 
 
-class MemoryStore:
+class MemoryStore(Store):
+    """A `Store` that lasts as long as the object does."""
+
     def __init__(self) -> None:
         self._sessions: dict[str, bytes] = {}
         self._locked: set[str] = set()
@@ -65,8 +77,15 @@ class MemoryStore:
             self._locked.remove(id)
 
 
-class FolderStore:
-    """A JSON file for each session. Any number of processes may share the folder."""
+class FolderStore(Store):
+    """A `Store` with a JSON file for each session. Any number of processes may share the folder.
+
+    Args:
+        folder: Where the files are. It is made if need be.
+
+    Raises:
+        SessionError: The folder cannot be made, read or written (`store`).
+    """
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).absolute()
@@ -105,7 +124,7 @@ class FolderStore:
 
     @contextmanager
     def lock(self, id: str) -> Iterator[None]:
-        """An empty SQLite file is a lock that works on every system, and ends with a killed process."""
+        # An empty SQLite file is a lock that works on every system, and ends with a killed process.
         path = self._path(id, "lock")
         with self._explained():
             holder = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)

@@ -7,7 +7,11 @@ from bt_harness.runtime import Result
 
 
 class MockClock:
-    """Jumps to the next timer whenever a run would sleep. Leaves' own work takes no time on it."""
+    """A clock that jumps to the next timer whenever a run would sleep. Leaves' own work takes no time on it.
+
+    Attributes:
+        now: The seconds that have passed on it, over all its runs.
+    """
 
     def __init__(self) -> None:
         self.now = 0.0
@@ -20,6 +24,17 @@ class MockClock:
         *,
         trace: bool = False,
     ) -> Result:
+        """Run a harness to its end on this clock. It raises what `Harness.run` does.
+
+        Args:
+            harness: What to run.
+            inputs: The tree's inputs, by name.
+            resources: Objects for the leaves' `Res[…]` parameters.
+            trace: Whether to keep a trace, whose times are then this clock's.
+
+        Returns:
+            The result of the run.
+        """
         run = harness.prepare(inputs, resources, trace=trace)
         run.skip_waits(self.now)
         try:

@@ -24,9 +24,17 @@ def frame_schema() -> Json:
 def check_duplex(
     make_tool: Callable[[], Any], content: Json, slow_content: Json | None = None, seconds: float = 10
 ) -> None:
-    """Tries each rule on a new tool, and raises an `AssertionError` that lists those it breaks.
+    """Test that a duplex tool keeps the rules of the frame protocol.
 
-    A call with `content` must succeed. One with `slow_content`, if given, must run until it is cancelled.
+    Args:
+        make_tool: Makes the tool. Each rule is tried on a new one.
+        content: The content of a call that must succeed.
+        slow_content: The content of a call that runs until it is cancelled. Without it, cancelling such a
+            call is not tested.
+        seconds: How long to wait for the tool in each trial.
+
+    Raises:
+        AssertionError: The tool breaks a rule. The message lists each that it breaks.
     """
     __tracebackhide__ = True
     broken = []

@@ -18,6 +18,14 @@ _NODE = inspect.Parameter("node", inspect.Parameter.POSITIONAL_ONLY)
 
 @dataclass
 class Double:
+    """The stand-in for one leaf, as `Doubles.replace` returns it.
+
+    Attributes:
+        results: What it gives in turn.
+        seconds: How long each call takes.
+        halts: How many calls were halted before they ended.
+    """
+
     results: Sequence[Any]
     seconds: float
     calls: list[dict[str, Any]] = field(default_factory=list)
@@ -48,7 +56,20 @@ def _produced(result: Any, arguments: dict[str, Any]) -> Any:
 
 
 class Doubles(Library):
-    """A copy of a library, whose leaves can be replaced without touching the original."""
+    """A copy of `library`, whose leaves can be replaced without touching the original.
+
+    Example:
+        ```python
+        from bt_harness import Harness, Library
+        from bt_harness.testing import Doubles
+
+        doubles = Doubles(Library())
+        llm = doubles.replace("llm", "Paris")
+        harness = Harness('tree t -> city\\n  action llm("The capital of France?") -> city', doubles)
+        assert harness.run().outputs == {"city": "Paris"}
+        assert len(llm.calls) == 1
+        ```
+    """
 
     def __init__(self, library: Registry) -> None:
         super().__init__(builtins=False)
@@ -56,9 +77,19 @@ class Doubles(Library):
             setattr(self, name, getattr(library, name).copy())
 
     def replace(self, name: str, *results: Any, seconds: float = 0) -> Double:
-        """The leaf gives `results` in turn and then repeats the last, each after `seconds`.
+        """Put a stand-in in the place of an action or a condition. It keeps the leaf's signature.
 
-        A result is a value, a `Status`, an exception to raise, or a function of the spec's arguments.
+        Args:
+            name: The leaf's name.
+            *results: What it gives in turn, repeating the last. Each is a value, a `Status`, an exception to
+                raise, or a function of the spec's arguments. With none, it succeeds.
+            seconds: How long each call stays RUNNING, on the run's clock.
+
+        Returns:
+            The stand-in, which records its calls.
+
+        Raises:
+            ConfigurationError: There is no such action or condition.
         """
         leaves = {name: leaf for name, leaf in self.leaves.items() if leaf.signature.kind in _KINDS}
         if name not in leaves:

@@ -13,10 +13,19 @@ from bt_harness.spec.operations import as_text
 
 
 class ScriptedModel(Model):
-    """Gives `replies` in turn. A request whose last message holds a key of `when` gets that key's instead.
+    """A model that says what it is told to. Each word counts as a token.
 
-    A reply is a text, a value to send as JSON, a `Completion`, an exception to raise, or a function from
-    the `Request` to one of these. Each word counts as a token.
+    A request for which no reply is left is a `ModelError` with the code `script_ended`.
+
+    Args:
+        *replies: What it gives in turn. Each is a text, a value to send as JSON, a `Completion`, an exception
+            to raise, or a function from the `Request` to one of these.
+        when: Replies by phrase. A request whose last message holds the phrase gets that reply, every time.
+        name: The model's name.
+        **options: Any other arguments of `Model`. By default it is free, and never retries.
+
+    Attributes:
+        requests: Every request that it got.
     """
 
     def __init__(

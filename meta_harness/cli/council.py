@@ -25,7 +25,9 @@ def _file(name: str, meaning: str) -> Any:
 
 
 def council(
-    question: Annotated[str | None, Argument(metavar="QUESTION", show_default=False)] = None,
+    question: Annotated[
+        str | None, Argument(metavar="QUESTION", help="What to debate.", show_default=False)
+    ] = None,
     personas: Annotated[
         list[str] | None,
         Option(

@@ -17,7 +17,9 @@ from meta_harness.store.schema import DATABASE
 
 
 def report(
-    run_dir: Annotated[Path, Argument(metavar="RUN_DIR", show_default=False)],
+    run_dir: Annotated[
+        Path, Argument(metavar="RUN_DIR", help="The folder of a saved run.", show_default=False)
+    ],
     out: Annotated[
         Path | None,
         Option(metavar="FILE", help="By default RUN_DIR/report.html; - is stdout.", dir_okay=False),

@@ -74,7 +74,8 @@ class _Review:
         credit: float = len(list(self._that_matter(Change("value", symbol.name) for symbol in tree.inputs)))
         for output in tree.outputs:
             unset = plain.unset(output)
-            credit += 0 if unset == plain.succeeds else 0.5 if unset else 1
+            if unset != plain.succeeds:
+                credit += 0.5 if unset else 1
             if unset:
                 self.remarks.append(f"the tree can succeed without setting '{output}'; set it on every path")
         if not plain.succeeds:

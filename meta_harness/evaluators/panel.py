@@ -13,10 +13,19 @@ from meta_harness.evaluation.scores import Score
 
 
 class Panel:
-    """`optimize(spec, Panel(["correct", "polite"]), …)`. The score is the judges' consensus, from 0 to 1.
+    """An evaluator for answers that cannot be checked: several judges rate them, from 0 to 1.
 
-    The judges use the harness's model, or those of its alternatives that `models` names, so a search's budget
-    and cache cover them. `spec` replaces `specs/polaris/panel.bt`.
+    A case is a dict of the tree's inputs. Any outputs in it are shown to the judges as a reference, and their
+    reasons are the feedback. They use the harness's model, so a search's budget and cache cover them.
+
+    Args:
+        criteria: What a good answer is, such as `["correct", "polite"]`.
+        models: Names among the `alternatives` of the harness's model, to share out among the judges.
+        spec: The panel's own spec, in place of `specs/polaris/panel.bt`.
+
+    Raises:
+        ConfigurationError: `criteria` or `models` is not a list of strings.
+        SpecError: `spec` is invalid.
     """
 
     def __init__(
@@ -56,9 +65,10 @@ class Panel:
         }
         judged = await Harness(self.spec, polaris.library, harness.model).arun(asked)
         polls = [m for m in polaris.concluded(judged).messages if m.source_layer == "poll"]
-        for absent in (failure for poll in polls for failure in poll.metadata.failures if failure.retryable):
+        outages = [failure for poll in polls for failure in poll.metadata.failures if failure.retryable]
+        if outages:
             # The other judges' mean would differ from the whole panel's, through no fault of the spec.
-            raise ModelError(f"{absent.agent_id}: {absent.message}", code="outage", retryable=True)
+            raise ModelError(f"{outages[0].agent_id}: {outages[0].message}", code="outage", retryable=True)
         opinions = [opinion for poll in polls for opinion in getattr(poll.payload, "opinions", ())]
         reasons = (
             f"{o.agent_id} ({o.score:.1f}): {o.reasoning}" for o in sorted(opinions, key=lambda o: o.score)
@@ -67,4 +77,6 @@ class Panel:
 
 
 def _text(values: Mapping[str, Any]) -> str:
-    return "\n".join(f"{name}: " * (len(values) > 1) + as_text(value) for name, value in values.items())
+    if len(values) == 1:
+        return as_text(*values.values())
+    return "\n".join(f"{name}: {as_text(value)}" for name, value in values.items())

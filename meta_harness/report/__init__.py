@@ -16,11 +16,14 @@ __all__ = ["render_report", "report_body"]
 
 
 def render_report(run_dir: str | Path, plugins: Plugins | None = None) -> str:
-    """The whole page of a run, finished or not. It loads nothing else.
+    """Write the report of a run, finished or not.
 
     Args:
         run_dir: The folder that the search was saved in.
-        plugins: Their panels are added at the end.
+        plugins: A library's `plugins`, whose panels are added at the end.
+
+    Returns:
+        One HTML page, which loads nothing else.
 
     Raises:
         StoreError: There is no run there, or it cannot be read.

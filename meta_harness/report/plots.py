@@ -65,7 +65,7 @@ class Plots:
         dots = self._dots(self._leaders, x_of)
         # Most gains come early, and would crowd at the left edge.
         is_log = 0 < 30 * stairs[0][0] < total
-        name = f"{label} spent" + " (log scale)" * is_log
+        name = f"{label} spent (log scale)" if is_log else f"{label} spent"
         return Chart(name, self._labels[0], self._cloud(f"spent_{cost}"), stairs, dots, is_log)
 
     def _trade_off(
@@ -97,7 +97,9 @@ class Plots:
 
     def _dots(self, rows: Sequence[CandidateRow], x_of: Callable[[CandidateRow], float]) -> list[Dot]:
         def dot(row: CandidateRow) -> Dot:
-            role = "best" if row.id == self._best else "step" if row.id else "base"
+            role = "step" if row.id else "base"
+            if row.id == self._best:
+                role = "best"
             scores = ", ".join(f"{a} {number(b)}" for a, b in zip(self._labels, scores_of(row), strict=False))
             return Dot(x_of(row), scores_of(row)[0], row.id, role, f"#{row.id}: {scores}; {row.size} nodes")
 

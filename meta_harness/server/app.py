@@ -49,7 +49,14 @@ _STATUSES = {
 
 
 def create_app(gateway: Gateway) -> FastAPI:
-    """An ASGI app for a server that runs on trio."""
+    """Make the web app that serves a gateway.
+
+    Args:
+        gateway: The specs, models and stored data to serve.
+
+    Returns:
+        An ASGI app. It needs a server that runs on trio, such as `serving`.
+    """
     app = FastAPI(title="bth serve", version=VERSION, openapi_url=None, lifespan=_background)
     app.state.gateway, app.state.jobs = gateway, Jobs(gateway)
     app.state.councils = councils.Councils(gateway)

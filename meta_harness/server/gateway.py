@@ -35,7 +35,18 @@ def logged(doing: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Setup:
-    """The operator's choices, as on the command line. No client can name code or a model server."""
+    """The operator's choices, as `bth serve` takes them. No client can name code or a model server.
+
+    Attributes:
+        specs: The specs to serve, each as its text or a `Path`.
+        library: The library of leaves, as `FILE.py` or `MODULE[:NAME]`.
+        evaluate: The evaluator of jobs, as `FILE.py:FUNCTION`.
+        model: The name of the model that agents call.
+        proposer_model: The name of the model that proposes edits.
+        base_url: The address of a model server.
+        cores: How many processor cores jobs may use together. By default all.
+        plugins: The names of the plugins to turn on.
+    """
 
     specs: Sequence[str | Path] = ()
     library: str | None = None
@@ -64,6 +75,25 @@ class Setup:
 
 
 class Gateway:
+    """All that one server holds: what its operator loaded, and what its folder stores.
+
+    Close it, or use it in a `with` block.
+
+    Args:
+        folder: Where keys, jobs and sessions are kept. It is made if need be.
+        setup: What to serve.
+        clock: Gives the time, in seconds since the epoch.
+
+    Attributes:
+        keys: The API keys. `keys.replace_admin()` returns a new key for the administrator, and ends the old
+            one.
+
+    Raises:
+        ConfigurationError: The setup names something that cannot be loaded, or two served trees have one
+            name.
+        SpecError: A served spec is invalid.
+    """
+
     def __init__(
         self, folder: str | Path, setup: Setup | None = None, clock: Callable[[], float] = time.time
     ) -> None:
@@ -89,7 +119,8 @@ class Gateway:
             self.database = Database(self.folder / "server.sqlite", clock)
             opened.callback(self.database.close)
             self.started_at = self.database.now()
-            self.keys, self.events = Keys(self.database), Events(self.database)
+            self.keys = Keys(self.database)
+            self.events = Events(self.database)
             self.workspaces = {row["id"] for row in self.database.find("workspaces")}
             self.add_workspace("default")
             self._opened = opened.pop_all()
@@ -154,6 +185,7 @@ class Gateway:
         return self.folder / "fitted" / workspace
 
     def close(self) -> None:
+        """Close the database, the sessions, the harnesses and the plugins."""
         self._opened.close()
 
     def __enter__(self) -> Self:

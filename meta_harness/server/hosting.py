@@ -27,7 +27,19 @@ SWITCH_SECONDS = 0.0002
 
 @contextmanager
 def serving(app: ASGIApp, host: str = "127.0.0.1", port: int = 0) -> Iterator[str]:
-    """Gives the address once it answers. Port 0 is any free one."""
+    """Serve an app on a thread of its own, for the length of a `with` block.
+
+    Args:
+        app: What `create_app` made.
+        host: The address to listen on. The server has no TLS, so put a proxy in front of any but loopback.
+        port: The port, or 0 for any free one.
+
+    Yields:
+        The server's URL, once it answers.
+
+    Raises:
+        ConfigurationError: It cannot listen there.
+    """
     listener, config = _listen(host, port), Config()
     address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     config.bind = [f"fd://{listener.detach()}"]

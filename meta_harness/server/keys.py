@@ -66,7 +66,11 @@ class Key:
 
     @property
     def role(self) -> str:
-        return "admin" if self.may(Scope.ADMIN) else "platform" if self.may(Scope.PROVISION) else "agent"
+        if self.may(Scope.ADMIN):
+            return "admin"
+        if self.may(Scope.PROVISION):
+            return "platform"
+        return "agent"
 
     @property
     def reader(self) -> str | None:

@@ -110,7 +110,9 @@ def _opening(text: str) -> str:
 
 def _base_of(problem: Problem) -> Spec | None:
     base = problem.base
-    return None if base is None else base.spec if isinstance(base, Harness) else load_spec(base)
+    if base is None:
+        return None
+    return base.spec if isinstance(base, Harness) else load_spec(base)
 
 
 def code_of(problem: Problem) -> dict[str, str]:

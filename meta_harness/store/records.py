@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 
 
 class Spent(NamedTuple):
-    """By the whole run so far, over all its resumptions. None is unknown."""
+    """What a run has spent so far, over all its resumptions.
+
+    Attributes:
+        evaluations: Calls of the evaluator.
+        seconds: Time by the wall clock.
+        tokens: Tokens of all models, or None if that is unknown.
+        usd: Dollars, or None if that is unknown.
+    """
 
     evaluations: int = 0
     seconds: float = 0
@@ -15,11 +22,23 @@ class Spent(NamedTuple):
 
 
 class CandidateRow(NamedTuple):
-    """The fields of `candidates.Entry`, where they are explained. `SavedRun.spec` has its text.
+    """A candidate of a saved run. `SavedRun.spec` gives its text.
 
-    `score` and `objective_scores` are on the training cases. `checked` has the objectives that promotion
-    compared, on `SavedRun.checked_split`; the base, promoted and front specs have them, and others None.
-    `size` is None for a text that is no spec. `spent` is as of its evaluation.
+    Attributes:
+        id: Its number. The base spec's is 0.
+        round: The round in which it was proposed.
+        parents: The ids of the specs that it was made from.
+        proposer: The proposer's name.
+        reason: The proposer's own words for the edit.
+        status: What became of it, as in `Entry`.
+        error: What is invalid about it, or "".
+        score: Its score on the training cases.
+        objective_scores: All its objectives there.
+        checked: Its objectives on `SavedRun.checked_split`, which promotion compared. Only the base, promoted
+            and front specs have them.
+        size: Its number of nodes, or None for a text that is no spec.
+        evaluations: How many training cases it met.
+        spent: What the run had spent when it was evaluated.
     """
 
     id: int
@@ -38,7 +57,18 @@ class CandidateRow(NamedTuple):
 
 
 class CaseResult(NamedTuple):
-    """`objective_scores` is None if the case failed. `visits` is as `coverage` reads it, or None."""
+    """How one spec did on one case.
+
+    Attributes:
+        position: The case's index in its split.
+        objective_scores: Its objectives, or None if the case failed.
+        feedback: The evaluator's words on it.
+        error: What the evaluator or the spec raised, or "".
+        tokens: What the agent used, or None if that is unknown.
+        usd: The same in dollars.
+        visits: Which nodes ran, as bits that `SavedRun.nodes` adds up. None if the evaluator did not run the
+            harness.
+    """
 
     position: int
     objective_scores: list[float] | None
@@ -52,7 +82,14 @@ class CaseResult(NamedTuple):
 
 
 class Change(NamedTuple):
-    """A case whose first objective differs between two specs: it was fixed, or else broken."""
+    """A case whose first objective differs between two specs.
+
+    Attributes:
+        position: The case's index in the checked split.
+        is_fixed: True if the later spec does better on it, and False if worse.
+        before: The earlier spec's result.
+        after: The later spec's result.
+    """
 
     position: int
     is_fixed: bool
@@ -61,7 +98,15 @@ class Change(NamedTuple):
 
 
 class CaseTrace(NamedTuple):
-    """`text` is the trace as it prints, and `spans` as `Trace.to_json` gives it. Long ones are cut."""
+    """The trace of one spec on one case. A long one is cut.
+
+    Attributes:
+        candidate: The spec's id.
+        split: `train`, `validation` or `test`.
+        position: The case's index in that split.
+        text: The trace as it prints.
+        spans: The trace as `Trace.to_json` gives it.
+    """
 
     candidate: int
     split: str
@@ -71,9 +116,16 @@ class CaseTrace(NamedTuple):
 
 
 class NodeStats(NamedTuple):
-    """Of the checked cases, how many reached a node, and in how many it failed (known for leaves only).
+    """What one node of a spec did on the checked cases.
 
-    `tokens` is its mean over the traced cases, the nodes below it included; None if no case was traced.
+    Attributes:
+        tree: The name of its tree.
+        address: The indexes of the children that lead to it from that tree's root.
+        kind: Its kind, such as `action`.
+        text: Its line in the spec.
+        visits: How many cases reached it.
+        failures: In how many it failed. This is known only for leaves.
+        tokens: Its mean over the traced cases, the nodes below it included. None if no case was traced.
     """
 
     tree: str

@@ -60,7 +60,11 @@ COMMIT;
 
 
 class StoreError(InputError):
-    """A run directory cannot be read, written or resumed."""
+    """A run directory cannot be read, written or resumed.
+
+    The code is `no_run`, `no_candidate`, `run_changed`, `run_in_use`, `newer_format` or `disk_full`, and
+    otherwise `run_store`.
+    """
 
     code = "run_store"
 

@@ -88,8 +88,8 @@ def from_model(model: Element) -> Extern:
 
 def guessed(uses: Sequence[Element]) -> Extern:
     """From the shape of its uses alone."""
-    most = max(len(use.children) for use in uses)
-    by_shape = "action" if most == 0 else "decorator" if most == 1 else "composite"
+    most_children = max(len(use.children) for use in uses)
+    by_shape = {0: "action", 1: "decorator"}.get(most_children, "composite")
     return Extern(next((KINDS[use.tag] for use in uses if use.tag in KINDS), by_shape), name_of(uses[0]))
 
 

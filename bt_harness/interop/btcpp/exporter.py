@@ -46,16 +46,30 @@ _PORT = re.compile(r"(?:[^\W\d]|:)[\w.:-]*")
 
 
 class Exported(NamedTuple):
+    """What `export_xml` returns.
+
+    Attributes:
+        xml: The document, in BehaviorTree.CPP's format 4.
+    """
+
     xml: str
     notes: list[str]
     """Where BehaviorTree.CPP will act otherwise, or the host has something to do."""
 
 
 def export_xml(spec: str | Path | Spec, library: Catalog | None = None) -> Exported:
-    """The XML for a spec, with notes on where BehaviorTree.CPP will act otherwise.
+    """Turn a spec into XML that BehaviorTree.CPP runs and Groot2 opens.
 
-    Raises `InputError`, naming each one, if any node has no form in XML, and `SpecError` if the spec is not
-    valid with this library.
+    Args:
+        spec: Text, a `Path` or a `Spec`.
+        library: Describes the leaves that the spec does not declare `extern`.
+
+    Returns:
+        The XML, with notes on where BehaviorTree.CPP will act otherwise.
+
+    Raises:
+        InputError: Some nodes have no form in XML. The message names each.
+        SpecError: The spec is not valid with this library.
     """
     checker = Checker(load_spec(spec), library or Library())
     checker.check()
@@ -64,9 +78,11 @@ def export_xml(spec: str | Path | Spec, library: Catalog | None = None) -> Expor
     trees = [_TreeWriter(export, owner, tree).tree_element() for owner, tree in export.trees]
     if export.refusals:
         raise InputError("\n".join([*export.refusals, "XML cannot carry these, so nothing was exported"]))
-    models = list(export.models())
+    children = list(trees)
+    if models := list(export.models()):
+        children.append(Element("TreeNodesModel", children=models))
     attributes = {"BTCPP_format": "4", "main_tree_to_execute": trees[0].attributes["ID"]}
-    root = Element("root", attributes, trees + [Element("TreeNodesModel", children=models)] * bool(models))
+    root = Element("root", attributes, children)
     closing = comments_in(Source(above=checker.spec.closing_comments))
     root.comments, trees[0].comments = trees[0].comments + closing, ()
     return Exported(write_document(root), list(dict.fromkeys(export.notes)))
@@ -134,9 +150,10 @@ class _TreeWriter:
 
     def tree_element(self) -> Element:
         tree, is_entry = self.tree, self.tree is self.export.entry
-        for function in self.checker.spec.functions if tree is self.checker.spec.entry else ():
-            reason = f"BehaviorTree.CPP cannot run `def {function.name}`; make it a leaf of the library"
-            self._refuse(function.source, NotCarried(reason))
+        if tree is self.checker.spec.entry:
+            for function in self.checker.spec.functions:
+                reason = f"BehaviorTree.CPP cannot run `def {function.name}`; make it a leaf of the library"
+                self._refuse(function.source, NotCarried(reason))
         for symbol in tree.inputs:
             if is_entry and _starts_set(symbol):
                 self.note(tree.source, f"XML has no default for an input; the host must set '{symbol.name}'")
@@ -191,8 +208,9 @@ class _TreeWriter:
             )
         parts = {part for expr in node.expressions() for part in expr.walk()}
         read = {part.value for part in parts if part.op == "name"}
-        for name in () if literal(None) in parts else sorted(read & self.starts_null):
-            self.note(node.source, f"this throws there if '{name}' is still null")
+        if literal(None) not in parts:
+            for name in sorted(read & self.starts_null):
+                self.note(node.source, f"this throws there if '{name}' is still null")
         element = CONTROLS[node.kind](node, self)
         element.attributes = ({"name": node.name} if node.name else {}) | element.attributes | _labels(hints)
         if "ID" in hints:

@@ -47,6 +47,12 @@ from bt_harness.spec.types import BOOL, STR
 
 
 class Imported(NamedTuple):
+    """What `import_xml` returns.
+
+    Attributes:
+        spec: The spec, which declares the custom nodes `extern`.
+    """
+
     spec: Spec
     notes: list[str]
     """What was guessed, and what the spec does not hold."""
@@ -55,15 +61,18 @@ class Imported(NamedTuple):
 def import_xml(
     xml: str | Path | Sequence[str | Path], models: Sequence[str | Path] = (), library: Catalog | None = None
 ) -> Imported:
-    """A spec for BehaviorTree.CPP's XML, with notes on what was guessed or left out.
+    """Turn BehaviorTree.CPP's XML into a spec.
 
     Args:
-        xml: Text or a Path. In a list of them, the first has the main tree and the others its subtrees.
-        models: Text or Paths, with a `<TreeNodesModel>` of the custom nodes.
+        xml: Text or a `Path`. In a list of them, the first has the main tree and the others its subtrees.
+        models: Texts or paths, each with a `<TreeNodesModel>` of the custom nodes.
         library: Describes the nodes that no model does.
 
+    Returns:
+        The spec, with notes on what was guessed or left out.
+
     Raises:
-        InputError: The XML is not a tree, or is past a limit.
+        InputError: The XML cannot be read, is not a tree, or is past a limit.
         SpecError: A node's ports do not fit what it takes.
     """
     sources = [xml] if isinstance(xml, str | Path) else xml

@@ -29,9 +29,21 @@ def add_mcp_tools(
     prefix: str = "",
     connect_seconds: float = 60,
 ) -> McpConnection:
-    """Add an action for each of a server's tools, or for those named in `only`.
+    """Connect to an MCP server, and add an action for each of its tools.
 
-    `server` is a command as a list of words, a URL, or anything else that the SDK's `Client` takes.
+    Args:
+        library: The library to add them to.
+        server: A command as a list of words, a URL, or anything else that the SDK's `Client` takes.
+        only: The names of the tools to add. By default all.
+        prefix: Goes in front of each action's name.
+        connect_seconds: How long to wait for the server to answer.
+
+    Returns:
+        The connection, which the actions share.
+
+    Raises:
+        ConfigurationError: `server` is none of these, it lacks a tool in `only`, or a name is taken.
+        ToolError: The server cannot be reached, or does not list its tools.
     """
     if isinstance(server, list | tuple) and server:
         server = StdioServerParameters(command=str(server[0]), args=list(map(str, server[1:])))

@@ -31,7 +31,10 @@ _statuses: ContextVar[list[int]] = ContextVar("statuses")
 
 
 class McpConnection:
-    """One connection serves every run. After a loss or a `close`, the next call makes a new one."""
+    """The connection that `add_mcp_tools` returns. Close it, or use it in a `with` block.
+
+    It serves every run. After a loss or a `close`, the next call makes a new one.
+    """
 
     def __init__(self, server: Any, connect_seconds: float) -> None:
         self._server, self._connect_seconds = server, connect_seconds
@@ -68,6 +71,7 @@ class McpConnection:
             raise ToolError("the MCP server did not list its tools in time", code="timeout") from None
 
     def close(self) -> None:
+        """Disconnect, and end the server's process if this connection started one."""
         if self._link:
             self._link.close()
 

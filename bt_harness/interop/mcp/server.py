@@ -36,7 +36,16 @@ Report = Callable[[Any], None]
 
 
 class Offer(NamedTuple):
-    """One tool."""
+    """One tool of an MCP server.
+
+    Attributes:
+        name: The tool's name.
+        description: What a client's model is told of it.
+        input_schema: The JSON schema of its arguments.
+        output_schema: The JSON schema of its result, if it has one.
+        call: An async function of the arguments and of a function that reports progress. It gives an
+            `Answer`.
+    """
 
     name: str
     description: str
@@ -46,7 +55,7 @@ class Offer(NamedTuple):
 
 
 def offer_harness(harness: Harness) -> Offer:
-    """The tool is named after the entry tree, and described by the comment above it."""
+    """The tool that runs `harness`: named after its entry tree, and described by the comment above that."""
     tree, records = harness.spec.entry, harness.library.models
 
     async def call(arguments: dict[str, Any], report: Report) -> Answer:
@@ -69,7 +78,18 @@ class _LeafReporter(Hook):
 
 
 def create_mcp_server(tools: Sequence[Harness | Offer], name: str = "bth") -> Server[Any]:
-    """The SDK's own server object, for any of its transports, under trio or asyncio."""
+    """Make an MCP server whose tools are specs.
+
+    Args:
+        tools: Harnesses, or offers of any other tool.
+        name: The name that the server gives its clients.
+
+    Returns:
+        The SDK's own server object, for any of its transports, under trio or asyncio.
+
+    Raises:
+        ConfigurationError: Two tools have the same name.
+    """
     offers: dict[str, Offer] = {}
     for tool in tools:
         offer = offer_harness(tool) if isinstance(tool, Harness) else tool
@@ -141,7 +161,15 @@ async def _reporting(context: ServerRequestContext[Any]) -> AsyncIterator[Report
 
 
 def serve_mcp_stdio(make_server: Callable[[], Server[Any]]) -> int:
-    """Serve until the input ends, and return the exit code. From the start, prints go to stderr."""
+    """Serve MCP on stdin and stdout until the input ends.
+
+    Args:
+        make_server: Makes the server. It is called once prints go to stderr, so that none can spoil a
+            message.
+
+    Returns:
+        The exit code: 0, or 128 plus the number of the signal that stopped it.
+    """
     messages_in, messages_out = claim_stdio()
     server, exit_code = make_server(), 0
 

@@ -115,14 +115,11 @@ def loop_over(kind: Type) -> Callable[..., Routine]:
         if_empty: StatusName = "SUCCESS",
     ) -> Routine:
         """Runs its child once for each item, one item a tick, and fails when it does."""
-        items = (
-            queue
-            if isinstance(queue, list)
-            else []
-            if queue is None
-            else from_text(str(queue), list_of(kind))
-        )
-        for item in items.copy():
+        if queue is None:
+            queue = []
+        elif not isinstance(queue, list):
+            queue = from_text(str(queue), list_of(kind))
+        for item in queue.copy():
             if value:
                 store(context, value, item)
             if not (yield from child()):

@@ -83,7 +83,8 @@ class Messages(Api):
         turns = _turns([message for message in request.messages if message["role"] != "system"])
         # Writing to the cache costs a quarter more, so only what the next request will repeat is marked:
         # the system text, the turns before the prompt, and in a loop of tool calls the prompt too.
-        for turn in turns[-2:] if request.tools else turns[-2:-1]:
+        repeated = turns[-2:] if request.tools else turns[-2:-1]
+        for turn in repeated:
             if turn["content"][-1].get("type") not in ("thinking", "redacted_thinking"):
                 turn["content"][-1] = turn["content"][-1] | _CACHED
         # Networks drop a connection that stays silent while a model thinks.

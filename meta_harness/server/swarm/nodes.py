@@ -32,18 +32,20 @@ class Hold(Body):
 
 def nodes_of(caller: Caller, id: str | None = None) -> list[Json]:
     silent_since = caller.database.now(-leases.SILENCE_SECONDS)
-    return [
-        row
-        | {"id": row["nodeId"], "name": row["nodeId"], "role": None, "isPaused": bool(row["isPaused"])}
-        | {
-            "status": "PAUSED"
-            if row["isPaused"]
-            else "OFFLINE"
-            if row["lastSeen"] < silent_since
-            else row["status"]
+    nodes = []
+    for row in caller.database.find("nodes", "ORDER BY nodeId", swarmId=caller.workspace, nodeId=id):
+        node = row | {
+            "id": row["nodeId"],
+            "name": row["nodeId"],
+            "role": None,
+            "isPaused": bool(row["isPaused"]),
         }
-        for row in caller.database.find("nodes", "ORDER BY nodeId", swarmId=caller.workspace, nodeId=id)
-    ]
+        if row["isPaused"]:
+            node["status"] = "PAUSED"
+        elif row["lastSeen"] < silent_since:
+            node["status"] = "OFFLINE"
+        nodes.append(node)
+    return nodes
 
 
 @router.get("/nodes")
