@@ -2,7 +2,7 @@ PYTHON ?= python3
 MODEL ?= deepseek-v4-flash
 BIN := .venv/bin
 
-.PHONY: demo demo-llm test lint bench
+.PHONY: demo demo-llm test lint docs bench
 
 demo: .venv/.core
 	$(BIN)/bth demo
@@ -19,6 +19,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/python docs/reference/generate.py
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/ticks.py
