@@ -10,17 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from bt_harness.errors import InputError
-from bt_harness.runtime.values import converter
+from bt_harness.runtime.validation import Validator
+from bt_harness.runtime.values import converter, record_annotation
 from bt_harness.spec import Tree, Type
 from bt_harness.spec.messages import shorten
-from bt_harness.spec.operations import to_json
+from bt_harness.spec.operations import as_json, to_json
 from bt_harness.spec.types import ANY, BOOL, FLOAT, IMAGE, INT, STR
 from meta_harness.datasets.cells import GAPS, parse_cell
 from meta_harness.datasets.columns import EXPECTED, either, wanted_columns
 from meta_harness.datasets.formats import Row
 from meta_harness.datasets.guessing import holds_versions
 from meta_harness.datasets.numerals import PERCENT, parse_number, unit_of
-from meta_harness.datasets.spelling import folded, loosely
+from meta_harness.datasets.spelling import folded, loosely, misspelled_keys
 from meta_harness.datasets.tables import Table, read_table
 
 _BLANK: Any = object()
@@ -150,6 +151,8 @@ class _Column:
         self.name, self._kind, self._what = name, kind, f"'{name}'"
         self._folder, self._is_text, self._mark = folder, is_text, mark
         self._convert = converter(kind, records, self._what)
+        annotation = record_annotation(kind, records)
+        self._records = Validator(annotation, self._what) if annotation else None
         self._is_number, self._is_whole, self._is_str = kind in (INT, FLOAT), kind == INT, kind == STR
         self._holds_images = IMAGE in (kind, kind.item)
         self._known: dict[str, Any] = {}
@@ -188,7 +191,18 @@ class _Column:
             is_list = isinstance(cell, list)
             return self._convert(list(map(self._located, cell)) if is_list else self._located(cell))
         value = self._convert(cell)
-        return to_json(value) if self._kind.is_record or self._kind.item else value
+        if not (self._kind.is_record or self._kind.item):
+            return value
+        plain = to_json(value)
+        if self._records:
+            self._refuse_misspelled_keys(self._records, cell, plain)
+        return plain
+
+    def _refuse_misspelled_keys(self, records: Validator, given: Any, kept: Any) -> None:
+        """A record drops the keys that it does not know, and the field that was meant gets its default."""
+        for key, field in misspelled_keys(given, kept):
+            if not records.knows_every_key(as_json(given)):  # Otherwise the key is the field's alias.
+                raise InputError(f"{self._what} has no field '{shorten(key)}'; did you mean '{field}'?")
 
     def _is_blank(self, cell: Any) -> bool:
         """A blank input takes its default, and a blank answer is not compared. Text may be empty."""

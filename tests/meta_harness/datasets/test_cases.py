@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from bt_harness import Harness, InputError, Library, NodeError
 from bt_harness.images import Image
@@ -203,6 +203,30 @@ def test_records_and_lists_are_plain_data(read):
     cases = read('ps\tp\n[{"x": 1}]\t{"x": 1, "y": 0}\n[{"x": 1}]\t{"x": 2}\n', harness)
     assert cases[0] == {"ps": [{"x": 1, "y": 0}], "p": {"x": 1, "y": 0}}
     assert [answered_right(harness, case).objectives for case in cases] == [1, 0]
+
+
+def test_a_misspelled_optional_key_is_named_and_other_keys_pass(read):
+    class Item(BaseModel):
+        quantity: int = 1
+        unit_price: float = Field(0, alias="unitPrice")
+
+    class Order(BaseModel):
+        items: list[Item]
+        rush: bool = False
+
+    library = Library()
+    library.type(Order)
+    harness = Harness("tree t(order: Order) -> n\n  set n = 1\n", library)
+
+    def read_order(order):
+        return read(json.dumps({"order": order, "n": 1}), harness)[0]["order"]
+
+    with pytest.raises(InputError, match=":1: 'order' has no field 'Rush'; did you mean 'rush'"):
+        read_order({"items": [], "Rush": True})
+    with pytest.raises(InputError, match="no field 'quantty'; did you mean 'quantity'"):
+        read_order({"items": [{}, {"quantty": 3}]})
+    assert read_order({"items": [], "customer": 7}) == {"items": [], "rush": False}
+    assert 2.5 in read_order({"items": [{"unitPrice": "2.5"}]})["items"][0].values()
 
 
 TEXTS = "tree t(text: str) -> label\n  set label = text\n"
