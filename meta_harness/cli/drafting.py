@@ -14,10 +14,10 @@ from typing import Any
 from bt_harness import InputError, Node, Spec, parse_bt_spec
 from bt_harness.leaves.btcpp.entries import identifier
 from bt_harness.spec import Symbol, Tree, Type, literal
-from bt_harness.spec.messages import suggest
+from bt_harness.spec.messages import shorten, suggest
 from bt_harness.spec.types import FLOAT, IMAGE, INT, STR, choice
 from meta_harness.datasets.cases import Case, read_cases, wanted_columns
-from meta_harness.datasets.guessing import guess_type, names_row_numbers, numbers_the_rows
+from meta_harness.datasets.guessing import guess_type, names_row_numbers, numbers_the_rows, starts_with_names
 from meta_harness.datasets.measurements import measured_columns
 from meta_harness.datasets.spelling import folded, loosely
 from meta_harness.datasets.tables import Table, read_table
@@ -63,6 +63,12 @@ def _tree_of_columns(files: Sequence[Path], answers: Sequence[str]) -> Tree:
     if len(headings) > MOST_COLUMNS or len(headings) * len(first.rows) > MOST_CELLS:
         limits = f"{MOST_COLUMNS:,} columns and {MOST_CELLS:,} cells"
         raise InputError(f"{files[0]}: to start from a table, it may have at most {limits}")
+    if first.is_text and starts_with_names(first.rows):
+        cells = shorten(", ".join(first.rows[0].values()))
+        raise InputError(
+            f"{files[0]}:{first.lines[0]}: this row ({cells}) looks like a second row of the header; "
+            "keep only the row that names the columns or, if this is a case, move it down"
+        )
     outputs = _answer_headings(files[0], headings, answers)
     inputs = _without_row_numbers(first, [heading for heading in headings.values() if heading not in outputs])
 

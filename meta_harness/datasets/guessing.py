@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from bt_harness.images import Image
 from bt_harness.spec import Type
 from bt_harness.spec.types import ANY, BOOL, DICT, FLOAT, IMAGE, INT, STR, list_of
 from meta_harness.datasets.cells import GAPS
+from meta_harness.datasets.formats.header import may_be_names
 from meta_harness.datasets.numerals import PERCENT, UNSURE, readings
 from meta_harness.datasets.spelling import folded, loosely
 
 _MOSTLY = 0.9
+_FEWEST_ROWS_COMPARED, _MOST_ROWS_COMPARED = 5, 2000
 _TYPES = {str: STR, int: INT, float: FLOAT, bool: BOOL, dict: DICT, list: list_of(ANY), Image: IMAGE}
 
 _VERSION = re.compile(r"[0-9]{1,4}(?:\.([0-9]{1,3})((?:\.[0-9]+)*))?")
@@ -84,6 +87,29 @@ def holds_versions(heading: str, texts: Collection[str]) -> bool:
     # Prices may be written both as 2.5 and as 2.50 too, but then some end in .05 or .99.
     counts_up = all(minor == str(int(minor)) and int(minor) <= _HIGHEST_MINOR for minor in minors)
     return counts_up and any(len(minor) == 1 for minor in minors)
+
+
+def starts_with_names(rows: Sequence[Mapping[str, str]]) -> bool:
+    """Whether the first row of a text table is the second row of its header, with names or units."""
+    if len(rows) < _FEWEST_ROWS_COMPARED:
+        return False
+    headings = list(rows[0])
+    first, *below = ([row.get(heading, "") for heading in headings] for row in rows[:_MOST_ROWS_COMPARED])
+    if not may_be_names(first, below):
+        return False
+    # One odd cell is a rare label or a short text. Two in one row, and that the first, are no accident.
+    return sum(map(_stands_out, first, zip(*below, strict=True))) >= 2
+
+
+def _stands_out(word: str, column: Sequence[str]) -> bool:
+    """Whether a word that a column lacks is out of place there: among numbers, few labels or long texts."""
+    cells = [cell for cell in map(str.strip, column) if cell]
+    if not cells:
+        return False
+    numbers = sum(bool(readings(cell)) for cell in cells)
+    recurring = sum(count for count in Counter(cells).values() if count > 1)
+    longer = sum(len(cell) > 2 * len(word.strip()) for cell in cells)
+    return max(numbers, recurring, longer) > _MOSTLY * len(cells)
 
 
 def names_row_numbers(heading: str) -> bool:

@@ -28,7 +28,7 @@ class DelimitedFile:
     def __init__(self, path: Path, open_text: Callable[[], TextIO], names: Collection[str]) -> None:
         csv.field_size_limit(_LONGEST_CELL)
         self._path, self._open_text = path, open_text
-        found = best_header(_candidates(open_text()), names)
+        found = best_header(lambda: _candidates(open_text()), names)
         self._header_line = found.line
         # A single column shows no separator, and its commas need not have been quoted.
         self.separator = found.separator if len(found.cells) > 1 else "\t"

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from bt_harness.errors import InputError
 from meta_harness.datasets.formats import Row
+from meta_harness.datasets.numerals import readings
 from meta_harness.datasets.spelling import folded
 
 WITHIN_ROWS = 50
 """How far down the header may be."""
+_LONGEST_NAME = 40
 
 
 class Candidate(NamedTuple):
@@ -30,21 +33,45 @@ class Candidate(NamedTuple):
         return len({folded(cell) for cell in self.cells if len(cell) < 1000}.intersection(names))
 
 
-def best_header(candidates: Iterable[Candidate], names: Collection[str]) -> Candidate:
-    """The row that holds the most of `names`, which are folded.
+def best_header(candidates: Callable[[], Iterable[Candidate]], names: Collection[str]) -> Candidate:
+    """The row that holds the most of `names`, which are folded. `candidates` gives the first rows.
 
     With no name to go by, a title has one cell, and the header is the first row with more. A row that is
-    mostly gaps, as one of names for groups of columns is, gives way to a fuller row below it.
+    mostly gaps, or that names groups of columns, gives way to a fuller row below it.
     """
     best, best_rank = Candidate(1, [], ","), (0, 0)
-    for candidate in candidates:
+    for candidate in candidates():
         known, filled = candidate.known(names), candidate.filled
         is_alike = candidate.separator == best.separator and len(candidate.cells) == len(best.cells)
         is_under_gaps = is_alike and 2 * best_rank[1] <= len(best.cells)
         competes_by_width = candidate.line == best.line or is_under_gaps
         if (known, filled if competes_by_width else min(filled, 2)) > best_rank:
             best, best_rank = candidate, (known, filled)
-    return best
+    if best.known(names) or not _may_name_groups(best.cells):
+        return best
+
+    below = [row for row in candidates() if row.line > best.line and row.separator == best.separator]
+    below = [row for row in below if row.filled]
+    if len(below) < 2 or len(below[0].cells) != len(best.cells):
+        return best
+    return below[0] if may_be_names(below[0].cells, [row.cells for row in below[1:]]) else best
+
+
+def may_be_names(cells: Sequence[str], rows_below: Iterable[Sequence[str]]) -> bool:
+    """Whether a row could be a header: its cells are short words that differ, and that no row below has."""
+    names = [cell.strip() for cell in cells]
+    if len(set(names)) < len(names):
+        return False
+    for name in names:
+        if not 0 < len(name) <= _LONGEST_NAME or readings(name):
+            return False
+    return not any(name == cell.strip() for row in rows_below for name, cell in zip(names, row, strict=False))
+
+
+def _may_name_groups(cells: Sequence[str]) -> bool:
+    """A group's name is followed by gaps, as a merged cell is, or is repeated, as pandas writes it."""
+    names = (cell.strip() for cell in cells)
+    return any(name and following in ("", name) for name, following in pairwise(names))
 
 
 class Header:

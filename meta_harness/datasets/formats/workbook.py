@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from datetime import date, time
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -82,10 +83,14 @@ def _sheets(data: bytes, names: Collection[str]) -> Iterator[_Sheet]:
         for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
             for row in grid[top + 1 : bottom + 1]:
                 row[left : left + 1] = grid[top][left : left + 1]
-        first_rows = enumerate(grid[:WITHIN_ROWS], 1)
-        header = best_header((Candidate(line, list(map(_text, row))) for line, row in first_rows), names)
+        header = best_header(partial(_candidates, grid), names)
         if header.filled:
             yield _Sheet(about.name, grid, header)
+
+
+def _candidates(grid: list[list[Any]]) -> Iterator[Candidate]:
+    for line, row in enumerate(grid[:WITHIN_ROWS], 1):
+        yield Candidate(line, list(map(_text, row)))
 
 
 def _chosen(path: Path, sheets: list[_Sheet], names: Collection[str]) -> _Sheet:

@@ -79,3 +79,28 @@ def test_a_measurement_is_a_float_that_starts_at_its_mean(draft):
     tree = draft({"size": SIZES, "weight": [100 + 3 * n for n in IN_ORDER]})
     assert (str(tree.symbols[0].type), tree.root.expr.value) == ("float", 188.5)
     assert str(draft({"size": SIZES, "digit": [n % 10 for n in IN_ORDER]}).symbols[0].type) == "int"
+
+
+ROWS = "".join(f"a note about thing {n},{n % 7},{label}\n" for n, label in enumerate(LABELS))
+
+
+def drafted(tmp_path, content):
+    (tmp_path / "t.csv").write_text(content)
+    return str(draft_spec([tmp_path / "t.csv"], ()))
+
+
+@pytest.mark.parametrize("groups", ["Details,Values,", "Given,,Wanted", "Given,Given,Wanted", ",Values,"])
+def test_names_of_groups_above_the_header_are_skipped(tmp_path, groups):
+    clean = f"text,size,label\n{ROWS}"
+    assert drafted(tmp_path, f"{groups}\n{clean}") == drafted(tmp_path, clean)
+
+
+@pytest.mark.parametrize("header", ["Ticket,Box,Result\ntext,size,label", "text,size,label\nwords,cm,a or b"])
+def test_two_full_rows_of_header_are_not_guessed_at(tmp_path, header):
+    with pytest.raises(InputError, match=r"t\.csv:2: .*second row of the header"):
+        drafted(tmp_path, f"{header}\n{ROWS}")
+
+
+@pytest.mark.parametrize("start", ["text,,label\nhi,big,a", "text,size,label\nhi,3,rare"])
+def test_an_unusual_first_case_is_no_header(tmp_path, start):
+    assert drafted(tmp_path, f"{start}\n{ROWS}").startswith("tree t(text: str")
