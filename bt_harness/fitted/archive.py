@@ -46,12 +46,14 @@ def pack(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
     return buffer.getvalue()
 
 
-def load(path: Path, build: Builder[T]) -> T:
-    """What `build` makes of a file. It is read once, until it changes.
+def load(path: Path, suffix: str, build: Builder[T]) -> T:
+    """What `build` makes of a file whose name ends in `suffix`. It is read once, until it changes.
 
     Raises:
-        ConfigurationError: The file is damaged, too large, or of a later format.
+        ConfigurationError: The file is of another kind, damaged, too large, or of a later format.
     """
+    if path.suffix != suffix:
+        raise files.damaged(path, f"this leaf takes a file that ends in {suffix}")
     status = path.stat()
     built: T = _load(path, build, status.st_ino, status.st_mtime_ns, status.st_size)
     return built

@@ -187,9 +187,7 @@ def load_classifier(path: Path) -> Classifier:
     Raises:
         ConfigurationError: The file is damaged, or needs an embedding model that cannot be had.
     """
-    if path.suffix != ".model":
-        raise files.damaged(path, "this leaf takes a .model file")
-    return archive.load(path, _build)
+    return archive.load(path, ".model", _build)
 
 
 def _build(header: dict[str, Any], arrays: dict[str, Array]) -> Classifier:

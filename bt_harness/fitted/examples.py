@@ -68,9 +68,7 @@ def load_examples(path: Path) -> Examples:
     Raises:
         ConfigurationError: The file is damaged, or needs an embedding model that cannot be had.
     """
-    if path.suffix != ".examples":
-        raise files.damaged(path, "this leaf takes an .examples file")
-    return archive.load(path, _build)
+    return archive.load(path, ".examples", _build)
 
 
 def _build(header: dict[str, Any], arrays: dict[str, Array]) -> Examples:
