@@ -57,11 +57,18 @@ def shortlist(node: Res[NodeContext], text: Any, using: str, count: Count = 5) -
     return [classifier.labels[position] for position in ranking[:count]]
 
 
-def similar_examples(node: Res[NodeContext], text: Any, using: str, count: Count = 4) -> str:
-    """The `count` cases in the fitted file `using` that are most like `text`, as `examples` for `llm`."""
+def similar_examples(
+    node: Res[NodeContext], text: Any, using: str, count: Count = 4, exact: bool = True
+) -> str:
+    """The `count` cases in the fitted file `using` that are most like `text`, as `examples` for `llm`.
+
+    With `exact=false`, a case that has this very text is left out, so that no case is shown its own answer.
+    """
     from bt_harness.fitted.examples import load_examples
 
-    nearest = load_examples(_path(node, using)).nearest(text_of(text), count)
+    read = text_of(text)
+    nearest = load_examples(_path(node, using)).nearest(read, count + 1)
+    nearest = [(question, answer) for question, answer in nearest if exact or question != read][:count]
     # The nearest goes last, next to the question.
     return "\n".join(example_line(question, answer) for question, answer in reversed(nearest))
 

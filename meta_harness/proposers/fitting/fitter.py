@@ -86,6 +86,7 @@ class Fitter:
             self._example_files[key] = file = self._store_examples(lesson)
             if file:
                 self._examples[file] = lesson
+                search.tell("Examples by similarity were tried. An .examples file holds the text of cases.")
         return self._example_files[key]
 
     def refit(self, search: SearchView, file: str, cases: Sequence[Any]) -> str:

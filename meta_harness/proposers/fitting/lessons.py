@@ -50,6 +50,11 @@ def stated_lesson(
     return Lesson(tuple(reads), tuple(texts_in(reads, rows)), [answers[case] for case in answered], output)
 
 
+def training_lesson(search: SearchView, output: str) -> Lesson | None:
+    """What all the training cases say of an output, also those that the search's sample has not reached."""
+    return stated_lesson(search, output, [*search.cases, *search.spare_cases])
+
+
 def taught_lessons(
     search: SearchView, spec: Spec, stages: Sequence[Stage], count: int
 ) -> dict[Stage, Lesson]:

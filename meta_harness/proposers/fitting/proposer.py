@@ -11,8 +11,14 @@ from bt_harness.spec import Argument, Node, Spec, literal
 from meta_harness.evaluation.coverage import Spot, spots_of
 from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
 from meta_harness.proposers.fitting.fitter import Fitted, Fitter
-from meta_harness.proposers.fitting.lessons import Lesson, stated_lesson, taught_lessons
-from meta_harness.proposers.fitting.retrieval import Retrieval, retrievals_for, with_retrieval
+from meta_harness.proposers.fitting.lessons import Lesson, taught_lessons, training_lesson
+from meta_harness.proposers.fitting.retrieval import (
+    Retrieval,
+    asks_for_an_output,
+    has_similar_examples,
+    retrievals_for,
+    with_retrieval,
+)
 from meta_harness.proposers.fitting.stages import ASKING_LEAVES, Stage, stages_of
 
 if TYPE_CHECKING:
@@ -24,6 +30,8 @@ _FIRST_ANSWERS, _MOST_ANSWERS = 100, 2700
 _WELL_TAUGHT = 0.97
 _TURNS_FOR_OTHERS = 8
 _EVEN_ODDS = 0.5
+_UNSURE = 0.7
+"""Below this, a classifier is right about half of the time, so even a weak model may do better."""
 _JOINT_CONFIDENCES = (0.0, 0.7, 0.95)
 
 
@@ -62,10 +70,14 @@ class Fitting(OfflineProposer):
             _advise(search)
             return
         stated = _stated_lessons(search, parent, parent.spec)
-        yield from self._classifiers(search, parent, stated)
+        fits = yield from self._classifiers(search, parent, stated)
+        # What follows costs tokens, which a proposing model is likely to spend better.
+        while search.proposer_model and not search.turn:
+            yield None
         if search.edits.prompts:
+            leaders = {stage: fit for stage, fit in fits.items() if _leads(search, parent, stage, fit)}
             for spot in parent.spots:
-                if prepared := (yield from self._retrieval(search, parent, spot)):
+                if prepared := (yield from self._retrieval(search, parent, spot, leaders)):
                     yield from self._classifiers(search, parent, _stated_lessons(search, parent, prepared))
         if _has_trade_offs(search):  # A model's pupil can save on it, and cannot outdo it.
             stages = [stage for stage in _free_stages(search, parent, parent.spec) if stage not in stated]
@@ -75,8 +87,16 @@ class Fitting(OfflineProposer):
 
     def refit(self, search: SearchView, spec: Spec, cases: Sequence[Any]) -> Spec:
         """The spec with its new files fitted again, on the training and validation cases together."""
-        for spot in spots_of(spec):
-            if self._fitter and (file := file_name(spot.node)):
+        if self._fitter is None:
+            return spec
+        spots = spots_of(spec)
+        for spot in spots:
+            # Another proposer may have added the examples. The same cases give the same file here.
+            is_taught = asks_for_an_output(spec, spot) and has_similar_examples(spec, spot.node)
+            if is_taught and (lesson := training_lesson(search, spot.node.targets[0])):
+                self._fitter.examples(search, lesson)
+        for spot in spots:
+            if file := file_name(spot.node):
                 refitted = self._fitter.refit(search, file, cases)
                 spec = spec if refitted == file else spot.put(spec, _using(spot.node, refitted))
         return spec
@@ -90,18 +110,15 @@ class Fitting(OfflineProposer):
         while stages and search.can_afford(3 * count):
             lessons = taught_lessons(search, parent.spec, stages[:_MOST_STAGES], count)
             fits = yield from self._classifiers(search, parent, lessons)
-            if (
-                count == most
-                or not lessons
-                or (fits and min(fit.right.mean() for fit in fits) >= _WELL_TAUGHT)
-            ):
+            is_well_taught = fits and all(fit.right.mean() >= _WELL_TAUGHT for fit in fits.values())
+            if count == most or not lessons or is_well_taught:
                 return
             yield from [None] * _TURNS_FOR_OTHERS
             count = min(3 * count, most)
 
     def _classifiers(
         self, search: SearchView, parent: Candidate, lessons: dict[Stage, Lesson]
-    ) -> Generator[Proposal, None, list[Fitted]]:
+    ) -> Generator[Proposal, None, dict[Stage, Fitted]]:
         assert self._fitter
         fits: dict[Stage, Fitted] = {}
         for stage, lesson in lessons.items():
@@ -113,26 +130,36 @@ class Fitting(OfflineProposer):
             for confidence in _JOINT_CONFIDENCES:
                 edits.append((_with_classifiers(fits, confidence), _reason(fits, confidence)))
         for stage, fitted in fits.items():
-            for confidence in _confidences(search, stage, fitted):
+            for confidence in _confidences(search, parent, stage, fitted):
                 alone = {stage: fitted}
                 edits.append((_with_classifiers(alone, confidence), _reason(alone, confidence)))
         for edited, reason in edits:
             if search.is_admissible(edited):
                 yield Proposal(edited, reason, [parent], is_fitted=True)
-        return list(fits.values())
+        return fits
 
     def _retrieval(
-        self, search: SearchView, parent: Candidate, spot: Spot
+        self, search: SearchView, parent: Candidate, spot: Spot, leaders: dict[Stage, Fitted]
     ) -> Generator[Proposal, None, Spec | None]:
-        """Try retrieval for an `llm` node that writes an output. Returns the best spec that helped."""
+        """Try retrieval for an `llm` node that writes an output.
+
+        If one of `leaders` is better than the node, the model gets only what that classifier is unsure of,
+        which takes a fraction of the tokens.
+
+        Returns:
+            The best spec that helped, if it has no classifier in front yet.
+        """
         assert self._fitter
         node = spot.node
-        if node.name != "llm" or spot.tree or spot.frozen or not node.targets or node.option("choices"):
+        if not asks_for_an_output(parent.spec, spot):
             return None
-        output, lesson = node.targets[0], _stated(search, node.targets[0])
+        if node.option("choices") or has_similar_examples(parent.spec, node):
+            return None
+        output, lesson = node.targets[0], training_lesson(search, node.targets[0])
         if lesson is None or not (parent.visits or 0) & spot.bits:
             return None
         kind, helped, best = parent.spec.entry.types()[output], [], None
+        leader = next((stage for stage in leaders if stage.holds(spot.tree, spot.address)), None)
         # Each try costs tokens, so later parents get only what helped the first.
         for retrieval in self._retrievals.get(output, retrievals_for(kind)):
             examples = self._fitter.examples(search, lesson) if retrieval.examples else ""
@@ -142,27 +169,36 @@ class Fitting(OfflineProposer):
             edited = with_retrieval(
                 parent.spec, spot, lesson.reads, retrieval, examples, fitted.file if fitted else ""
             )
+            reason = str(retrieval)
+            if leader:
+                front = {replace(leader, spec=edited): leaders[leader]}
+                edited, reason = _with_classifiers(front, _UNSURE), f"{_reason(front, _UNSURE)}; {reason}"
             if not (search.is_admissible(edited) and search.is_new(edited)):
                 continue
-            if examples:
-                search.tell("Examples by similarity were tried. An .examples file holds the text of cases.")
-            yield Proposal(edited, str(retrieval), [parent], is_fitted=True)
-            # An eager proposer is asked again only when its last proposal has been judged.
-            status = next((entry.status for entry in reversed(search.history) if entry.source == edited), "")
+            yield Proposal(edited, reason, [parent], is_fitted=True)
+            status = _status_of(search, edited)
             if status in ("promoted", "smaller", "front"):
                 helped.append(retrieval)
                 best = edited if best is None or status != "front" else best
         self._retrievals.setdefault(output, helped)
-        return best
+        return None if leader else best
 
 
-def _stated(search: SearchView, output: str) -> Lesson | None:
-    return stated_lesson(search, output, [*search.cases, *search.spare_cases])
+def _status_of(search: SearchView, spec: Spec) -> str:
+    """An eager proposer is asked again only when its last proposal has been judged, so this is final."""
+    return next((entry.status for entry in reversed(search.history) if entry.source == spec), "")
+
+
+def _leads(search: SearchView, parent: Candidate, stage: Stage, fitted: Fitted) -> bool:
+    """Whether a classifier alone seems at least as good as the model, on training or validation cases."""
+    if fitted.right.mean() >= parent.train.score:
+        return True
+    return _status_of(search, _with_classifiers({stage: fitted}, 0)) == "promoted"
 
 
 def _advise(search: SearchView) -> None:
     entry = search.base.spec.entry
-    if any(entry.types()[output].values and _stated(search, output) for output in entry.outputs):
+    if any(entry.types()[output].values and training_lesson(search, output) for output in entry.outputs):
         search.tell(
             "No classifier was fitted, since only validation cases can judge one, and there are none."
         )
@@ -186,7 +222,7 @@ def _free_stages(search: SearchView, parent: Candidate, spec: Spec) -> list[Stag
 
 def _stated_lessons(search: SearchView, parent: Candidate, spec: Spec) -> dict[Stage, Lesson]:
     """The stages whose answers the cases state. Of many, model calls matter most, and then the last."""
-    stated = {output: _stated(search, output) for output in spec.entry.outputs}
+    stated = {output: training_lesson(search, output) for output in spec.entry.outputs}
     stages = [stage for stage in _free_stages(search, parent, spec) if stage.is_output and not stage.repeats]
     lessons = [(stage, lesson) for stage in sorted(stages, key=_asks) if (lesson := stated[stage.target])]
     return dict(lessons[-_MOST_STAGES:])
@@ -200,7 +236,7 @@ def _asks(stage: Stage) -> bool:
     return any(node.name in ASKING_LEAVES for _, node in stage.node.walk())
 
 
-def _confidences(search: SearchView, stage: Stage, fitted: Fitted) -> list[float]:
+def _confidences(search: SearchView, parent: Candidate, stage: Stage, fitted: Fitted) -> list[float]:
     """The thresholds to try for one stage. However few of them the budget allows, they are spread out."""
     if not _asks(stage):
         return [0.0]
@@ -208,7 +244,11 @@ def _confidences(search: SearchView, stage: Stage, fitted: Fitted) -> list[float
     cuts = fitted.cuts(_MANY_CUTS if _has_trade_offs(search) and has_room else _FEW_CUTS)
     thresholds = [cut.threshold for cut in cuts if 0 < cut.threshold <= 1]
     # Even a classifier that made no mistake is tried in front of the model, which then gets other subjects.
-    return list(dict.fromkeys([*thresholds[::-2], _EVEN_ODDS, 0.0, *thresholds]))
+    order = [*thresholds[::-2], _EVEN_ODDS, 0.0, *thresholds]
+    if not _has_trade_offs(search) and _leads(search, parent, stage, fitted):
+        # Few validation cases cannot rank close rivals, so the likeliest winner goes first.
+        order = [0.0, _EVEN_ODDS, *thresholds]
+    return list(dict.fromkeys(order))
 
 
 def _with_classifiers(fits: dict[Stage, Fitted], confidence: float) -> Spec:

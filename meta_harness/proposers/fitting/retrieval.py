@@ -7,9 +7,13 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
+from bt_harness.errors import SpecError
 from bt_harness.spec import Argument, Node, Spec, Symbol, Type, variable
 from bt_harness.spec.types import ANY, STR, list_of
 from meta_harness.evaluation.coverage import Spot
+from meta_harness.proposers.base import SearchView
+from meta_harness.proposers.fitting.fitter import Fitter
+from meta_harness.proposers.fitting.lessons import training_lesson
 from meta_harness.proposers.fitting.stages import fitted_call
 
 
@@ -18,6 +22,8 @@ class Retrieval(NamedTuple):
 
     examples: int
     answers: int
+    exact: bool = True
+    """Whether a training case may be its own example."""
 
     def __str__(self) -> str:
         parts = []
@@ -35,6 +41,44 @@ def retrievals_for(kind: Type) -> list[Retrieval]:
     return [Retrieval(4, 5), Retrieval(0, 5), Retrieval(8, 0)]
 
 
+def with_similar_examples(search: SearchView, spec: Spec, spot: Spot, count: int) -> Spec:
+    """The spec in which the `llm` node at `spot` is shown the `count` training cases most like its input.
+
+    No case is its own example, so the spec can be judged on the training cases. The first call embeds them.
+
+    Raises:
+        SpecError: That node cannot take such examples. The message says why.
+    """
+    node = spot.node
+    if not asks_for_an_output(spec, spot):
+        raise SpecError("similar examples go with an llm node of the first tree that writes an output")
+    if has_similar_examples(spec, node):
+        raise SpecError("this llm node already gets similar examples")
+    if not search.edits.fitted:
+        raise SpecError("this search may add no fitted leaves")
+    lesson = training_lesson(search, node.targets[0])
+    file = search.once(Fitter).examples(search, lesson) if lesson else None
+    if lesson is None or file is None:
+        raise SpecError(f"too few training cases have a short text and an answer for '{node.targets[0]}'")
+    return with_retrieval(spec, spot, lesson.reads, Retrieval(count, 0, exact=False), file, "")
+
+
+def asks_for_an_output(spec: Spec, spot: Spot) -> bool:
+    """Whether a node is an `llm` that writes an output of the whole spec, and may be edited."""
+    node = spot.node
+    is_editable = node.name == "llm" and spot.tree == 0 and not spot.frozen
+    return is_editable and bool(node.targets) and node.targets[0] in spec.entry.outputs
+
+
+def has_similar_examples(spec: Spec, node: Node) -> bool:
+    """Whether a node of the entry tree gets its `examples` from `similar_examples`."""
+    examples = node.option("examples")
+    if examples is None or examples.op != "name":
+        return False
+    nodes = (other for _, other in spec.entry.root.walk())
+    return any(other.name == "similar_examples" and examples.value in other.targets for other in nodes)
+
+
 def with_retrieval(
     spec: Spec, spot: Spot, reads: Sequence[str], retrieval: Retrieval, examples: str, classifier: str
 ) -> Spec:
@@ -48,7 +92,8 @@ def with_retrieval(
         if size:
             name = _unused(parameter, spec.trees[spot.tree].types())
             symbols.append(Symbol(name, kind))
-            steps.append(fitted_call(leaf, reads, file, name, count=size))
+            options = {} if retrieval.exact or leaf == "shortlist" else {"exact": False}
+            steps.append(fitted_call(leaf, reads, file, name, count=size, **options))
             others = [argument for argument in asking.arguments if argument.name != parameter]
             asking = replace(asking, arguments=(*others, Argument(parameter, variable(name))))
     root = tree.root.replaced(spot.address, Node("sequence", children=(*steps, asking)))

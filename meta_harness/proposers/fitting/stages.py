@@ -71,6 +71,10 @@ class Stage:
         is_classifier = before.name == "classify" and file_name(before) and not before.frozen
         return before if is_classifier and before.targets == (self.target,) else None
 
+    def holds(self, tree: int, address: Address) -> bool:
+        """Whether the node at an address, in the tree at that position, is its node or lies inside it."""
+        return tree == self.tree and address[: len(self.address)] == self.address
+
     def classifier(self, reads: Sequence[str], file: str, confidence: float) -> Node:
         """A `classify` node that writes its target."""
         return fitted_call("classify", reads, file, self.target, confidence=confidence)
@@ -146,8 +150,7 @@ def _paths(
 
 
 def _is_inside(stage: Stage, other: Stage) -> bool:
-    depth = len(other.address)
-    return stage.tree == other.tree and len(stage.address) > depth and stage.address[:depth] == other.address
+    return stage.address != other.address and other.holds(stage.tree, stage.address)
 
 
 def _outside_reads(facts: Facts) -> tuple[str, ...]:

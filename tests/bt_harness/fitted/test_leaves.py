@@ -188,7 +188,9 @@ def test_the_nearest_example_comes_last():
     harness = Harness(f'tree t(text) -> shown\n  action similar_examples(text, "{name}", 2) -> shown\n')
     shown = harness.run({"text": "late parcel"}).outputs["shown"]
     assert shown == 'a late fee -> 3\n"my parcel\\nis late" -> a'
-    assert "takes a .model file" in error_of(spec_using(name))
+    spec = f'tree t(text) -> shown\n  action similar_examples(text, "{name}", 1, exact=false) -> shown\n'
+    assert Harness(spec).run({"text": "a late fee"}).outputs["shown"] == '"my parcel\\nis late" -> a'
+    assert "takes a file that ends in .model" in error_of(spec_using(name))
 
 
 def test_embeddings_know_words_that_no_case_had():

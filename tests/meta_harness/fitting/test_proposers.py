@@ -4,13 +4,16 @@ import zlib
 
 import pytest
 
-from bt_harness import Harness, Library
+from bt_harness import Harness, Library, SpecError
 from bt_harness.files import cache_directory
 from bt_harness.fitted import names_in
 from bt_harness.testing import ScriptedModel
 from meta_harness import Budget, Edits, answered_right, optimize
+from meta_harness.evaluation.coverage import spots_of
+from meta_harness.proposers import Proposal
 from meta_harness.proposers.fitting.cascades import Thresholds
 from meta_harness.proposers.fitting.proposer import Fitting
+from meta_harness.proposers.fitting.retrieval import with_similar_examples
 from tests.tickets import TEAMS, oracle, tickets
 
 HEADER = 'tree triage(text: str) -> team\n  symbol team: "billing" | "shipping" | "account" | "human"\n'
@@ -103,23 +106,54 @@ tree sort(query: str) -> kind
     assert result.picked("value").objective_scores["tokens"] < 0.3 * result.base.objective_scores["tokens"]
 
 
-def test_similar_examples_teach_a_model_and_the_summary_says_what_the_file_holds():
-    def copy_the_last_example(request):
-        answers = [message["content"] for message in request.messages if message["role"] == "assistant"]
-        return answers[-1] if answers else "I do not know"
+DEFINING = 'tree t(text: str) -> reply\n  symbol reply: str\n  action llm("{text}") -> reply\n'
 
-    spec = 'tree t(text: str) -> reply\n  symbol reply: str\n  action llm("{text}") -> reply\n'
+
+def copy_the_last_example(request):
+    answers = [message["content"] for message in request.messages if message["role"] == "assistant"]
+    return answers[-1] if answers else "I do not know"
+
+
+def definitions():
     rng = random.Random(0)
     words = ["".join(rng.sample("abcdefghijklmnopqrstuvwxyz", 7)) for _ in range(60)]
-    cases = [
-        {"text": f"{ask} {word}", "reply": word.upper()}
-        for ask in ("what is", "define", "explain")
-        for word in words
-    ]
-    result = search(spec, cases, model=ScriptedModel(when={"": copy_the_last_example}))
+    asks = ("what is", "define", "explain")
+    return [{"text": f"{ask} {word}", "reply": word.upper()} for ask in asks for word in words]
+
+
+def test_similar_examples_teach_a_model_and_the_summary_says_what_the_file_holds():
+    result = search(DEFINING, definitions(), model=ScriptedModel(when={"": copy_the_last_example}))
     assert (result.base_score, result.test.score) == (0, 1)
     assert [name.rpartition(".")[2] for name in names_in(result.best_spec)] == ["examples"]
     assert "holds the text of cases" in result.summary()
+
+
+def test_examples_that_another_proposer_adds_are_fitted_again_too():
+    class Teaching(Fitting):
+        def propose(self, search):
+            spec = with_similar_examples(search, search.base.spec, search.base.spots[0], 1)
+            with pytest.raises(SpecError, match="already"):
+                with_similar_examples(search, spec, spots_of(spec)[-1], 1)
+            yield Proposal(spec, "show an example")
+            yield from super().propose(search)
+
+    cases = definitions()
+    late = {"text": "define a parsnip", "reply": "PARSNIP"}
+    validation, model = [*cases[120:], late], ScriptedModel(when={"": copy_the_last_example})
+    result = search(
+        DEFINING, cases, Teaching, model=model, train=cases[:120], validation=validation, test=None
+    )
+    assert "exact=false" in result.best_spec
+    assert Harness(result.best_spec, model=model).run({"text": "a parsnip"}).outputs == {"reply": "PARSNIP"}
+
+
+def test_a_weak_model_is_asked_again_only_about_what_the_classifier_is_unsure_of():
+    cases = tickets(220, vague=0.1)
+    muddled = [case | {"team": "human"} if number % 2 else case for number, case in enumerate(cases)]
+    result = search(ASKING, cases, model=(model := oracle(muddled)))
+    assert result.test.score > 0.85
+    with_examples = [request for request in model.requests if len(request.messages) > 2]
+    assert 0 < len(with_examples) < 20
 
 
 def test_a_shortlist_spares_the_model_most_of_the_answers():
