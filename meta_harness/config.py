@@ -131,6 +131,7 @@ class SearchConfig:
     proposals: int = 8
     """Under way at once, where cases are free."""
     proposals_per_worker: int = 3
+    """Under way for each worker, where that makes more and the budget does not count evaluations."""
     call_steps: int = 16
     """How many steps after it was asked an async proposer's answer is taken up."""
     call_spacing: int = 3
@@ -141,6 +142,7 @@ class SearchConfig:
     """Where cases are paid for, what offline proposers may spend for each token of a proposing model."""
 
     racing: bool = True
+    """Whether a candidate may be dropped before it has met every training case."""
     telling_cases: int = 12
     """The most weak cases of its parent that a candidate may meet without fixing one."""
     losses: int = 2
@@ -155,8 +157,11 @@ class SearchConfig:
     """A spec that must behave like an earlier one is not evaluated."""
 
     niches: int = 200
+    """The most parents that are kept for being best at something."""
     novelties: int = 200
+    """The most parents that are kept for doing something new."""
     front_size: int = 50
+    """The most trade-offs that are kept."""
 
     first_sample: int = 8
     """The cases whose cost is measured, and the size of the first sample if they cost tokens."""
@@ -177,12 +182,15 @@ class SearchConfig:
     patience: int = 3000
     """Proposals without a gain that end a search whose budget would not."""
     patience_with_a_target: int = 50_000
+    """The same for a search that has a target."""
     patience_when_paid: int = 100
+    """The same for one that pays for a model, with no budget in tokens or dollars."""
     evaluations_against_a_classifier: int = 10_000
     """After so many, a search on text alone ends if rules score less in training than a classifier unseen."""
     trimming_share: float = 0.1
     """Of the evaluations that it took to reach the target, spent afterward on making the spec smaller."""
     progress_seconds: float = 0.1
+    """The least time between two calls of `on_progress`, unless there is a gain."""
 
     parents: Callable[[], ParentSelector] | None = None
     """Makes the policy that chooses parents. By default `NicheParents`, or `LeaderParents` on a sample."""

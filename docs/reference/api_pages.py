@@ -35,8 +35,10 @@ class Docstring:
         self.examples: list[str] = []
         if target.docstring is None:
             return
-        options = {"returns_multiple_items": False, "returns_named_value": False, "warnings": False}
-        for section in target.docstring.parse("google", **options):
+        # griffe would take the words before a colon for a type.
+        if returns := re.search(r"^(?:Returns|Yields):\n((?: .*\n?)+)", target.docstring.value, re.MULTILINE):
+            self.returns = returns[1]
+        for section in target.docstring.parse("google", warnings=False):
             match section.kind:
                 case Section.text:
                     self.text = f"{self.text}\n\n{section.value}".strip()
@@ -44,8 +46,6 @@ class Docstring:
                     self.arguments = {item.name.lstrip("*"): item.description for item in section.value}
                 case Section.attributes:
                     self.attributes = {item.name: item.description for item in section.value}
-                case Section.returns | Section.yields:
-                    self.returns = section.value[0].description
                 case Section.raises:
                     self.raises = {str(item.annotation): item.description for item in section.value}
                 case Section.examples:
@@ -203,6 +203,8 @@ class Api:
                 yield _item(name, "", text)
             elif name not in target.all_members:
                 self._fault(target, f"explains `{name}`, which it does not have")
+        constructor = target.members.get("__init__")
+        takes_fields = constructor is None or not constructor.lineno
         for name, member in members.items():
             if not member.is_attribute:
                 continue
@@ -213,7 +215,7 @@ class Api:
             elif not text and (is_declared or "property" in member.labels):
                 self._fault(member, "is not explained")
             if text:
-                yield _item(name, _type_and_default(member, is_declared), text)
+                yield _item(name, _type_and_default(member, is_declared and takes_fields), text)
 
     def _explanation(
         self, target: griffe.Object, doc: Docstring, parameters: list, attributes: list[str] | None = None

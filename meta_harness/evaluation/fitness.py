@@ -19,7 +19,16 @@ _A_HAIR = 1e-9
 
 
 def dominates_objectives(a: Sequence[float], b: Sequence[float]) -> bool:
-    """All of `a` at least as high as `b`, and one higher. False if empty, unequal in length, or NaN."""
+    """Compare two lists of objectives, in all of which higher is better.
+
+    Args:
+        a: The objectives of one spec.
+        b: Those of another, in the same order.
+
+    Returns:
+        Whether `a` is at least as high in each, and higher in one. False if they are empty, differ in length,
+            or hold NaN.
+    """
     if len(a) != len(b):
         return False
     pairs = list(zip(a, b, strict=True))

@@ -13,9 +13,15 @@ from meta_harness.proposers.reflection.replies import Conversation
 
 
 class CouncilProposer:
-    """Puts the model proposer's briefing to `spec`, by default `specs/polaris/proposer.bt`.
+    """A proposer that puts the model proposer's briefing to a POLARIS pipeline. It uses `proposer_model`.
 
     A turn takes six calls or more in place of one, so it pays only where evaluations cost far more than that.
+
+    Args:
+        spec: The pipeline, in place of `specs/polaris/proposer.bt`.
+
+    Raises:
+        SpecError: `spec` is invalid.
     """
 
     name = "council"
@@ -24,6 +30,7 @@ class CouncilProposer:
         self.spec = Harness(spec or polaris.polaris_spec("proposer"), polaris.library).spec
 
     async def propose(self, search: SearchView) -> list[Proposal]:
+        """Debate one set of edits. If `search` has no `proposer_model`, it raises `ConfigurationError`."""
         if search.proposer_model is None:
             raise ConfigurationError("the council needs a model to propose with; pass proposer_model=…")
         await trio.lowlevel.checkpoint()  # Naming trio here has the search run this under it.

@@ -26,7 +26,7 @@ class Candidate:
 
     Attributes:
         entry: Its line in the history.
-        spec: The spec.
+        spec: The parsed spec. `str` gives its text.
         outcomes: An evaluation for each training case. A fitted spec has seen those cases, and has none.
         train: The mean of those.
         assumed: The cases whose evaluations are the parent's, because the edit cannot have reached them.
@@ -40,10 +40,12 @@ class Candidate:
 
     @property
     def id(self) -> int:
+        """Its number in the history."""
         return self.entry.id
 
     @cached_property
     def size(self) -> int:
+        """The size of its spec, which is about its number of nodes."""
         return self.spec.size
 
     @property
@@ -98,7 +100,8 @@ class Entry:
         parents: The ids of the specs that it was made from.
         status: `base`; `promoted`; `smaller`, as good as the best spec, which it replaced; `front`, a
             trade-off; `kept`, as a parent; `rejected`; `dropped`, after a few cases; or `invalid`.
-        score: On the training cases, as are `objective_scores`. For a dropped candidate they are an estimate.
+        score: Its score on the training cases. For a dropped candidate it is an estimate.
+        objective_scores: All its objectives there.
         evaluations: How many training cases it met.
         error: What is invalid about it.
         predicted: The indexes of the training cases that its proposer meant it to fix.
@@ -130,10 +133,12 @@ class Entry:
 
     @property
     def valid(self) -> bool:
+        """Whether it is a spec that keeps the search's rules."""
         return self.status != "invalid"
 
     @property
     def promoted(self) -> bool:
+        """Whether it became the best spec by a gain."""
         return self.status == "promoted"
 
     def note_outcome(self, predicted: Sequence[int], gains: Mapping[int, float]) -> None:

@@ -24,7 +24,13 @@ Repeat = Callable[[Validated, Sequence[int], int], Generator[None, None, list[Ev
 
 
 class Interval(NamedTuple):
-    """A mean, and the ends of its 95% interval."""
+    """A mean, with its 95% interval.
+
+    Attributes:
+        mean: The mean.
+        low: The lower end of the interval.
+        high: The upper end.
+    """
 
     mean: float
     low: float

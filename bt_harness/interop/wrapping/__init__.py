@@ -43,6 +43,9 @@ def wrap(agent: object) -> Harness:
     Args:
         agent: A function, sync or async, a DSPy module or the root of a py_trees tree. It is never changed.
 
+    Returns:
+        A harness whose spec holds what may be tuned. Give it to `optimize`, and the result to `unwrap`.
+
     Raises:
         ConfigurationError: The agent is none of these, or a tuned parameter's default does not fit.
     """
@@ -55,6 +58,9 @@ def unwrap(spec: str | Path | Spec, agent: Agent) -> Agent:
     Args:
         spec: An edited spec of `wrap(agent)`, such as `result.best_spec`, or the file that it was saved to.
         agent: What was wrapped. It is never changed.
+
+    Returns:
+        The new agent, which is called as `agent` is.
 
     Raises:
         SpecError: The spec is not valid for this agent.

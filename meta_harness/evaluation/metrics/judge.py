@@ -90,6 +90,9 @@ class JudgeCheck(Metric):
 
     A case holds inputs, the outputs to grade, and `acceptable`: yes or no. A reference for an output goes in
     `expected_NAME`. The metric accepts a case that it scores 0.75 or more, which is a judge's 4 of 5.
+
+    Args:
+        metric: The metric to check, usually a `Judge`.
     """
 
     metric: Metric

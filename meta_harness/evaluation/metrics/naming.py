@@ -22,6 +22,9 @@ def parse_metrics(written: Sequence[str], judge_model: Model | None = None) -> M
         written: At most one text for each output, and one without an output, which serves all the others.
         judge_model: The model of any `judge=RUBRIC`.
 
+    Returns:
+        The metric, which is a `ByOutput` if any text names an output.
+
     Raises:
         ConfigurationError: A text names no metric, or its value does not fit.
     """

@@ -69,7 +69,10 @@ class Contains(Metric):
 
 @dataclass(frozen=True)
 class Pattern(Metric):
-    """1 if a regular expression is found in the output. With no `regex`, each case's answer is one.
+    """1 if a regular expression is found in the output.
+
+    Args:
+        regex: The expression. Without it, each case's answer is one.
 
     Raises:
         ConfigurationError: `regex` is not valid.
