@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
+import gc
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -18,6 +18,7 @@ from bt_harness.files import cache_directory, read_text, shipped
 from bt_harness.spec.functions import make_function
 from bt_harness.spec.kinds import check_places, check_shape
 from bt_harness.spec.layout import Comments, lay_out
+from bt_harness.spec.literals import NOT_TEXT, RESERVED, SURROGATE, constant
 from bt_harness.spec.messages import fail, in_file, syntax_error
 from bt_harness.spec.model import (
     MAX_BYTES,
@@ -35,12 +36,7 @@ from bt_harness.spec.model import (
 from bt_harness.spec.scanner import Scanner, Token
 from bt_harness.spec.types import ANY, Type, choice, list_of
 
-_RESERVED = {"and", "or", "not", "in", "true", "false", "null"}
-_LONG_ROW = 1000
-_WORDS = {"true": True, "false": False, "null": None}
-_PLAIN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^ \t,:]+')
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_NOT_TEXT = "this holds half of a surrogate pair, which is not text"
+_LONG_TEXT = 100_000
 
 
 def parse_bt_spec(text: str, file: str = "<spec>") -> Spec:
@@ -60,9 +56,17 @@ def parse_bt_spec(text: str, file: str = "<spec>") -> Spec:
         if len(text) > MAX_BYTES:
             raise SpecError(f"a spec may be at most {MAX_BYTES:,} characters long")
         text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-        if half := _SURROGATE.search(text):
-            raise SpecError(_NOT_TEXT, text.count("\n", 0, half.start()) + 1)
-        return replace(_parse(text), file=file)
+        if not text.isascii() and (half := re.search(SURROGATE, text)):
+            raise SpecError(NOT_TEXT, text.count("\n", 0, half.start()) + 1)
+        # Parsing makes no garbage, and searching a large spec's objects for some would double the time.
+        pauses_collector = len(text) > _LONG_TEXT and gc.isenabled()
+        if pauses_collector:
+            gc.disable()
+        try:
+            return replace(_parse(text), file=file)
+        finally:
+            if pauses_collector:
+                gc.enable()
 
 
 def load_spec(spec: str | Path | Spec) -> Spec:
@@ -184,66 +188,23 @@ def _expr(op: str, operands: tuple[Expr, ...], source: Source, value: Any = None
 
 
 def _value(token: Token) -> Any:
-    return _constant(token.value, _source(token)).value
-
-
-def _constant(text: str, source: Source) -> Expr:
-    value: Any
-    if text.startswith('"'):
-        value = _string(text, source)
-    elif text in _WORDS:
-        value = _WORDS[text]
-    else:
-        value = float(text)
-        if abs(value) > 1.7e308:
-            fail(source, "this number is too large")
-        if text.removeprefix("-").isdigit():
-            value = int(text)
-    return Expr("const", (), value, source)
-
-
-def _string(text: str, source: Source) -> str:
-    if text.startswith('"""'):
-        return text[3:-3]
-    if "\\" not in text:
-        return text[1:-1]
-    try:
-        value: str = json.loads(text, strict=False)
-    except json.JSONDecodeError:
-        fail(source, r'a string has an unknown escape; write a backslash as \\, or use """')
-    if _SURROGATE.search(value):
-        fail(source, _NOT_TEXT)
-    return value
+    return constant(token.value, _source(token)).value
 
 
 def _operands(parts: tuple[Expr | Token, ...]) -> tuple[Expr, ...]:
-    """The items of a list, or the keys and values of a dict. A token is a row of constants."""
+    """The items of a list, or the keys and values of a dict. A token is a row of plain ones."""
     operands: list[Expr] = []
     for part in parts:
         if isinstance(part, Expr):
             operands.append(part)
         else:
-            operands += _constants(part)
+            operands += part.value
     return tuple(operands)
-
-
-def _constants(row: Token) -> Iterator[Expr]:
-    """In a long row, a constant that repeats is made once. An error would be found at the first anyway."""
-    is_long = len(row.value) > _LONG_ROW
-    made: dict[str, Expr] = {}
-    first_column = row.column
-    for line, text in enumerate(row.value.split("\n"), row.line):
-        for found in _PLAIN.finditer(text):
-            written = found[0]
-            if not is_long or written not in made:
-                made[written] = _constant(written, Source(line, first_column + found.start()))
-            yield made[written]
-        first_column = 1
 
 
 def _symbol_name(token: Token) -> str:
     name: str = token.value
-    if name in _RESERVED:
+    if name in RESERVED:
         fail(_source(token), f"'{name}' is a reserved word; choose another name")
     return name
 
@@ -384,7 +345,7 @@ class _Builder:
         return _expr("index", (subject, key), subject.source)
 
     def constant(self, token: Token) -> Expr:
-        return _constant(token.value, Source(token.line, token.column))
+        return constant(token.value, Source(token.line, token.column))
 
     def variable(self, name: Token) -> Expr:
         return Expr("name", (), _symbol_name(name), Source(name.line, name.column))

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bt_harness.spec.functions import end_of_function
+from bt_harness.spec.literals import RowReader
 
 if TYPE_CHECKING:
     from lark.lexer import TerminalDef
@@ -18,10 +19,11 @@ if TYPE_CHECKING:
 
 BREAK = "_BREAK"
 """The terminal for line ends, comments and indents. One may come anywhere."""
+_ROWS = ("PLAIN_ITEMS", "PLAIN_PAIRS")
 
 
 class Token(NamedTuple):
-    """`type` names a terminal. `value` is its text, or what `layout` makes a token of its own carry."""
+    """`type` names a terminal. `value` is its text, a row's expressions, or what `layout` puts there."""
 
     type: str
     value: Any
@@ -32,39 +34,46 @@ class Token(NamedTuple):
 class Scanner:
     def __init__(self, terminals: Iterable[TerminalDef]) -> None:
         self._terminals = sorted(terminals, key=_precedence)
-        self._patterns: dict[int, re.Pattern[str]] = {}
+        # For each state of the parser: what may come next, and the terminal of a row that may start there.
+        self._expected: dict[int, tuple[re.Pattern[str], str | None]] = {}
 
     def scan(self, text: str, parser: InteractiveParser) -> Iterator[Token]:
         """The tokens of a text that starts with a line break. Feed each to `parser` before taking the next.
 
         Where nothing fits, the token's type is `UNKNOWN`, which the parser refuses.
         """
-        states, patterns = parser.parser_state.state_stack, self._patterns
+        states, expected, rows = parser.parser_state.state_stack, self._expected, RowReader(text)
         position = line = 0
         line_start = -1
         while position < len(text):
-            pattern = patterns.get(states[-1])
-            if pattern is None:
-                pattern = patterns[states[-1]] = self._pattern_for(parser)
+            if states[-1] not in expected:
+                expected[states[-1]] = self._expected_by(parser)
+            pattern, row = expected[states[-1]]
             found: Any = pattern.match(text, position)
             kind = found.lastgroup
             start, position = found.span(kind)
+            operands = None
             if kind == "FUNCTION":
                 position = end_of_function(text, start, margin=start - line_start - 1)
-            value = text[start:position]
-            yield tuple.__new__(Token, (kind, value, line, start - line_start))
-            if "\n" in value:
-                line += value.count("\n")
-                line_start = start + value.rindex("\n")
+            elif row and kind != BREAK:
+                operands, end = rows.read(start, line, line_start, is_dict=row == "PLAIN_PAIRS")
+                if operands:
+                    kind, position = row, end
+            written = text[start:position]
+            yield tuple.__new__(Token, (kind, operands or written, line, start - line_start))
+            if "\n" in written:
+                line += written.count("\n")
+                line_start = start + written.rindex("\n")
 
-    def _pattern_for(self, parser: InteractiveParser) -> re.Pattern[str]:
+    def _expected_by(self, parser: InteractiveParser) -> tuple[re.Pattern[str], str | None]:
         accepted = {*parser.choices(), BREAK}  # type: ignore[no-untyped-call]
         alternatives = [
             f"(?P<{terminal.name}>{terminal.pattern.to_regexp()})"
             for terminal in self._terminals
             if terminal.name in accepted
         ]
-        return re.compile(rf"[ \t]*+(?:{'|'.join(alternatives)}|(?P<UNKNOWN>.))")
+        pattern = re.compile(rf"[ \t]*+(?:{'|'.join(alternatives)}|(?P<UNKNOWN>.))")
+        return pattern, next((row for row in _ROWS if row in accepted), None)
 
 
 def _precedence(terminal: TerminalDef) -> tuple[int, int, int, str]:

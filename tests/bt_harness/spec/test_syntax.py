@@ -239,14 +239,35 @@ def test_a_large_spec_is_within_the_limits():
     assert check_spec(parse_bt_spec(text)).size == 10_001
 
 
-@given(st.lists(scalars, max_size=5), st.sampled_from([",", " , ", ",\n\t"]))
-def test_a_row_of_constants_reads_as_it_would_one_by_one(values, comma):
-    def read(template):
-        items = [template.format(json.dumps(value)) for value in values]
-        pairs = [f'"k,:{number}": {item}' for number, item in enumerate(items)]
-        return parse_node(f"check [[{comma.join(items)}], {{{comma.join(pairs)}}}]")
+tables = st.recursive(
+    scalars.map(json.dumps) | st.just("name"),
+    lambda items: st.lists(items, max_size=3) | st.dictionaries(st.sampled_from(["k", ",:]"]), items),
+    max_leaves=8,
+)
 
-    assert read("{}") == read("({})")
+
+@given(tables, st.sampled_from([",", " , ", ",\n\t"]), st.booleans())
+def test_a_table_of_data_reads_as_it_would_item_by_item(table, comma, ends_in_comma):
+    def written(value, template):
+        if isinstance(value, str):
+            return template.format(value)
+        if isinstance(value, list):
+            items, brackets = [written(item, template) for item in value], "[]"
+        else:
+            items, brackets = [f'"{key}": {written(item, template)}' for key, item in value.items()], "{}"
+        ending = comma if items and ends_in_comma else ""
+        return template.format(brackets[0] + comma.join(items) + ending + brackets[1])
+
+    # Brackets keep an item from being read as part of a row, and take as much room as the spaces.
+    quick, slow = (parse_node(f"check {written([table], template)}") for template in (" {} ", "({})"))
+    assert quick == slow
+    assert [part.source for part in quick.expr.walk()] == [part.source for part in slow.expr.walk()]
+
+
+@pytest.mark.parametrize("table", ["[[,]]", "[[1,,]]", "[[1}]", "[[1 2]]", '[{"a" 1}]', "[{1: 2}]", "[[in]]"])
+def test_a_table_that_is_written_wrongly_is_refused(table):
+    with pytest.raises(SpecError):
+        parse_node(f"check {table}")
 
 
 def test_an_error_in_a_long_list_is_found_at_its_item():
@@ -259,6 +280,7 @@ def test_an_error_in_a_long_list_is_found_at_its_item():
     "shape",
     [
         lambda n: "tree t(a)\n check a in [" + "1, " * n + "]",
+        lambda n: "tree t(a)\n check a in [" + "[" * (n // 20) + "[1], " * n + "a + 1]" + "]" * (n // 20),
         lambda n: "tree t(a)\n check len([" + "a, " * n + "]) in [" + "a, " * n + "]",
         lambda n: f"tree t({''.join(f'x{i},' for i in range(n))})\n sequence" + "\n  check x1" * n,
         lambda n: (
@@ -272,7 +294,7 @@ def test_an_error_in_a_long_list_is_found_at_its_item():
             + "\n check true"
         ),
     ],
-    ids=["constants", "comparisons", "inputs", "ports", "calls"],
+    ids=["constants", "nested", "comparisons", "inputs", "ports", "calls"],
 )
 def test_work_grows_with_the_text_and_no_faster(shape):
     def calls(text):
