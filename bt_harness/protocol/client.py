@@ -14,6 +14,9 @@ from bt_harness.protocol.frames import Frame, Json, new_ids, pack, status_of
 from bt_harness.protocol.stage import refuse_to_block_tools
 from bt_harness.protocol.streams import Pump, Sink, Source, member
 
+QUICK_SECONDS = 0.02
+"""For this long a caller looks for its result on the pipe itself."""
+
 
 class ToolClient:
     """Calls a tool, from any number of threads, and matches each result to its call.
@@ -70,6 +73,8 @@ class ToolClient:
         try:
             future = self._submit(content, timeout)
             try:
+                if timeout is None or timeout > QUICK_SECONDS:
+                    self._link.read_here(future)
                 return future.result(timeout and max(0, started + timeout - time.monotonic()))
             finally:
                 future.cancel()
@@ -135,6 +140,13 @@ class _Link:
         self._send()
         return call
 
+    def read_here(self, call: Future[Json]) -> None:
+        """Let the caller read its own result, if no other caller and no other sink waits for a frame."""
+        source = self.source
+        is_alone = self._echoes_ids and len(self._sent) == 1
+        if is_alone and isinstance(source, Source) and source.read_here and len(source.downstream) == 1:
+            source.read_here(call.done, QUICK_SECONDS)
+
     def _send(self) -> None:
         refused = []
         with self._lock:
@@ -181,7 +193,8 @@ class _Link:
                 return
         for call in answered:
             call.settle(outcome)
-        self._send()
+        if self._unsent:
+            self._send()
 
     def fail(self, id: str, error: BaseException) -> None:
         """The duplex raised when it was given this call."""

@@ -72,6 +72,8 @@ _strict_encoder = json.JSONEncoder(
 )
 _SPARE_LEVELS = 255 - MAX_NESTING
 _ONLY_PLAIN_DATA = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
+_FEW_VALUES = 32
+_ALWAYS_JSON = (str, int, bool, type(None))
 _EXAMPLE = '{"type": "TOOL_CALL", "content": {…}}'
 _TOO_LONG = f"the frame is over the limit of {MAX_FRAME_BYTES:,} bytes"
 _TOO_DEEP = f"the frame is nested deeper than the limit of {MAX_NESTING} levels"
@@ -90,17 +92,33 @@ def pack(data: Json) -> Frame:
 
 def _encode(data: Json) -> bytes:
     """orjson is many times faster. What it refuses or may have changed, the standard encoder judges."""
-    # orjson allows more nesting than the parser does; wrapping uses up the difference.
-    wrapped: Any = data
-    for _ in range(_SPARE_LEVELS):
-        wrapped = [wrapped]
     with suppress(TypeError):
+        if _is_small_and_plain(data):
+            return orjson.dumps(data)
+        # orjson allows more nesting than the parser does; wrapping uses up the difference.
+        wrapped: Any = data
+        for _ in range(_SPARE_LEVELS):
+            wrapped = [wrapped]
         line = orjson.dumps(wrapped, option=_ONLY_PLAIN_DATA)[_SPARE_LEVELS:-_SPARE_LEVELS]
         if line.rfind(b"null") < 0 or orjson.loads(line) == data:  # It writes NaN as null.
             return line
     line = _strict_encoder.encode(data).encode()
     parse(line)  # For its limit on nesting.
     return line
+
+
+def _is_small_and_plain(data: Json) -> bool:
+    """Whether it is a few values, all of them JSON. They are sooner looked at than their text is searched."""
+    values: list[Any] = [data]
+    for value in values:
+        kind = type(value)
+        if kind is dict or kind is list:
+            if len(values) + len(value) > _FEW_VALUES:
+                return False
+            values += value.values() if kind is dict else value
+        elif kind not in _ALWAYS_JSON and not (kind is float and math.isfinite(value)):
+            return False
+    return True
 
 
 def _why_not_json(error: Exception) -> str:

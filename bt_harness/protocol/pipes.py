@@ -7,8 +7,10 @@ import os
 import select
 import selectors
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Any
 
 from bt_harness.protocol.frames import MAX_FRAME_BYTES, Frame
 from bt_harness.protocol.streams import Pump
@@ -23,6 +25,11 @@ class Lines:
     def __init__(self) -> None:
         self._parts: list[bytes] = []
         self._size = 0
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether it holds the start of a line."""
+        return bool(self._parts)
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
         """An empty chunk is the end of the stream."""
@@ -44,6 +51,67 @@ def read_chunk(descriptor: int) -> bytes:
         return os.read(descriptor, CHUNK_BYTES)
     except ConnectionError:
         return b""
+
+
+class LineReader:
+    """Reads lines from a descriptor, which it owns and closes, and hands each to `take`.
+
+    A thread of its own does that in `run`. But a thread that waits for the next line may `read_here`, which
+    saves waking two threads for one line.
+    """
+
+    def __init__(self, descriptor: int, take: Callable[[bytes], None]) -> None:
+        self._descriptor, self._take = descriptor, take
+        self._lines = Lines()
+        self._turn = threading.Lock()
+        # Only with epoll can one thread keep another from being woken.
+        self._epoll: Any = None
+        if sys.platform == "linux":
+            self._epoll, self._poll = select.epoll(), select.poll()
+            self._epoll.register(descriptor, select.EPOLLIN)
+            self._poll.register(descriptor, select.POLLIN)
+            os.set_blocking(descriptor, False)
+
+    def run(self) -> None:
+        """Read until the end of the stream."""
+        has_more = True
+        while has_more:
+            if self._epoll:
+                self._epoll.poll()
+            with self._turn:
+                has_more = self._read()
+        with self._turn:
+            if self._epoll:
+                self._epoll.close()
+            self._epoll = None
+            os.close(self._descriptor)
+
+    def read_here(self, has_come: Callable[[], bool], seconds: float) -> None:
+        """Unless what is awaited `has_come`, wait that long for input, and read it once on this thread.
+
+        A line that has begun is left to `run`, since Ctrl-C here could lose its end and spoil the next.
+        """
+        if self._epoll is None or self._turn.locked():
+            return
+        with self._turn:
+            if self._epoll is None or self._lines.has_begun or has_come():
+                return
+            try:
+                self._epoll.modify(self._descriptor, 0)
+                if self._poll.poll(1000 * seconds):
+                    self._read()
+            finally:
+                self._epoll.modify(self._descriptor, select.EPOLLIN)
+
+    def _read(self) -> bool:
+        """Returns False at the end of the stream."""
+        try:
+            chunk = read_chunk(self._descriptor)
+        except BlockingIOError:  # Another thread has read it.
+            return True
+        for line in self._lines.feed(chunk):
+            self._take(line)
+        return bool(chunk)
 
 
 class LineWriter(Pump):

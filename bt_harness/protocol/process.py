@@ -14,7 +14,7 @@ from contextlib import suppress
 from bt_harness.errors import ConfigurationError
 from bt_harness.protocol.duplex import Duplex
 from bt_harness.protocol.frames import Frame, Malformed, call_id, from_line, pack, pack_answer
-from bt_harness.protocol.pipes import Lines, LineWriter, read_chunk
+from bt_harness.protocol.pipes import LineReader, LineWriter
 from bt_harness.protocol.stage import Stage
 from bt_harness.protocol.streams import Source, log
 
@@ -66,25 +66,26 @@ class ProcessTool(Duplex):
         self._stdout = _Stdout(self._stdin)
         super().__init__(self._stdin, Source())
         self._stdout.feed(self.source)
-        self.source.thread = threading.Thread(target=self._read, args=[we_read], daemon=True)
+        self._reader = LineReader(we_read, self._take)
+        self.source.read_here = self._reader.read_here
+        self.source.thread = threading.Thread(target=self._read, daemon=True)
         self.source.thread.start()
         for watch in (self._reap, self._kill_when_doomed):
             threading.Thread(target=watch, daemon=True).start()
 
-    def _read(self, descriptor: int) -> None:
-        lines, chunk = Lines(), None
-        while chunk != b"":
-            chunk = read_chunk(descriptor)
-            for frame in filter(None, map(self._frame_from, lines.feed(chunk))):
-                self._stdout.room.wait()
-                self.source.put(frame)
-        os.close(descriptor)
+    def _take(self, line: bytes) -> None:
+        if frame := self._frame_from(line):
+            self._stdout.room.wait()
+            self.source.put(frame)
+
+    def _read(self) -> None:
+        self._reader.run()
         self._stdin.break_off()
         # Its exit code is the best explanation, if it comes soon.
-        fate = (
-            f"exited with code {self.process.returncode}" if self._exited.wait(0.2) else "closed its output"
-        )
-        self.source.why_ended = f"{self.name} {fate}"
+        if self._exited.wait(0.2):
+            self.source.why_ended = f"{self.name} exited with code {self.process.returncode}"
+        else:
+            self.source.why_ended = f"{self.name} closed its output"
         self.source.end_of(self._stdout)
 
     def _frame_from(self, line: bytes) -> Frame | None:

@@ -108,7 +108,7 @@ class Stage:
             stage.upstream += (self,)
 
     def has_room(self) -> bool:
-        return not self.load.full and all(stage.has_room() for stage in self.downstream)
+        return not self.load.full and all(map(Stage.has_room, self.downstream))
 
     def release(self, frames: int, size: int) -> None:
         self.load.add(-frames, -size)

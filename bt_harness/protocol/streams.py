@@ -82,6 +82,8 @@ class Source(Stage):
         self._frames: deque[Frame] = deque()
         self._controls = 0
         self.why_ended = "the tool is closed"
+        # For frames that come from a pipe, its `LineReader.read_here`.
+        self.read_here: Callable[[Callable[[], bool], float], None] | None = None
         self._readable = Gate(lambda: bool(self._frames) or self.done.done())
 
     def pipe(self, target: Target) -> Target:

@@ -218,3 +218,26 @@ def test_a_subprocess_is_a_stage_in_a_pipeline(script, make):
     first.sink.write({"type": "TOOL_CALL", "id": 1, "content": {"answer": {"x": 1}}})
     last.close()
     assert [frame["content"] for frame in last.source] == [{"x": 1}]
+
+
+SLOW_ECHO = """
+import json, sys, time
+for line in sys.stdin:
+    call = json.loads(line)
+    if call["type"] == "TOOL_CALL":
+        result = json.dumps(call | {"type": "TOOL_RESULT"})
+        print(result[:10], end="", flush=True)
+        time.sleep(call["content"]["pause"])
+        print(result[10:], flush=True)
+"""
+
+
+def test_results_come_whole_whether_the_caller_or_the_readers_thread_takes_them_from_the_pipe():
+    contents = [{"pause": pause, "text": "x" * size} for pause in (0, 0.001, 0.03) for size in (1, 300_000)]
+    with ProcessTool([sys.executable, "-c", SLOW_ECHO]) as tool:
+        client = ToolClient(tool)
+        for content in contents:
+            assert client.call(content, timeout=30) == content
+            assert client.submit(content).result(30) == content
+        with ThreadPoolExecutor(3) as pool:
+            assert list(pool.map(client.call, contents * 2)) == contents * 2
