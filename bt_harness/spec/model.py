@@ -30,7 +30,7 @@ class Source(NamedTuple):
 UNWRITTEN = Source()
 
 
-@dataclass(frozen=True, slots=True, init=False)
+@dataclass(frozen=True, slots=True, init=False, repr=False)
 class Expr:
     """An expression.
 
@@ -79,6 +79,10 @@ class Expr:
             parts = self.op, self.operands, self.value, self.value == -1, self._value_type
             object.__setattr__(self, "_hash", hash(parts))
         return self._hash
+
+    def __repr__(self) -> str:
+        # A dataclass's own, without its guard against cycles: the heuristic names terms by it, by thousands.
+        return f"Expr(op={self.op!r}, operands={self.operands!r}, value={self.value!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Expr, (self.op, self.operands, self.value, self.source)

@@ -10,7 +10,7 @@ from pathlib import Path
 from meta_harness.ci.verdict import Verdict
 
 SHOWN_CASES = 20
-_UNWRITABLE = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_UNWRITABLE = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 _UNKNOWN = "\N{REPLACEMENT CHARACTER}"
 _DATA = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _PROPERTY = _DATA | str.maketrans({":": "%3A", ",": "%2C"})
@@ -61,7 +61,7 @@ def as_junit(verdicts: Sequence[Verdict]) -> str:
         else:
             SubElement(test, "system-out").text = as_lines(verdict)
     indent(root)
-    text = _UNWRITABLE.sub(_UNKNOWN, tostring(root, encoding="unicode"))
+    text = re.sub(_UNWRITABLE, _UNKNOWN, tostring(root, encoding="unicode"))
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
 
 
@@ -82,7 +82,7 @@ def as_markdown(verdicts: Sequence[Verdict]) -> str:
         if verdict.problems or verdict.broke:
             lines += ["", f"#### {_code(verdict.spec)}", ""]
             lines += (f"- {_code(line)}" for line in [*verdict.problems, *_details(verdict)])
-    return _UNWRITABLE.sub(_UNKNOWN, "\n".join(lines) + "\n")
+    return re.sub(_UNWRITABLE, _UNKNOWN, "\n".join(lines) + "\n")
 
 
 def _code(text: str) -> str:

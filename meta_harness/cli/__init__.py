@@ -36,6 +36,7 @@ COMMANDS = {
 }
 
 FAILED, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # At Python's 700, reading a spec spends a tenth of its time on them.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -63,7 +64,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     try:
-        for name, (target, summary) in COMMANDS.items():
+        # The other commands are needed only to be listed, in the help or in an error.
+        for name in [words[0]] if words[0] in COMMANDS else COMMANDS:
+            target, summary = COMMANDS[name]
             command = _for_typer(resolve_name(target)) if name == words[0] else lambda: None
             app.command(name, short_help=summary, help=command.__doc__ or summary)(command)
         app(words, prog_name="bth")
@@ -90,6 +93,7 @@ def _for_typer(command: Callable[..., int | None]) -> Callable[..., None]:
     def run(**options: Any) -> None:
         if not gc.isenabled():
             gc.freeze()
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             gc.enable()
         for name, group in groups.items():
             options[name] = group(**{field: options.pop(field) for field in members[name]})

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from bt_harness.spec import Checker, Expr, Node, Signature, Tree, literal
+from bt_harness.spec import Checker, Expr, Node, Signature, Tree, Type, literal
 from bt_harness.spec.kinds import options
 from bt_harness.spec.scope import scope_arguments
 from bt_harness.spec.signatures import bind
@@ -44,6 +45,8 @@ class SymbolicExecution:
         self.effects: dict[str, int] = defaultdict(int)
         self._first_names: dict[str, str] = {}
         self._acted: dict[str, int] = defaultdict(int)
+        # By name: the values that were last stored, and all their worlds.
+        self._stored: dict[str, tuple[Values, int]] = {}
         self._called = self._loops = 0
         self._symbols = _starting_values(self._tree)
         for symbol in self._tree.inputs:
@@ -182,16 +185,10 @@ class SymbolicExecution:
 
     def _action(self, node: Node, worlds: int) -> int:
         signature = self._checker.signature(node)
-        bound = sorted(
-            bind(node, signature.parameters, signature.name).items(), key=lambda pair: pair[0].name
-        )
-        given = {
-            p.name: e for p, e in bound if p.direction != "out" and (e.op, e.value) != ("const", p.default)
-        }
-        ports = [(e.value, p.name, p.type) for p, e in bound if p.direction != "in"]
+        given, ports, written = _as_written(node, signature)
         types = self._checker.scopes[self._tree.name].types
         results = ports + [(target, "", types.get(target, ANY)) for target in node.targets]
-        passed, written = 0, repr((signature.name, given))
+        passed = 0
         for arguments, part in self._values(Expr("list", tuple(given.values())), worlds).items():
             # Another name for the same values makes no new call, and nor do new values under the same name.
             call = repr((signature.name, list(given), arguments))
@@ -240,6 +237,8 @@ class SymbolicExecution:
         return sum(self.tests.truth(term) & part for term, part in self._values(test, worlds).items())
 
     def _values(self, expr: Expr, worlds: int) -> Values:
+        if expr.is_literal:
+            return {expr: worlds}
         combinations: list[tuple[dict[str, Expr], int]] = [({}, worlds)]
         for name in dict.fromkeys(part.value for part in expr.walk() if part.op == "name"):
             combinations = [
@@ -266,9 +265,31 @@ class SymbolicExecution:
         self._store(name, {term: worlds})
 
     def _store(self, name: str, new: Values) -> None:
-        others = ~sum(new.values())
-        values = {term: kept for term, part in self._symbols.get(name, {}).items() if (kept := part & others)}
-        self._symbols[name] = values | {term: part | values.get(term, 0) for term, part in new.items()}
+        values, worlds = self._symbols.get(name, {}), sum(new.values())
+        stored, taken = self._stored.get(name, (None, 0))
+        if stored is not values:
+            taken = sum(values.values())
+        # The rules of a selector each write in worlds of their own, and then no old value loses any.
+        if worlds & taken:
+            others = ~worlds
+            values = {term: kept for term, part in values.items() if (kept := part & others)}
+        added = {term: part | values.get(term, 0) for term, part in new.items() if part}
+        self._symbols[name] = values | added
+        self._stored[name] = self._symbols[name], taken | worlds
+
+
+@lru_cache(maxsize=4096)
+def _as_written(node: Node, signature: Signature) -> tuple[dict[str, Expr], list[tuple[str, str, Type]], str]:
+    """A call's arguments but for defaults, its ports, and its name. Every rehearsal needs them."""
+    given, ports = {}, []
+    bound = bind(node, signature.parameters, signature.name)
+    for parameter in sorted(bound, key=lambda parameter: parameter.name):
+        value = bound[parameter]
+        if parameter.direction != "out" and (value.op, value.value) != ("const", parameter.default):
+            given[parameter.name] = value
+        if parameter.direction != "in":
+            ports.append((value.value, parameter.name, parameter.type))
+    return given, ports, repr((signature.name, given))
 
 
 def _starting_values(tree: Tree) -> dict[str, Values]:
@@ -277,8 +298,7 @@ def _starting_values(tree: Tree) -> dict[str, Values]:
 
 def _only_answers(signature: Signature) -> bool:
     """Whether a call is pointless when its result is thrown away. With no annotation, it may do anything."""
-    asks_a_model = any(need.__name__ == "Model" for need in signature.needs)
-    return asks_a_model or signature.returns not in (None, ANY)
+    return signature.calls_model or signature.returns not in (None, ANY)
 
 
 def _subject(node: Node) -> Expr:

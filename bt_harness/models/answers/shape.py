@@ -11,8 +11,6 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from bt_harness.errors import ConfigurationError
-from bt_harness.models.answers.checking import Checker
-from bt_harness.models.answers.phrases import ANSWER_NAMES, Phrases
 from bt_harness.models.answers.scanning import (
     Part,
     first_fence,
@@ -70,6 +68,10 @@ class Shape:
     """
 
     def __init__(self, schema: Any, annotation: Any = None) -> None:
+        # Every command loads this module, and these two are slow to load.
+        from bt_harness.models.answers.checking import Checker
+        from bt_harness.models.answers.phrases import ANSWER_NAMES, Phrases
+
         typed = None
         if not isinstance(schema, dict):
             schema, typed = _described(schema)
@@ -81,6 +83,7 @@ class Shape:
         kind = schema.get("type")
         self._wrapped = kind != "object"
         self._is_text = kind == "string" and not self._choices
+        self._answer_names = (*ANSWER_NAMES, str(schema.get("title", "")).casefold())
         self._phrases = None
         if self._choices and not any(isinstance(choice, list | dict) for choice in self._choices):
             self._phrases = Phrases("choice", self._choices)
@@ -196,10 +199,7 @@ class Shape:
             if isinstance(value, dict) and len(value) == 1:
                 ((key, inner),) = value.items()
                 is_field = key in self.schema.get("properties", ())
-                if not is_field and key.casefold() in (
-                    *ANSWER_NAMES,
-                    self.schema.get("title", "").casefold(),
-                ):
+                if not is_field and key.casefold() in self._answer_names:
                     with suppress(ValueError):
                         return self._converted(inner)
             raise
