@@ -222,8 +222,7 @@ def _range(notes: list[Any]) -> Range | None:
         for side in ("ge", "gt", "le", "lt")
         if getattr(note, side, None) is not None
     }
-    low, high = bounds.get("gt", bounds.get("ge")), bounds.get("lt", bounds.get("le"))
-    return Range(low, high, "gt" in bounds, "lt" in bounds) if bounds else None
+    return Range.of(bounds)
 
 
 def result_members(hint: Any) -> list[Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import count
 from typing import Literal, NamedTuple, cast
 
 from bt_harness.runtime.behaviours import Outline
@@ -26,14 +25,19 @@ _REMEMBERED_STEPS = 5_000
 
 
 class Mode(NamedTuple):
+    """How a node is to be run. Each mode gets steps of its own, so none pays for what it does not use."""
+
     fuse: bool = True
     behaviours: Literal["none", "unfused", "all"] = "none"
     """Which nodes have a py_trees node of their own."""
     observe: bool = False
+    """Each node gets a span, for a trace, hooks or middleware."""
     visits: bool = False
+    """Nodes mark that they ran, for a `Recording`."""
     blocking: bool = False
     """Synchronous leaves go to a thread: in a tool, and under a `timeout`."""
     in_thread: bool = False
+    """The node runs in such a thread, which the run may abandon."""
     guarded: bool = False
     """There is a reactive node above."""
 
@@ -87,10 +91,10 @@ class Compiler:
         if whole:
             step = writer.step(self._inline(writer, site, mode._replace(behaviours="none"), 0))
         else:
-            step = writer.step(
-                TEMPLATES[node.kind](list(map(writer.delegate, self._child_steps(site, mode))))
-            )
-        step = offloaded(step) if threaded else step
+            children = [writer.delegate(child) for child in self._child_steps(site, mode)]
+            step = writer.step(TEMPLATES[node.kind](children))
+        if threaded:
+            step = offloaded(step)
         if _is_guarded_leaf(site, mode):
             return under_reactive(site, step)
         return step
@@ -112,10 +116,15 @@ class Compiler:
 
     def _child_steps(self, site: Site, mode: Mode) -> list[Step]:
         inner, children = self._below(site, mode), _children(site)
-        steps = [self._step(child, inner) for child in children]
-        if inner.observe:
-            steps = list(map(observed, children, count(), steps))
-        return steps if inner.behaviours == "none" else list(map(behind_behaviour, count(), steps))
+        steps = []
+        for index, child in enumerate(children):
+            step = self._step(child, inner)
+            if inner.observe:
+                step = observed(child, index, step)
+            if inner.behaviours != "none":
+                step = behind_behaviour(index, step)
+            steps.append(step)
+        return steps
 
     def _below(self, site: Site, mode: Mode) -> Mode:
         if site.node.kind == "timeout":

@@ -45,17 +45,22 @@ from bt_harness.spec.types import ANY, list_of
 def in_turn(site: Site, children: Sequence[Step]) -> Step:
     """A sequence or selector that is not fused. An edit makes one anew, so it generates no code."""
     goes_on = site.node.kind == "sequence"
+    if is_reactive(site.node):
+        return _reactive(site, goes_on, children)
 
     def run(frame: Frame) -> Routine:
         for child in children:
-            if (not (outcome := (yield from child(frame)))) is goes_on:
+            outcome = yield from child(frame)
+            if bool(outcome) is not goes_on:
                 break
         return outcome
 
-    return _reactive(site, goes_on, children) if is_reactive(site.node) else run
+    return run
 
 
 def _reactive(site: Site, goes_on: bool, children: Sequence[Step]) -> Step:
+    """Starts from its first child on every tick. `goes_on` is the outcome that leads to the next child."""
+
     @cache
     def cleans_up(index: int) -> bool:
         place = site.place
@@ -63,7 +68,10 @@ def _reactive(site: Site, goes_on: bool, children: Sequence[Step]) -> Step:
         return any(_cleans_up(place.library.leaves[name]) for name in names)
 
     def run(frame: Frame) -> Routine:
-        state, guard_frame, running, running_at = frame.state, frame, None, -1
+        state = frame.state
+        running, running_at = None, -1
+        # The children before the running one get a frame that names it as their rival.
+        guard_frame = frame
         last_tick = [0]
         try:
             while True:
@@ -152,30 +160,33 @@ def switch(site: Site, children: Sequence[Step]) -> Step:
 
 
 def together(frame: Frame, starts: Sequence[Child], need: int, at_once: int) -> Routine:
-    """Runs routines side by side until `need` have succeeded or no longer can."""
+    """Runs routines side by side, `at_once` at most, until `need` have succeeded or no longer can."""
     state = frame.state
     running: list[Routine] = []
-    started, spare, outcome, reason = 0, len(starts) - need, False, "a sibling raised an error"
+    started = 0
+    spare = len(starts) - need  # How many more may fail.
+    outcome, reason = False, "a sibling raised an error"
     try:
+        index = 0
         while need > 0 and spare >= 0:
-            index = 0
-            while (
-                need > 0
-                and spare >= 0
-                and (index < len(running) or (index < at_once and started < len(starts)))
-            ):
-                if index == len(running):
-                    yield from state.breathe()
-                    running.append(starts[started]())
-                    started += 1
-                outcome = yield from advance(running[index])
-                if outcome is RUNNING:
-                    index += 1
-                else:
-                    del running[index]
-                    need, spare = (need - 1, spare) if outcome else (need, spare - 1)
-            if need > 0 and spare >= 0:
-                yield RUNNING
+            if index == len(running):
+                if index == at_once or started == len(starts):
+                    # Each has had this tick, and no other can start.
+                    yield RUNNING
+                    index = 0
+                    continue
+                yield from state.breathe()
+                running.append(starts[started]())
+                started += 1
+            outcome = yield from advance(running[index])
+            if outcome is RUNNING:
+                index += 1
+                continue
+            del running[index]
+            if outcome:
+                need -= 1
+            else:
+                spare -= 1
         reason = "the outcome was already certain"
         return need <= 0 or outcome
     except GeneratorExit:
@@ -188,9 +199,12 @@ def together(frame: Frame, starts: Sequence[Child], need: int, at_once: int) -> 
 
 def parallel(site: Site, children: Sequence[Step]) -> Step:
     need = option(site, "need")
-    return lambda frame: together(
-        frame, [partial(child, frame) for child in children], need(frame) or len(children), len(children)
-    )
+
+    def run(frame: Frame) -> Routine:
+        starts = [partial(child, frame) for child in children]
+        return together(frame, starts, need(frame) or len(children), at_once=len(children))
+
+    return run
 
 
 def each(site: Site, children: Sequence[Step]) -> Step:
@@ -244,7 +258,9 @@ def _with_own_symbols(
         own = header.starting_values()
         for name, read in readers.items():
             own[name] = read(frame)
-        inner = frame.fork(symbols=frame.share(own), share=None) if frame.share else frame.fork(symbols=own)
+        inner = frame.fork(symbols=own)
+        if frame.share:
+            inner.symbols, inner.share = frame.share(own), None
         outcome = yield from child(inner)
         pairs = zip(site.node.targets, outputs, strict=False)
         write(site, frame, {target: own[name] for target, name in pairs if own.get(name) is not None})

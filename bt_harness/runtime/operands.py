@@ -13,6 +13,7 @@ from bt_harness.spec.kinds import options
 
 
 def reader(site: Site, expr: Expr | None, parameter: Parameter | None = None) -> Callable[[Frame], Any]:
+    """A function that evaluates `expr` in a frame, held to the type of `parameter`. No `expr` gives None."""
     if expr is None or expr.op == "const":
         return lambda frame: expr and expr.value
     writer = Writer()
@@ -20,6 +21,7 @@ def reader(site: Site, expr: Expr | None, parameter: Parameter | None = None) ->
 
 
 def option(site: Site, name: str) -> Callable[[Frame], Any]:
+    """A function that gives the node's option of this name, or its default."""
     parameter = next(p for p in KINDS[site.node.kind].options or () if p.name == name)
     return reader(site, options(site.node).get(name), parameter)
 

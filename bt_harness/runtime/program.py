@@ -23,6 +23,8 @@ PASSES_BEFORE_FUSING = 100
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of a `Harness` that its runs need."""
+
     fuse: bool
     tick_period: float
     hooks: Sequence[Hook]
@@ -46,6 +48,8 @@ class Recording:
 
 
 class Program:
+    """A spec with its library: what was learned by checking it, and its steps for each `Mode`."""
+
     def __init__(self, spec: Spec, library: Registry, original: Program | None = None) -> None:
         """`original` lends what it has checked and compiled, if only the entry tree's root differs."""
         self.spec, self.library = spec, library
@@ -65,7 +69,7 @@ class Program:
     def step(self, mode: Mode) -> Step:
         if self.cold_passes > 0 and mode.fuse:
             self.cold_passes -= 1
-            mode = _unfused(mode)
+            mode = mode._replace(fuse=False)
         step = self._steps.get(mode)
         if step is None:
             step = self._steps[mode] = self.compiler.compile(self.spec.entry.root, mode)
@@ -85,10 +89,6 @@ class Program:
         node = next((n for n in nodes if n.kind in LEAF_KINDS and n.name == name), self.spec.entry.root)
         with in_file(self.spec.file):
             fail(node.source, f"'{name}' is declared `extern`, and cannot run until the library supplies it")
-
-
-def _unfused(mode: Mode) -> Mode:
-    return Mode(False, *mode[1:])
 
 
 def _same_but_for_the_root(spec: Spec, other: Spec) -> bool:

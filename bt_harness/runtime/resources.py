@@ -108,15 +108,19 @@ class Resources:
         """Report what is missing, opening nothing. Returns whether opening needs a background loop."""
         asynchronous = any(_only_async(type(item)) for item in self.standing)
         given = (*self.standing, *self.borrowed)
-        unknown = any(isinstance(item, contextlib._GeneratorContextManagerBase) for item in given)
+        # What a `@contextmanager` gives is not known until it is entered.
+        has_unopened = any(isinstance(item, contextlib._GeneratorContextManagerBase) for item in given)
         pending = [(kind, need.leaf, 0) for kind, need in needs.items()]
         for kind, asker, depth in pending:
-            if not any(_is_a(item, kind) for item in given) and not (unknown and not self._factory(kind)):
-                factory = self._factory(kind) or _missing(kind, asker)
-                if depth > len(self.factories):
-                    raise ResourceError(f"the factories behind {kind.__name__} need each other in a circle")
-                asynchronous = asynchronous or factory.is_async
-                pending += [(inner, factory.function.__name__, depth + 1) for inner in factory.needs.values()]
+            if any(_is_a(item, kind) for item in given):
+                continue
+            if has_unopened and not self._factory(kind):
+                continue
+            factory = self._factory(kind) or _missing(kind, asker)
+            if depth > len(self.factories):
+                raise ResourceError(f"the factories behind {kind.__name__} need each other in a circle")
+            asynchronous = asynchronous or factory.is_async
+            pending += [(inner, factory.function.__name__, depth + 1) for inner in factory.needs.values()]
         return asynchronous
 
     def open(self, needs: Mapping[type, Need]) -> dict[type, Any]:

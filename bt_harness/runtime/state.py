@@ -138,27 +138,57 @@ class RunState:
 
 
 class Frame:
-    """What a node sees. Nodes that change any of it for their children `fork` it."""
+    """What a node sees. Nodes that change any of it for their children `fork` it.
 
-    span: Span | None = None
-    behaviour: NodeBehaviour | None = None
-    rivals: tuple[Routine, ...] = ()
-    """Running children of reactive nodes above, which must be halted before a long leaf starts here."""
-    last_ticks: tuple[list[int], ...] = ()
-    """For each rival, what `guards_asked` was before the last tick; or -1 if it need not be halted first."""
-    abandoned = False
-    instance: tuple[int, ...] = ()
-    """The sharing calls above. A tree has one set of memories for each."""
-    share: Callable[[dict[str, Any]], Any] | None = None
-    """Turns the next `call`'s fresh symbols into shared ones."""
+    Attributes:
+        usage: Where the node's model calls are counted.
+        span: The nearest span, in a run that is watched.
+        behaviour: The py_trees node that shows the node's status, in a run that is displayed.
+        rivals: Running children of reactive nodes above, which must be halted before a long leaf starts here.
+        last_ticks: For each rival, what `guards_asked` was before the last tick; or -1 if it need not be
+            halted first.
+        abandoned: The node runs in a thread, and the run has moved on without it.
+        instance: The sharing calls above. A tree has one set of memories for each.
+        share: Turns the next `call`'s fresh symbols into shared ones.
+        children: What a library's composite or decorator is called with. Only its own frame has them.
+    """
+
+    __slots__ = (
+        "abandoned",
+        "behaviour",
+        "children",
+        "instance",
+        "last_ticks",
+        "resources",
+        "rivals",
+        "share",
+        "span",
+        "state",
+        "symbols",
+        "usage",
+    )
 
     def __init__(self, state: RunState, symbols: dict[str, Any], resources: dict[type, Any]) -> None:
         self.state, self.symbols, self.resources = state, symbols, resources
         self.usage = state.usage
+        self.span: Span | None = None
+        self.behaviour: NodeBehaviour | None = None
+        self.rivals: tuple[Routine, ...] = ()
+        self.last_ticks: tuple[list[int], ...] = ()
+        self.abandoned = False
+        self.instance: tuple[int, ...] = ()
+        self.share: Callable[[dict[str, Any]], Any] | None = None
 
     def fork(self, **changes: Any) -> Frame:
+        """A copy with these attributes changed. Spelled out, since a trace makes one for each node."""
         frame = object.__new__(Frame)
-        frame.__dict__ = self.__dict__ | changes
+        frame.state, frame.symbols, frame.resources = self.state, self.symbols, self.resources
+        frame.usage, frame.span, frame.behaviour = self.usage, self.span, self.behaviour
+        frame.rivals, frame.last_ticks = self.rivals, self.last_ticks
+        frame.abandoned, frame.instance, frame.share = self.abandoned, self.instance, self.share
+        if changes:
+            for name, value in changes.items():
+                setattr(frame, name, value)
         return frame
 
 

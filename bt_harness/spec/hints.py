@@ -111,10 +111,7 @@ def _range(notes: list[ast.expr]) -> Range | None:
                 bounds[side] = _literal(given[side], "a bound")
                 if type(bounds[side]) not in (int, float):
                     raise RefusedHint(given[side], "a bound is a number")
-    if not bounds:
-        return None
-    low, high = bounds.get("gt", bounds.get("ge")), bounds.get("lt", bounds.get("le"))
-    return Range(low, high, "gt" in bounds, "lt" in bounds)
+    return Range.of(bounds)
 
 
 def _choice(written: ast.expr) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,14 @@ class Range:
     high: float | None = None
     low_excluded: bool = False
     high_excluded: bool = False
+
+    @classmethod
+    def of(cls, bounds: Mapping[str, float]) -> Range | None:
+        """From bounds named as in annotated-types: `ge`, `gt`, `le` and `lt`. None if there are none."""
+        if not bounds:
+            return None
+        low, high = bounds.get("gt", bounds.get("ge")), bounds.get("lt", bounds.get("le"))
+        return cls(low, high, "gt" in bounds, "lt" in bounds)
 
     def __contains__(self, value: float) -> bool:
         above = self.low is None or (value > self.low if self.low_excluded else value >= self.low)
