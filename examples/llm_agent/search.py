@@ -1,6 +1,6 @@
 """From one prompt to a front of accuracy against tokens: python search.py [MODEL [TOKENS]].
 
-The tickets are made up, and model-labelled. docs/tutorial.md walks through this.
+The tickets are made up, and model-labelled. `make demo-llm` runs this.
 """
 
 import sys
