@@ -13,6 +13,8 @@ from bt_harness.runtime.usage import Usage
 if TYPE_CHECKING:
     import trio
 
+_LIKELY_BYTES_PER_TOKEN = 3
+
 
 class Ceiling:
     """Tokens and dollars that any number of models in one process share, through `Model.limited`.
@@ -27,6 +29,8 @@ class Ceiling:
             raise ConfigurationError("a ceiling in tokens or dollars must not be negative")
         self.tokens, self.usd, self.name = tokens, usd, name
         self.spent = Usage()
+        self.spare_tokens, self.spare_usd = 0.0, 0.0
+        """Beyond the limits, and set aside for later. A request may count on it for its worst case."""
         # Only the shared loop touches these two.
         self._held: set[Reservation] = set()
         self._settled: trio.Event | None = None
@@ -41,9 +45,11 @@ class Ceiling:
     def _refusal(self, wanted: Reservation) -> str | None:
         held = [*self._held, wanted]
         tokens, usd = self.spent.tokens or 0, self.spent.usd or 0
-        if self.tokens is not None and tokens + sum(r.tokens for r in held) > self.tokens:
+        more_tokens = sum(r.tokens for r in held) - min(self.spare_tokens, sum(r.unlikely[0] for r in held))
+        more_usd = sum(r.usd or 0 for r in held) - min(self.spare_usd, sum(r.unlikely[1] for r in held))
+        if self.tokens is not None and tokens + more_tokens > self.tokens:
             return f"{wanted.tokens:,} tokens, and {tokens:,} of the budget of {self.tokens:,} are spent"
-        if self.usd is not None and usd + sum(r.usd or 0 for r in held) > self.usd:
+        if self.usd is not None and usd + more_usd > self.usd:
             return f"${wanted.usd:.4g}, and ${usd:.4g} of the budget of ${self.usd:g} is spent"
         return None
 
@@ -61,6 +67,8 @@ class Reservation:
     output_tokens: int
     tokens: int
     usd: float | None
+    unlikely: tuple[int, float] = (0, 0)
+    """The tokens and dollars of those that only a prompt of the rarest characters would take."""
     limited_by: str | None = None
     """The name of the ceiling that had no room for a longer reply."""
 
@@ -90,9 +98,11 @@ async def reserve(
     Open requests mostly cost far less than they hold, so this waits for them before it asks for less.
     """
 
+    unlikely = input_tokens - input_tokens // _LIKELY_BYTES_PER_TOKEN
+
     def holding(output_tokens: int) -> Reservation:
-        usd = cost(input_tokens, output_tokens)
-        return Reservation(ceilings, output_tokens, input_tokens + output_tokens, usd)
+        tokens, usd = input_tokens + output_tokens, cost(input_tokens, output_tokens)
+        return Reservation(ceilings, output_tokens, tokens, usd, (unlikely, cost(unlikely, 0) or 0))
 
     def most_under(ceiling: Ceiling, limit: int) -> int:
         if refusal := ceiling._refusal(holding(least)):

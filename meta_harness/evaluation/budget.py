@@ -48,8 +48,10 @@ class Meter:
         self._reserve = reserve
         if self.budget.tokens is not None:
             self.ceiling.tokens = max(0, int(self.budget.tokens - reserve.tokens - self._lent_tokens))
+            self.ceiling.spare_tokens = max(0, self.budget.tokens - self._lent_tokens - self.ceiling.tokens)
         if self.budget.usd is not None:
             self.ceiling.usd = max(0, self.budget.usd - reserve.usd - self._lent_usd)
+            self.ceiling.spare_usd = max(0, self.budget.usd - self._lent_usd - self.ceiling.usd)
 
     def take(self, evaluations: int, keep: int = 0) -> None:
         """Count evaluations before they are dispatched. Raises `BudgetError` unless `keep` more would fit."""
