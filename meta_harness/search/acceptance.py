@@ -97,9 +97,9 @@ class Acceptance:
         if max(map(evidence, on_validation)) >= math.sqrt(2 * math.log(4 * (1 + self.failed_looks))):
             return True
         new, old = contender.candidate, best.candidate
-        if not old.outcomes:  # The best spec is fitted, so there is nothing to compare on training cases.
+        if not (old.outcomes and new.outcomes):  # A fitted spec has no score on the training cases.
             return any(map(self._is_one_sided, on_validation))
-        if not new.outcomes or old.train.dominates(new.train):
+        if old.train.dominates(new.train):
             return False
         return any(map(self._is_one_sided, on_validation)) or self._is_beyond_fitting(new, old)
 

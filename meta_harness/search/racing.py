@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from bt_harness.spec import Spec
 from meta_harness.config import SearchConfig
@@ -16,6 +17,8 @@ from meta_harness.search.population import Population
 
 FEWEST_TO_RACE = 3
 """With fewer cases than this, every candidate meets them all."""
+PAID_BATCH = 4
+"""Fewer cases at a time would save few tokens, and leave workers idle."""
 
 
 class Race:
@@ -33,6 +36,7 @@ class Race:
         is_smaller: A tie would do.
         hearing: The random cases that it meets, once it has gained on one, before it may be dropped.
         news: A run whose visits have all the bits of any of these did something new, which ends the racing.
+        is_paid: Cases cost tokens, so it is worth many small batches to save a few.
     """
 
     def __init__(
@@ -46,19 +50,27 @@ class Race:
         is_smaller: bool = False,
         news: Sequence[int] = (),
         hearing: int = 2,
+        is_paid: bool = False,
     ) -> None:
         self.order = order
         self.evaluations: dict[int, Evaluation] = {}
         self.estimate: list[float] | None = None
         """For a dropped candidate, by how much its mean objectives seem to differ from the rival's."""
         self._rival, self._scale, self._news, self._hearing = rival, scale, news, hearing
+        self._stride, self._is_smaller = stride, is_smaller
         self._gains: dict[int, list[float]] = {}
         self._is_novel = False
-        self._batches = iter([order] if losses is None else self._stages(telling, stride, losses, is_smaller))
+        self._batches: Iterator[Sequence[int]] = iter([order])
+        if losses is not None:
+            is_out_of_one = is_paid and scale.highest == [1]
+            rest = self._weakest_first() if is_out_of_one else self._at_random()
+            self._batches = chain(self._until_a_gain(telling, losses), rest)
 
     def next_cases(self) -> list[int]:
         """The cases to meet next. There are none when it has finished or been dropped."""
         for batch in self._batches:
+            if self.estimate is not None:
+                break
             if fresh := [case for case in batch if case not in self.evaluations]:
                 return fresh
         return []
@@ -83,21 +95,20 @@ class Race:
         self.estimate = [
             share * sum(gain[index] for gain in gains) for index in range(len(self._scale.labels))
         ]
-        self._batches = iter(())
 
-    def _stages(
-        self, telling: Sequence[int], stride: int, losses: int, is_smaller: bool
-    ) -> Iterable[Sequence[int]]:
+    def _until_a_gain(self, telling: Sequence[int], losses: int) -> Iterator[Sequence[int]]:
         gains = self._gains.values()
-        for count in _doubling(stride, len(telling)):
+        for count in _doubling(self._stride, len(telling)):
             yield telling[:count]
             if self._is_novel or any(max(gain) > 0 for gain in gains):
-                break
-            has_run_out = count == len(telling) and not is_smaller
+                return
+            has_run_out = count == len(telling) and not self._is_smaller
             if has_run_out or sum(min(gain) < 0 for gain in gains) >= losses:
                 self.drop()
                 return
-        for count in _doubling(max(self._hearing, stride), len(self.order))[:-1]:
+
+    def _at_random(self) -> Iterator[Sequence[int]]:
+        for count in _doubling(max(self._hearing, self._stride), len(self.order))[:-1]:
             if self._is_novel:
                 break
             yield self.order[:count]
@@ -105,6 +116,27 @@ class Race:
                 self.drop(self.order[:count])
                 return
         yield self.order
+
+    def _weakest_first(self) -> Iterator[Sequence[int]]:
+        """Where scores end at 1, only the rival's weak cases hold gains. After those, each loss is final."""
+        room = {case: 1 - self._scale.first(self._rival[case]) for case in self.order}
+        weak = [case for case in self.order if room[case] > 0]
+        perfect = [case for case in self.order if room[case] <= 0]
+        step = max(self._stride, PAID_BATCH)
+        for cases in (weak, perfect):
+            for start in range(0, len(cases), step):
+                met = cases[: start + step]
+                yield met
+                unmet = [case for case in self.order if case not in self._gains]
+                most = sum(self.first_gains.values()) + sum(room[case] for case in unmet)
+                is_beaten = most < 0 or (most == 0 and not self._is_smaller)
+                if len(met) >= self._hearing and not is_beaten:
+                    total = len(self._gains.keys() | cases)
+                    is_beaten = not _may_win(self._gains, met, total)
+                if unmet and is_beaten:
+                    self.drop()
+                    self.estimate = [sum(self.first_gains.values()) / len(self._rival)]
+                    return
 
 
 def _doubling(first: int, total: int) -> list[int]:
@@ -178,6 +210,7 @@ class Screening:
             population.may_replace_at_a_tie(spec, parent),
             news,
             hearing,
+            population.is_paid,
         )
 
     def assumed(self, case: int) -> Evaluation:

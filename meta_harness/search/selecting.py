@@ -13,7 +13,7 @@ from meta_harness.search.racing import Race
 from meta_harness.search.state import State, Trial
 
 FIRST_LOOK = 8
-"""Where cases are paid for, the validation cases that a contender meets before it may be dropped."""
+"""Where cases are paid for, the validation cases that a contender meets before a poor start may end it."""
 
 
 @library.action
@@ -164,7 +164,14 @@ def _validation_of(state: State, trial: Trial) -> Generator[None, None, Sequence
         rival = board.best_asking if candidate.asks_mostly else board.best
         order = state.rng.sample(range(len(numbers)), len(numbers))
         course = Race(
-            rival.evaluations, order, (), population.scale, max(FIRST_LOOK, state.service.concurrency)
+            rival.evaluations,
+            order,
+            (),
+            population.scale,
+            state.service.concurrency,
+            is_smaller=True,  # A tie goes on to be judged by its size and its training cases.
+            hearing=FIRST_LOOK,
+            is_paid=True,
         )
         while cases := course.next_cases():
             course.note(cases, (yield from state.evaluate(request, [numbers[case] for case in cases])))

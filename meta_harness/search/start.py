@@ -156,6 +156,8 @@ class _Start:
         shuffled = self._rng.sample(range(count), count)
         first, spent_before = shuffled[: self._config.first_sample], service.meter.money
         met = dict(zip(first, service.evaluate(request, first), strict=True))
+        if problem.validation and any(each.all_tokens for each in met.values()):
+            first_real(list(met.values()), "the base spec")  # It would be paid for failing on all the rest.
         # A proposing model may give the agent's model to a base spec that calls none.
         is_paid = batches.takes_a_sample(list(met.values())) or bool(
             problem.model and problem.proposer_model and not any(e.all_tokens for e in met.values())
