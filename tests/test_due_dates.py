@@ -14,7 +14,8 @@ def test_a_strong_proposer_writes_code_and_keeps_the_model_behind_it(monkeypatch
     model, proposer = example["recorded_models"]()
     result = example["search"](model, proposer)
     assert result.error is None
-    assert (result.base.score, result.best_score, result.stop_reason) == (0, 1, "solved")
+    assert (result.base.score, result.best_score, result.stop_reason) == (0.3, 1, "solved")
+    assert result.verdict == "better"
 
     agent = Harness(result.best_spec, example["library"], model=model)
     for case in example["notes"](30, "test"):

@@ -34,11 +34,11 @@ async def llm(
     reasoning: Reasoning | None = None,
     choices: list[Any] | None = None,
 ) -> Any:
-    """Ask a model. The reply takes the type of the symbol after `->`.
+    """Ask a model. The reply takes the type of the symbol after `->`. `{symbol}` in a prompt is filled in,
+    and `{{` is a brace. `examples` has one on each line: `input -> answer`.
 
-    `{symbol}` in `prompt` and `system` is filled in. `history` names a list symbol of earlier messages,
-    which is extended. `examples` has a worked example on each line: `input -> answer`. `reasoning` is how
-    much the model thinks first. `choices` narrows the answers that it may give.
+    `history` names a list symbol of earlier messages, which is extended. `reasoning` is how much the model
+    thinks first. `choices` narrows the answers that it may give.
     """
     question = checked({"role": "user", "content": prompt})
     shape = None if wants_text(node) else result_shape(node)
@@ -71,10 +71,10 @@ async def vote(
     max_tokens: TokenLimit | None = None,
     reasoning: Reasoning | None = None,
 ) -> Any:
-    """Ask a model up to `samples` times, stopping once the winner is certain, and give the commonest answer.
+    """Ask a model up to `samples` times, and give the commonest answer.
 
-    With `reason`, each sample thinks aloud first. `agreement` names a symbol that gets the winner's share
-    of the samples drawn.
+    It stops once the winner is certain. With `reason`, each sample thinks aloud first. `agreement` names a
+    symbol that gets the winner's share of the samples drawn.
     """
     schema: Any = None if wants_text(node) else result_shape(node)
     if reason:

@@ -57,3 +57,10 @@ expression is a list, so write next(iter([...]), default). Call methods on value
 not key=str.lower. There is no str.maketrans, re.subn, re.VERBOSE (start the pattern with (?x)), OrderedDict \
 or date.isocalendar."""
 """What a model needs to know to write a function."""
+
+BRIEF_GUIDE = """\
+A spec may define functions at the left margin, as `def f(text: str) -> int | None:`, and call them as \
+`action f(text) -> n`, which fails on None. Annotate all parameters and results. Nothing stands outside a \
+def, so import inside it: re, json, math, datetime, decimal, collections. Functions may call each other and \
+pure leaves. It is a sandboxed subset of Python, without yield, del, next(generator) or re.VERBOSE."""
+"""The least of `GUIDE` with which a strong model writes a function that runs."""

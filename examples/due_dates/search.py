@@ -35,6 +35,7 @@ def search(model: Model, proposer: Model) -> Optimized:
         library=library,
         train=notes(100, "train"),
         validation=notes(20, "validation"),
+        test=notes(20, "test"),
         task=f"{PROMPT} The agent's model is small, and its replies must stay under 100 tokens.",
         model=model,
         proposer_model=proposer,
@@ -44,9 +45,8 @@ def search(model: Model, proposer: Model) -> Optimized:
 
 def recorded_models() -> tuple[Model, Model]:
     """The agent's model and the proposer, as they answered in the recorded search."""
-    return Model("agent", replay=CALLS, price=Price(0.10, 0.40), max_tokens=100), Model(
-        "proposer", replay=CALLS
-    )
+    agent = Model("agent", replay=CALLS, price=Price(0.10, 0.40), max_tokens=100)
+    return agent, Model("proposer", replay=CALLS)
 
 
 def report(name: str, spec: str, model: Model, cases: list[dict[str, str]]) -> None:
@@ -73,9 +73,9 @@ def main() -> None:
     print(indent(str(best.without_functions(*names)), "    "))
     print(f"It wrote these functions, which run in a sandbox: {', '.join(names)}.\n")
 
-    print("On the validation cases, which the proposer never saw:")
-    report("before", SPEC, model, notes(20, "validation"))
-    report("after", result.best_spec, model, notes(20, "validation"))
+    print("On test cases, which the search never saw:")
+    report("before", SPEC, model, notes(20, "test"))
+    report("after", result.best_spec, model, notes(20, "test"))
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ class SearchView(Protocol):
     """The agent was given a model."""
     has_validation: bool
     turn: int
-    """In a snapshot, how many calls of async proposers were started before this one."""
+    """How many calls of async proposers have ended. In a snapshot, how many were started before this one."""
     in_flight: int
     """And how many of those were still under way."""
     notes: dict[Any, Any]
@@ -196,7 +196,8 @@ class Proposer(Protocol):
     async, `Trials(proposals=N)` calls of it are under way at once, while other proposals are evaluated.
 
     A proposer may also have a `weight`, its share of the cost beside 1 for the others; `eager = True`, to be
-    asked before them when none of its proposals is being tried; and a method `refit(search, spec, cases)`,
+    asked before them when none of its proposals is being tried; `free = True`, if it is eager and its first
+    proposals cost no tokens, to be asked even before a model; and a method `refit(search, spec, cases)`,
     which gets each pick and the training and validation cases before the test, and gives the spec to return.
     """
 

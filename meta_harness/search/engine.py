@@ -207,6 +207,9 @@ def _should_grow(state: State) -> bool:
     population, policies = state.population, state.policies
     if state.stop_reason or not population.spare_numbers or state.counts.trims_until is not None:
         return False
+    # A free proposer may end the search before a larger sample is paid for.
+    if policies.scheduler.awaits_the_first_call and not policies.scheduler.eager_are_done:
+        return False
     return policies.batches.should_grow(population, state.board.best, policies.scheduler.tokens)
 
 

@@ -163,12 +163,17 @@ def _may_start(state: State, lane: Lane) -> bool:
         return False
     model_leads = has_rounds and scheduler.is_calling_worthwhile and not state.round.model_has_passed
     if lane.is_async and not lane.answers:
-        return model_leads if has_rounds else scheduler.is_calling_worthwhile
+        if has_rounds:
+            return model_leads
+        # What is cheaper than a model's turn comes first, and the model builds on it.
+        return scheduler.is_calling_worthwhile and (scheduler.eager_are_done or not state.population.is_paid)
     if not lane.is_async:
         is_full = state.service.in_flight >= scheduler.width
         if is_full or model_leads or scheduler.fruitless_turns >= FRUITLESS_TURNS:
             return False
         if scheduler.awaits_the_eager and not has_rounds:
+            return False
+        if state.population.is_paid and scheduler.width == 1 and scheduler.is_trying_an_answer:
             return False
     if not has_rounds and _awaits_the_target(state):
         return False
@@ -279,7 +284,8 @@ def _call(state: State, lane: Lane, parent: Candidate) -> Steps:
         lane.is_calling = False
     scheduler.charge(source, 0, scope.usage.tokens or 0)
     scheduler.note_turn(source, had_something=False, was_paid=scope.usage.calls > 0)
-    scheduler.fruitless_turns = 0
+    scheduler.note_news()
+    state.view.turn += 1
     lane.answers += [(source, proposal) for proposal in _listed(source, made)]
 
 

@@ -19,6 +19,8 @@ LONGEST_REST = 512
 FRUITLESS_TURNS = 640
 """After so many turns in a row with nothing new, the synchronous proposers are taken to have no more."""
 FRUITLESS_CALLS, FRUITLESS_PAID_CALLS = 80, 10
+CALLS_BEFORE_GUESSES = 3
+"""Where cases are paid for, random edits wait until a model has been asked so often since its last gain."""
 
 
 @dataclass(eq=False)
@@ -45,6 +47,7 @@ class Source:
         self.name = str(self.proposer.name)
         self.weight: float = getattr(self.proposer, "weight", 1)
         self.is_eager: bool = getattr(self.proposer, "eager", False)
+        self.is_free: bool = getattr(self.proposer, "free", False)
         self.is_offline: bool = getattr(self.proposer, "offline", False)
         self.is_async = inspect.iscoroutinefunction(self.proposer.propose)
 
@@ -85,21 +88,27 @@ class Scheduler:
         self.refusal = ""
         """The budget that had no room for a proposing model's next call."""
         self._config, self._rng = config, rng
-        self._turn = self._last_answer = 0
+        self._turn = self._last_answer = self._calls_in_vain = 0
+        self._eager_have_passed = False
         self._tokens = {True: 0, False: 0}
         self._gains = {True: 0, False: 0}
 
     def sources_to_ask(self, step: int, is_paid: bool, first: Sequence[Source] = ()) -> Iterator[Source]:
         """The synchronous proposers to ask in one turn, until one has something new."""
         self._turn += 1
-        if is_paid and self.is_calling_worthwhile and not self._tokens[True]:
-            return  # No blind edit is paid for before the model has had its turn.
-        yield from [source for source in (*self._eager, *self._others) if source.queue]
-        for source in (*first, *self._eager):
+        self._eager_have_passed = False
+        model_leads = is_paid and self.is_calling_worthwhile
+        eager, others = self._eager, self._others
+        if model_leads and not self._tokens[True]:
+            # No blind edit is paid for before the model has had its turn.
+            eager, others = [source for source in eager if source.is_free], []
+        yield from [source for source in (*eager, *others) if source.queue]
+        for source in (*first, *eager):
             if not source.open_trials and source.passed_at < step:
                 yield source
                 source.passed_at = step
-        if is_paid and self.is_calling_worthwhile and self._has_spent_its_share():
+        self._eager_have_passed = not any(source.open_trials for source in eager)
+        if model_leads and (self._calls_in_vain < CALLS_BEFORE_GUESSES or self._has_spent_its_share()):
             return
         awake = [source for source in self._others if source.rests_until <= self._turn] or self._others
         # Where each proposal is paid for, it is too dear to give every proposer a first try.
@@ -114,9 +123,25 @@ class Scheduler:
             return False
         return sum(source.open_trials for source in self._others) >= self.width - self._config.proposals
 
+    @property
+    def eager_are_done(self) -> bool:
+        """Whether the eager proposers have had nothing to offer since the last news."""
+        return self._eager_have_passed or self.fruitless_turns >= FRUITLESS_TURNS
+
+    @property
+    def is_trying_an_answer(self) -> bool:
+        """Whether what an async proposer has sent is yet to be judged."""
+        is_waiting = any(lane.answers for lane in self.async_lanes)
+        return is_waiting or any(source.open_trials for source in self.async_sources)
+
+    @property
+    def awaits_the_first_call(self) -> bool:
+        return self.is_calling_worthwhile and not self.calls
+
     def source_to_call(self) -> Source:
         """The async proposer to ask next."""
         self.calls += 1
+        self._calls_in_vain += 1
         return self._drawn([source for source in self.async_sources if source.misses < FRUITLESS_CALLS], 1)[0]
 
     @property
@@ -132,9 +157,13 @@ class Scheduler:
     def has_answers_to_come(self) -> bool:
         return any(lane.is_calling or lane.answers for lane in self.async_lanes)
 
+    def note_news(self) -> None:
+        """Something has happened that may give the synchronous proposers new ideas."""
+        self.fruitless_turns, self._eager_have_passed = 0, False
+
     def start_over(self) -> None:
         """The cases have changed, and with them what proposers were in the middle of."""
-        self.fruitless_turns = 0
+        self.note_news()
         for source in self.sources:
             source.stream, source.misses = None, 0
 
@@ -169,7 +198,8 @@ class Scheduler:
     def note_gain(self, source: Source) -> None:
         """The best spec or the front has changed, so every proposer has something new to work on."""
         self._gains[source.is_async] += 1
-        self.fruitless_turns = 0
+        self._calls_in_vain = 0 if source.is_async else self._calls_in_vain
+        self.note_news()
         for each in self.async_sources:
             each.misses = 0
 

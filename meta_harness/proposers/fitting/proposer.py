@@ -43,6 +43,7 @@ class Fitting(OfflineProposer):
 
     name = "fitting"
     eager = True
+    free = True
 
     def __init__(self) -> None:
         self._base: Entry | None = None

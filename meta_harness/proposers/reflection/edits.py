@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from bt_harness.errors import SpecError
 from bt_harness.spec import (
@@ -29,21 +29,35 @@ from meta_harness.proposers.reflection.replies import Json, outside_strings, unw
 from meta_harness.proposers.slots import holes, slots_of
 from meta_harness.search.candidate import Candidate
 
+
+class Op(NamedTuple):
+    """A kind of edit. A brief prompt gives no meaning for one that `is_plain` from its name and fields."""
+
+    fields: str
+    meaning: str
+    is_plain: bool = True
+
+
 OPS = {
-    "argument": ("node name value", "sets an argument of a leaf; null leaves it out"),
-    "append": ("node name value", "adds text to the end of a prompt"),
-    "patch": ("node name old new", "replaces a passage that occurs once in a prompt"),
-    "replace": ("node text", "puts nodes in place of a node and its children"),
-    "before": ("node text", "inserts nodes before a node"),
-    "after": ("node text", "inserts nodes after a node"),
-    "remove": ("node", "removes a node and its children"),
-    "rewrite": ("text", "replaces the whole spec"),
-    "function": ("text", "adds a def, or replaces the one of that name"),
-    "patch_function": ("name old new", "replaces a passage that occurs once in a def"),
-    "remove_function": ("name", "removes a def"),
+    "argument": Op("node name value", "sets an argument of a leaf; null leaves it out"),
+    "append": Op("node name value", "adds text to the end of a prompt"),
+    "patch": Op("node name old new", "replaces a passage that occurs once in a prompt"),
+    "replace": Op("node text", "puts nodes in place of a node and its children"),
+    "before": Op("node text", "inserts nodes before a node"),
+    "after": Op("node text", "inserts nodes after a node"),
+    "remove": Op("node", "removes a node and its children"),
+    "rewrite": Op("text", "replaces the whole spec", is_plain=False),
+    "function": Op("text", "adds a def, or replaces the one of that name", is_plain=False),
+    "patch_function": Op("name old new", "replaces a passage that occurs once in a def"),
+    "remove_function": Op("name", "removes a def"),
+    "examples": Op(
+        "output count",
+        "shows the llm that writes this output, for each input, the most similar training cases with their "
+        "answers, which often teaches a weak model more than rules do",
+        is_plain=False,
+    ),
 }
-"""For each kind of edit: its fields, and what it does."""
-_FIELD_TYPES: dict[str, Any] = defaultdict(lambda: str, node=int, value=object)
+_FIELD_TYPES: dict[str, Any] = defaultdict(lambda: str, node=int, count=int, value=object)
 _GROUPS = ("sequence", "selector", "parallel", "switch")
 _FOLDED_FROM = 300
 
@@ -84,20 +98,25 @@ class Editor:
         """Every number refers to the listing, whatever the other edits do."""
         if not (isinstance(edits, list) and edits):
             raise SpecError('"edits" must be a list of one edit or more')
-        spec, structural = self._parent.spec, defaultdict(list)
+        spec, structural, retrievals = self._parent.spec, defaultdict(list), []
         for edit in map(self._checked, edits):
             if edit["op"] in ("argument", "append", "patch"):
                 spec = self._with_argument(spec, edit)
             elif "function" in edit["op"]:
                 spec = _with_function(spec, edit)
+            elif edit["op"] == "examples":
+                retrievals.append(edit)
             else:
                 structural[-1 if edit["op"] == "rewrite" else edit["node"] - 1].append(edit)
-        return self._without_unused(_Rebuilder(spec, structural, self.folded).spec())
+        spec = self._without_unused(_Rebuilder(spec, structural, self.folded).spec())
+        for edit in retrievals:
+            spec = self._with_examples(spec, edit)
+        return spec
 
     def describe(self, edit: Any) -> str:
         """An edit in a few words that hold for any spec, so without node numbers."""
         try:
-            fields = OPS[self._checked(edit)["op"]][0].split()
+            fields = OPS[self._checked(edit)["op"]].fields.split()
         except SpecError:
             return shorten(as_text(edit), 100)
         parts = [edit["op"], *(shorten(as_text(edit[name]), 100) for name in fields if name != "node")]
@@ -109,7 +128,7 @@ class Editor:
         op = str(edit.get("op") if isinstance(edit, dict) else edit)
         if op not in OPS or not isinstance(edit, dict):
             raise SpecError(f"there is no op {shorten(op)!r}; {suggest(op, OPS)}")
-        fields = OPS[op][0].split()
+        fields = OPS[op].fields.split()
         for name in fields:
             if name not in edit or not isinstance(edit[name], _FIELD_TYPES[name]):
                 raise SpecError(f"the op {op!r} takes {', '.join(fields)}; {name!r} is missing or wrong")
@@ -135,6 +154,15 @@ class Editor:
         if slot.is_prompt and isinstance(value, str) and not any(holes(str(text)) for text in prompts):
             value = "\n".join([value, *(f"{{{hole}}}" for hole in dict.fromkeys(holes(slot.text)))])
         return slot.put(spec, value)
+
+    def _with_examples(self, spec: Spec, edit: Json) -> Spec:
+        """It goes by the output, since the other edits may have made the node."""
+        from meta_harness.proposers.fitting.retrieval import with_similar_examples
+
+        for spot in reversed(spots_of(spec)):
+            if spot.node.name == "llm" and spot.node.targets == (edit["output"],) and spot.tree == 0:
+                return with_similar_examples(self._search, spec, spot, edit["count"])
+        raise SpecError(f"no llm node writes an output named {shorten(edit['output'])!r}")
 
     def _without_unused(self, spec: Spec) -> Spec:
         """A function goes with its last caller. One that never had any is the user's own, or a mistake."""

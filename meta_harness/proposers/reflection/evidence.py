@@ -17,6 +17,7 @@ from bt_harness.spec import Checker, Expr, Node, Spec, literal
 from bt_harness.spec.messages import SIGNS, shorten
 from bt_harness.spec.operations import as_json, as_text
 from bt_harness.spec.signatures import bind
+from meta_harness.datasets.fields import fields_of
 from meta_harness.evaluation.coverage import Spot, spots_of
 from meta_harness.evaluation.scores import Evaluation
 from meta_harness.proposers.base import SearchView
@@ -94,8 +95,10 @@ class Evidence:
     def content(self, case: int) -> str:
         """A case as text, whatever kind of object it is."""
         value = self.cases[case]
+        if value is None:
+            return ""
         try:
-            return "" if value is None else as_text(getattr(value, "__dict__", None) or value)
+            return as_text(value if isinstance(value, list | tuple) else fields_of(value) or value)
         except (TypeError, ValueError):
             return repr(value)
 
@@ -105,7 +108,7 @@ class Evidence:
         lines = [f"Case {case}: {clipped(self.content(case), room // 2)}"]
         if evaluation:
             score = f"{evaluation.objectives[0]:.4g}" if evaluation.objectives else "none"
-            verdict = " ".join(filter(None, [evaluation.error, evaluation.feedback]))
+            verdict = " ".join(filter(None, [evaluation.error, evaluation.feedback, *evaluation.facts]))
             lines.append(f"  Score {score}. {clipped(verdict, room)}".rstrip())
         if traced:
             steps = "\n".join(f"  {step}" for step in _steps(*traced, self.search, room // 4))
@@ -139,18 +142,27 @@ def _steps(spec: Spec, evaluation: Evaluation, search: SearchView, room: int) ->
             spot = spots.get((span["tree"], address[len(root) :]))
             if spot and not spot.node.children:
                 given = _arguments(spot.node, checker, {} if root else symbols, room)
-                written = [
-                    f"{name}={clipped(as_json(value), room)}" for name, value in span["writes"].items()
-                ]
-                tokens = span["usage"]["tokens"]
-                parts = [
-                    f"{SIGNS[span['status']]} {spot.start + 1}",
-                    given,
-                    written and f"→ {', '.join(written)}",
-                ]
-                parts += [span["reason"], tokens and f"[{tokens} tokens]", *span["notes"]]
-                yield " ".join(str(part) for part in parts if part)
+                yield from _lines_of(span, f"{SIGNS[span['status']]} {spot.start + 1} {given}".rstrip(), room)
                 symbols |= {} if root else span["writes"]
+
+
+def _lines_of(span: dict[str, Any], head: str, room: int) -> Iterator[str]:
+    parts = [head]
+    # A chat's history would repeat every earlier turn.
+    writes = {name: value for name, value in span["writes"].items() if not _is_a_chat(value)}
+    if writes:
+        parts.append("→ " + ", ".join(f"{name}={clipped(as_json(writes[name]), room)}" for name in writes))
+    if span["reason"]:
+        parts.append(span["reason"])
+    if tokens := span["usage"]["tokens"]:
+        parts.append(f"[{tokens} tokens]")
+    yield " ".join(parts)
+    for note in span["notes"]:
+        yield f"  {note}"
+
+
+def _is_a_chat(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(each, dict) and "role" in each for each in value)
 
 
 def _arguments(node: Node, checker: Checker, symbols: dict[str, Any], room: int) -> str:
@@ -170,5 +182,6 @@ def _arguments(node: Node, checker: Checker, symbols: dict[str, Any], room: int)
             with suppress(Exception):
                 writer = Writer()
                 value = writer.function(None, writer.expr(expr))(Frame(RunState(), symbols, {}))
-                values.append(f"{parameter.name}={clipped(as_json(value), room)}")
+                if not _is_a_chat(value):
+                    values.append(f"{parameter.name}={clipped(as_json(value), room)}")
     return f"{node.name}({', '.join(values)})" if values else ""

@@ -11,6 +11,7 @@ from bt_harness.spec.operations import as_json, as_text
 from meta_harness.evaluation.scores import Evaluation
 from meta_harness.proposers.reflection.edits import Editor
 from meta_harness.proposers.reflection.evidence import Evidence, clipped
+from meta_harness.proposers.reflection.language import language
 from meta_harness.proposers.reflection.replies import Json
 from meta_harness.proposers.reflection.vetting import dry_run, vetted
 
@@ -18,6 +19,9 @@ MOST_CASES, _MOST_FOUND, _MOST_REQUESTS = 8, 30, 6
 _LEAST_FOR_A_CASE = 800
 """In characters. A few cases that can be read teach more than many that are cut to stubs."""
 
+BRIEF_LOOKS = """\
+Only if you must, reply {"look": [...]} first, which pays for this prompt again: {"trace": [cases]}, \
+{"search": "words"}, {"try": [edits], "cases": [cases]}, {"show": "language"}."""
 LOOKS = f"""\
 If you cannot propose without more evidence, you may first reply {{"look": [...]}}. That pays for this whole \
 prompt again, while a proposal's failures come back to you anyway. The requests:
@@ -54,13 +58,15 @@ async def _answer(request: Json, editor: Editor, evidence: Evidence, room: int) 
         shown = _within(room, evidence, found[:_MOST_FOUND], {})
         return "\n".join([f"{len(found)} of {len(texts)} cases hold that.", *shown])
     if "try" in request:
-        spec = vetted(editor, evidence, request["try"])
+        spec = await vetted(editor, evidence, request["try"])
         report = await dry_run(spec, evidence)
         cases = case_numbers(request.get("cases"), evidence)[:MOST_CASES]
         evaluations = await evidence.observe(spec, cases)
         traces = {case: (spec, each) for case, each in zip(cases, evaluations, strict=False)}
         texts = _within(room, evidence, list(traces), traces)
         return "\n".join([report.text or "It is valid.", *texts])
+    if request.get("show") == "language":
+        return language(search.library, search.leaves, code=bool(search.edits.code))
     if "show" in request:
         known = {str(entry.id): entry.source for entry in search.history if entry.valid} | editor.folded
         known |= {str(other.id): other.spec for other in (search.base, *search.front)}

@@ -9,24 +9,21 @@ from bt_harness.models import Model
 from bt_harness.spec.messages import shorten
 from bt_harness.spec.operations import as_text
 from meta_harness.proposers.base import Proposal, SearchView
-from meta_harness.proposers.reflection.briefing import (
-    CHARACTERS_PER_TOKEN,
-    MOST_PROPOSALS,
-    briefing,
-    instructions,
-    misses,
-)
+from meta_harness.proposers.reflection.briefing import CHARACTERS_PER_TOKEN, briefing, misses
 from meta_harness.proposers.reflection.edits import Editor
 from meta_harness.proposers.reflection.evidence import Evidence
+from meta_harness.proposers.reflection.instructions import MOST_PROPOSALS, instructions
 from meta_harness.proposers.reflection.looking import case_numbers, look
 from meta_harness.proposers.reflection.replies import Conversation, Json, read_reply
 from meta_harness.proposers.reflection.vetting import Report, dry_run, vetted
 
-FIRST_ROOM, LEAST_ROOM, MOST_ROOM = 1500, 300, 32_000
+FIRST_ROOM, LEAST_ROOM, MOST_ROOM = 800, 300, 32_000
 """Tokens of evidence. The room doubles with every two proposals in a row that do not help."""
 FIRST_CASES = 6
 """The first room holds so many cases, however long they are."""
 MOST_LOOKS, MOST_REPAIRS = 3, 2
+_MISSES_WHEN_BRIEF = 2
+"""After so many proposals in a row that do not help, the language is taught in full."""
 _USUAL_WINDOW = 128_000
 
 
@@ -47,8 +44,10 @@ class ModelProposer:
         """One turn: a briefing, any looks that the model asks for, and repairs of what it sends."""
         await trio.lowlevel.checkpoint()  # Naming trio here has the search run this under it.
         parent = search.parent(elite=True)
-        editor, evidence, system = Editor(search, parent), Evidence(search, parent), instructions(search)
+        editor, evidence = Editor(search, parent), Evidence(search, parent)
         own = [entry for entry in search.history if entry.proposer in (ModelProposer.name, self.name)]
+        is_stalled = misses(own) >= _MISSES_WHEN_BRIEF or not all(entry.valid for entry in own)
+        system = instructions(search, is_brief=not is_stalled)
         fixed = (len(system) + len(editor.listing())) // CHARACTERS_PER_TOKEN
         long_cases = sum(len(evidence.content(case)) for case in range(min(len(search.cases), FIRST_CASES)))
         # The rest of the window is for looks and replies, and the rest of the budget for evaluations.
@@ -148,7 +147,7 @@ class _Turn:
         diagnosis = " ".join(as_text(written.get("diagnosis") or "").split())
         reason = f"{shorten(diagnosis, 400)} [{shorten(changes, 300)}]".lstrip()
         try:
-            spec = vetted(self._editor, self._evidence, edits)
+            spec = await vetted(self._editor, self._evidence, edits)
             is_worth_it = self._search.is_paid or spec.functions != parent.spec.functions
             report = await dry_run(spec, self._evidence) if is_worth_it else Report()
         except SpecError as error:

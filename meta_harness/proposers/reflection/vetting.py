@@ -32,9 +32,11 @@ _MOST_CASES, _MOST_SECONDS, _SHOWN = 300, 30, 5
 _TOLERATED_SHARE = 0.05
 
 
-def vetted(editor: Editor, evidence: Evidence, edits: Any) -> Spec:
+async def vetted(editor: Editor, evidence: Evidence, edits: Any) -> Spec:
     """The edited spec. Raises `SpecError` if the search would refuse it, or it breaks a rule of ours."""
-    search, parent, spec = evidence.search, evidence.parent.spec, editor.apply(edits)
+    search, parent = evidence.search, evidence.parent.spec
+    # An edit may embed the training cases, which would hold up every model call on this loop.
+    spec = await trio.to_thread.run_sync(editor.apply, edits, abandon_on_cancel=True)
     for function in set(spec.functions) - set(parent.functions):
         if not search.edits.code:
             raise SpecError("this search may not write functions")

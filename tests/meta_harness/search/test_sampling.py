@@ -1,5 +1,6 @@
 """Searches whose cases cost tokens meet only as many training cases as they need."""
 
+import json
 import random
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import pytest
 
 from bt_harness import BudgetError, Model
 from bt_harness.models import Completion
+from bt_harness.testing import ScriptedModel
 from meta_harness import Budget, Proposal, answered_right, optimize
 from meta_harness.proposers.induction.cascade import Cascade
 from meta_harness.proposers.mutation.pruning import Pruning, Trimming
@@ -231,3 +233,44 @@ def test_a_rule_that_the_sample_never_reached_is_not_pruned():
     cases = {"train": tickets(300), "validation": tickets(40, seed=1)}
     options = {"model": guesser(lambda request: "bug"), "proposers": [Pruning(), Trimming()]}
     assert "lawyer" in optimize(SPEC.replace("action", rule), answered_right, **cases, **options).best_spec
+
+
+def test_a_spec_that_can_no_longer_draw_level_leaves_the_validation_at_once():
+    def answer(request):
+        text = request.messages[-1]["content"]
+        if " 0x" in text:
+            return right_team(request) if "Recall" in request.prompt else "other"
+        is_missed = text.endswith("x7") or ("Recall" in request.prompt and text.endswith(tuple("02468")))
+        return "other" if is_missed else right_team(request)
+
+    result = search(guesser(answer), proposers=[Rewording("Recall.")])
+    assert (result.improvements, result.best_score) == (0, 39 / 40)
+    assert result.tokens <= (8 + 40 + 8 + 1 + 4) * PRICE
+
+
+def test_a_classifier_is_tried_before_the_proposing_model_is_paid():
+    proposer = ScriptedModel("No.")
+    result = search(guesser(), proposer_model=proposer)
+    assert (result.best_score, result.stop_reason) == (1, "solved")
+    assert result.tokens == (8 + 40) * PRICE
+
+
+def test_random_edits_wait_until_the_model_has_been_asked_three_times_in_vain():
+    def useless(request):
+        edit = {"op": "append", "node": 1, "name": "system", "value": f"Try {len(request.prompt)}"}
+        return json.dumps({"edits": [edit]})
+
+    options = {"proposer_model": ScriptedModel(when={"": useless}), "budget": Budget(tokens=40_000)}
+    result = search(guesser(), proposers=[Rewording(*"abcdef")], **options)
+    proposers = [entry.proposer for entry in result.history[1:]]
+    assert proposers[:2] == ["model", "model"]
+    assert "rewording" in proposers
+
+
+def test_what_is_held_back_covers_the_worst_case_of_the_proposers_prompt():
+    model = guesser(lambda request: right_team(request) if "Think" in request.prompt else "other")
+    edit = {"op": "argument", "node": 1, "name": "system", "value": "Think."}
+    options = {"proposer_model": ScriptedModel({"edits": [edit]}), "budget": Budget(tokens=14_500)}
+    result = search(model, proposers=[], **options)
+    assert result.best_score == 1
+    assert result.tokens <= 14_500

@@ -93,10 +93,37 @@ def test_it_sees_the_task_the_whole_language_and_nothing_held_out():
     held_out = [{"text": "a secret refund", "label": "billing"}]
     _, _, calls = search(GOOD, turns=2, task="Sort the tickets.", validation=held_out, max_nodes=40)
     system = calls[0].messages[0]["content"]
-    for taught in ["Sort the tickets.", "retry(times=N): tries", "mentions(text: str", "40 nodes", "sandbox"]:
+    for taught in ["Sort the tickets.", "retry(times=N)", "mentions(text, word)", "40 nodes", "sandbox"]:
         assert taught in system
     assert calls[1].messages[0] == calls[0].messages[0]
     assert not any("secret" in call.text for call in calls)
+
+
+def test_the_language_is_taught_briefly_until_the_model_asks_or_stalls():
+    def useless(call):
+        return reply(edit("before", node=5, text=f'check text == "{call.number}"'))
+
+    first, second, third = (call.messages[0]["content"] for call in search(useless, turns=3)[2])
+    assert first == second
+    assert len(first) < 4000
+    assert "retry(times=N): tries" not in first
+    assert "retry(times=N): tries" in third
+    assert "retry(times=N): tries" in search({"look": [{"show": "language"}]}, GOOD)[2][1].prompt
+
+
+def test_where_the_tree_is_fixed_it_is_not_taught_to_build_one():
+    change = edit("append", node=1, name="system", value="Be exact.")
+    system = search(reply(change), spec=ASKING, edits=Edits(structure=False))[2][0].messages[0]["content"]
+    assert "action llm(" in system
+    assert not any(word in system for word in ["selector", "mentions", "rewrite", "sandbox"])
+
+
+def test_of_the_cases_that_were_not_run_it_is_shown_each_wording():
+    wordings = ["please send ticket {} on"] * 90 + ["an invoice numbered {}", "crash report {}"] * 4
+    cases = [{"text": wording.format(n), "label": "bug"} for n, wording in enumerate(wordings)]
+    prompt = search(GOOD, spec=ASKING, cases=cases, validation=CASES)[2][0].prompt
+    assert "an invoice numbered" in prompt
+    assert "crash report" in prompt
 
 
 def test_failures_are_grouped_by_the_node_that_decided_them_beside_its_successes():
@@ -283,6 +310,25 @@ def test_prompts_are_edited_together_and_keep_their_input():
     assert 'llm("""Pick a team.\n{text}""", system="Say \\"bug\\".") -> label' in tried[0].spec
 
 
+def test_it_can_give_a_call_the_most_similar_cases_and_the_race_never_shows_one_its_own_answer():
+    def copies_the_nearest(call):
+        return call.messages[-2]["content"] if len(call.messages) > 2 else {"answer": "other"}
+
+    topics = {"refund": "billing", "crash": "bug"}
+    cases = [{"text": f"a {word} {n}", "label": topics[word]} for n in range(15) for word in topics]
+    script = reply(edit("examples", output="label", count=2))
+    with ModelServer(script) as server, ModelServer(copies_the_nearest) as agent:
+        proposers = [Turns(server.model(), 1)]
+        options = {"train": cases[:24], "validation": cases[24:], "model": agent.model()}
+        result = optimize(ASKING, answered_right, proposers=proposers, **options)
+    assert result.best_score == 1
+    assert "similar_examples(text" in result.best_spec
+    assert result.history[1].evaluations == 8
+    for call in agent.calls:
+        shown = [message["content"] for message in call.messages[:-1]]
+        assert call.prompt.removeprefix("Sort this: ") not in shown
+
+
 def test_a_long_prompt_is_patched_and_never_rewritten_from_a_part():
     part = edit("argument", node=1, name="system", value="\n".join(POLICY.splitlines()[:15]))
     patch = edit("patch", node=1, name="system", old="number 12 go", new="number 12, or 112, go")
@@ -317,6 +363,7 @@ def test_only_what_was_rejected_goes_back_with_the_checkers_message():
         (edit("replace", node=3, text="node 0"), "there is no node 0"),
         (edit("replace", node=3, text="check text = 1"), "at `check text = 1`"),
         (edit("explode"), "there is no op"),
+        (edit("examples", output="label", count=4), "no llm node writes"),
         ("remove", "there is no op"),
         (edit("replace", node="two", text="check true"), "'node' is missing or wrong"),
         (edit("argument", node=3, name="wort", value="x"), "did you mean 'word'?"),
