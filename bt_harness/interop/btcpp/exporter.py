@@ -39,7 +39,7 @@ from bt_harness.spec import (
 )
 from bt_harness.spec.model import Source
 from bt_harness.spec.signatures import bind
-from bt_harness.spec.types import BOOL, Type
+from bt_harness.spec.types import ANY, BOOL, Type
 
 _TAG = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 _PORT = re.compile(r"(?:[^\W\d]|:)[\w.:-]*")
@@ -239,7 +239,10 @@ class _TreeWriter:
 
     def _leaf(self, node: Node, hints: dict[str, str]) -> Element:
         name, signature = str(node.name), self.checker.signature(node)
-        result = [Symbol("result", signature.returns, direction="out")] if signature.returns else []
+        result = []
+        # A function with no annotation may return anything, which is no reason to give its node a port.
+        if signature.returns and (node.targets or signature.returns != ANY):
+            result.append(Symbol("result", signature.returns, direction="out"))
         extern = from_signature(signature)
         extern = self.export.declare(replace(extern, ports=(*extern.ports, *result)))
         renamed = hints_in(extern.source)

@@ -168,3 +168,11 @@ def test_an_export_ticks_there_as_its_spec_does_here(body):
 def test_what_would_tick_otherwise_is_refused(spec, message):
     with pytest.raises(InputError, match=message):
         export_xml(spec)
+
+
+def test_an_unannotated_action_has_a_result_port_only_if_the_spec_stores_it():
+    library = Library()
+    library.action(lambda: 1, name="Dock")
+    assert "output_port" not in export_xml("tree t\n  action Dock", library).xml
+    stored = export_xml("tree t -> x\n  sequence\n    action Dock\n    action Dock -> x", library).xml
+    assert '<output_port name="result"' in stored
