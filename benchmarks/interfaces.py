@@ -3,6 +3,7 @@
 python benchmarks/interfaces.py [WORD]      only the features whose names hold WORD
 
 A time is the best of several, as the caller waits for it. A command's includes starting its process.
+The fitted leaf has n-grams alone, as without the `embeddings` extra, unless BTH_EMBEDDINGS names a model.
 """
 
 import json
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, chdir
+from functools import cache
 from itertools import count
 from pathlib import Path
 
@@ -19,15 +21,22 @@ import httpx2
 from timing import duration
 
 from bt_harness import Harness, Library, check_spec, parse_bt_spec, print_spec
+from bt_harness.fitted import names_in
 from bt_harness.interop.btcpp import export_xml, import_xml
 from bt_harness.protocol import ProcessTool, ToolClient
-from meta_harness import Budget, answered_right, demo, optimize, read_cases
+from meta_harness import Budget, answered_right, demo, distill, optimize, read_cases
 from meta_harness.evaluation.heuristic import structural_score
 from meta_harness.report import render_report
 
 BTH = str(Path(sys.executable).with_name("bth"))
 INTERFACES = ("Python", "Frames", "CLI", "HTTP")
-ROUNDS, RULES, CASES = 3, 40, 1000
+ROUNDS, RULES, CASES, CALLS = 3, 40, 1000, 2
+DAYS_IN = r"""
+def days_in(text: str, so_far: int) -> int:
+    import re
+    found = re.search(r"(\d+) days", text)
+    return so_far + int(found[1]) if found else so_far
+"""
 _serial = count()
 
 
@@ -52,8 +61,11 @@ def bth(*words):
 
 class Server:
     def __init__(self, opened):
-        specs = [saved(f"served{times}.bt", router(RULES * times)) for times in (1, 10)]
-        words = [BTH, "serve", *specs, "--port", "0"]
+        specs = [saved("fitted.bt", classifying())]
+        for times in (1, 10):
+            specs.append(saved(f"router{times}.bt", router(RULES * times)))
+            specs.append(saved(f"written{times}.bt", written(CALLS * times)))
+        words = [BTH, "serve", *specs, "--port", "0", "--allow-code"]
         process = subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
         opened.enter_context(process)
         opened.callback(process.terminate)
@@ -89,17 +101,57 @@ def formatting(times, server, opened):
     }
 
 
-def calling(times, server, opened):
-    spec, inputs = Path(f"served{times}.bt"), {"text": "No rule knows this ticket.", "amount": 5}
-    harness, tool = Harness(spec), ProcessTool([BTH, "tool", str(spec)])
+def written(calls):
+    """A tree that passes a text through that many calls of a function."""
+    lines = [DAYS_IN, f"tree due{calls}(text: str) -> days", "  symbol days: int = 0", "  sequence"]
+    return "\n".join([*lines, *["    action days_in(text, days) -> days"] * calls, ""])
+
+
+@cache
+def classifying():
+    """A tree of one `classify`. Its file is in the cache, where every interface finds it."""
+    agent = 'tree route(ticket: str) -> team\n  action llm("{ticket}") -> team'
+    cases = [{"ticket": case["ticket"], "team": case["team"]} for case in demo.make_cases(1500, seed=4)]
+    [name] = names_in(distill(agent, cases, agreement=0.6).best_spec)
+    call = f'classify(ticket, "{name}", confidence=0)'
+    return f"tree classified(ticket: str) -> team\n  action {call} -> team\n"
+
+
+def ways_to_call(spec, inputs, server, opened):
+    """`spec` is one of the files that the server serves. `inputs` makes those of one call."""
+    harness, tool = Harness(Path(spec)), ProcessTool([BTH, "tool", spec])
     opened.callback(tool.abort)
-    client = ToolClient(tool)
-    return f"{harness.spec.size:,} nodes", {
-        "Python": lambda: harness.run(inputs),
-        "Frames": lambda: client.call(inputs),
-        "CLI": lambda: bth("run", spec, *(f"--input={name}={value}" for name, value in inputs.items())),
-        "HTTP": lambda: server.ask(f"/v1/harnesses/{harness.spec.entry.name}/call", inputs),
+    client, same = ToolClient(tool), inputs()
+    assert harness.run(same).outputs == client.call(same)
+    return {
+        "Python": lambda: harness.run(inputs()),
+        "Frames": lambda: client.call(inputs()),
+        "CLI": lambda: bth("run", spec, *(f"--input={name}={value}" for name, value in inputs().items())),
+        "HTTP": lambda: server.ask(f"/v1/harnesses/{harness.spec.entry.name}/call", inputs()),
     }
+
+
+def calling(times, server, opened):
+    inputs = {"text": "No rule knows this ticket.", "amount": 5}
+    return f"{4 * RULES * times + 2:,} nodes", ways_to_call(f"router{times}.bt", inputs.copy, server, opened)
+
+
+def calling_written(times, server, opened):
+    inputs = {"text": "Payment is due in 30 days."}
+    return f"{CALLS * times} calls of a `def`", ways_to_call(
+        f"written{times}.bt", inputs.copy, server, opened
+    )
+
+
+def calling_fitted(times, server, opened):
+    words = " ".join(case["ticket"] for case in demo.make_cases(10 * times, seed=7)).split()[: 40 * times]
+    text = " ".join(words)
+
+    def inputs():
+        """Every text is new, so that no remembered prediction answers."""
+        return {"ticket": f"{next(_serial)} {text}"}
+
+    return f"a text of {len(words)} words", ways_to_call("fitted.bt", inputs, server, opened)
 
 
 def example(cases):
@@ -107,18 +159,35 @@ def example(cases):
     return saved("triage.bt", demo.SPEC), saved("cases.jsonl", "\n".join(map(json.dumps, cases))), cases
 
 
-def scoring(times, server, opened):
-    spec, file, cases = example(CASES * times)
+def ways_to_score(text, cases, server):
+    spec, file = saved("scored.bt", text), saved("cases.jsonl", "\n".join(map(json.dumps, cases)))
 
     def in_python():
+        for model in Path(os.environ["BTH_CACHE"]).glob("fitted/*.model"):
+            model.touch()  # So it is read again, and has no predictions to remember.
         harness = Harness(spec)
         return sum(answered_right(harness, case).objectives for case in read_cases(file, harness))
 
     return f"{len(cases):,} cases", {
         "Python": in_python,
         "CLI": lambda: bth("score", spec, "--cases", file),
-        "HTTP": lambda: server.job(kind="score", spec=demo.SPEC, cases=cases),
+        "HTTP": lambda: server.job(kind="score", spec=text, cases=cases),
     }
+
+
+def scoring(times, server, opened):
+    return ways_to_score(demo.SPEC, demo.make_cases(CASES * times, seed=5), server)
+
+
+def scoring_written(times, server, opened):
+    cases = [{"text": f"Payment is due in {days} days.", "days": days} for days in range(200 * times)]
+    return ways_to_score(written(1), cases, server)
+
+
+def scoring_fitted(times, server, opened):
+    made = demo.make_cases(200 * times, seed=5)
+    cases = [{"ticket": f"{case['ticket']} #{n}", "team": case["team"]} for n, case in enumerate(made)]
+    return ways_to_score(classifying(), cases, server)
 
 
 def scoring_structure(times, server, opened):
@@ -189,7 +258,11 @@ FEATURES = {
     "Check": checking,
     "Format": formatting,
     "Run a call": calling,
+    "Run written leaves": calling_written,
+    "Run a fitted leaf": calling_fitted,
     "Score on cases": scoring,
+    "Score a written leaf": scoring_written,
+    "Score a fitted leaf": scoring_fitted,
     "Score the structure": scoring_structure,
     "Optimize on cases": optimizing,
     "Optimize the structure": optimizing_structure,
@@ -215,6 +288,7 @@ def main(word=""):
         folder = opened.enter_context(tempfile.TemporaryDirectory())
         opened.enter_context(chdir(folder))
         os.environ |= {"BTH_CACHE": f"{folder}/cache", "PYTHONDONTWRITEBYTECODE": ""}
+        os.environ.setdefault("BTH_EMBEDDINGS", "off")
         server = Server(opened)
         for name in (name for name in FEATURES if word.lower() in name.lower()):
             sizes, found = [], {}
