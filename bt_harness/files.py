@@ -37,24 +37,26 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise InputError(f"{path}: the file is not UTF-8 text; save it as UTF-8") from error
 
 
-def write_file(path: Path, text: str) -> None:
-    """All or nothing: a full disk or a Ctrl-C leaves the old file whole."""
+def write_file(path: Path, content: str | bytes) -> None:
+    """All or nothing: a full disk or a Ctrl-C leaves the old file whole. Text is written as UTF-8."""
+    if isinstance(content, str):
+        content = content.encode()
     try:
         if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
-            path.write_text(text, encoding="utf-8")
+            path.write_bytes(content)
         else:
-            _replace(path.resolve(), text)
+            _replace(path.resolve(), content)
     except BrokenPipeError:
         raise  # Its reader left, which the command line takes quietly.
     except OSError as error:
         raise InputError(f"{path}: cannot write it: {error.strerror}") from error
 
 
-def _replace(target: Path, text: str) -> None:
+def _replace(target: Path, content: bytes) -> None:
     draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(text, encoding="utf-8", newline="\n")
+        draft.write_bytes(content)
         if target.exists():
             draft.chmod(target.stat().st_mode)
         draft.replace(target)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
-from bt_harness.errors import ConfigurationError, InputError
-from bt_harness.files import cache_directory
+from bt_harness.errors import ConfigurationError
+from bt_harness.files import cache_directory, write_file
 from bt_harness.spec import Node, Spec, load_spec
 
 FITTED_LEAVES = ("classify", "shortlist", "similar_examples")
@@ -61,7 +61,11 @@ def copy_files(spec: str | Path | Spec, folder: str | Path) -> list[Path]:
         ConfigurationError: A file is missing or damaged.
         InputError: The folder cannot be written to.
     """
-    return [_write(Path(folder, name), read(path)) for name, path in files_of(spec).items()]
+    copies = []
+    for name, path in files_of(spec).items():
+        copies.append(Path(folder, name))
+        write_file(copies[-1], read(path))
+    return copies
 
 
 def adopt(path: Path) -> Path:
@@ -70,14 +74,14 @@ def adopt(path: Path) -> Path:
     Raises:
         ConfigurationError: The file is missing or damaged.
     """
-    return _write(_cache() / path.name, read(path), private=True)
+    return _write_to_cache(path.name, read(path))
 
 
 def store(stem: str, suffix: str, content: bytes) -> str:
     """Put a new fitted file in the user's cache, and return the name that a spec calls it by."""
     stem = re.sub(r"\W", "_", stem, flags=re.ASCII)[:60]
     name = f"{stem}-{hashlib.sha256(content).hexdigest()[:_DIGEST_LENGTH]}{suffix}"
-    _write(_cache() / name, content, private=True)
+    _write_to_cache(name, content)
     return name
 
 
@@ -133,16 +137,9 @@ def _cache() -> Path:
     return cache_directory() / "fitted"
 
 
-def _write(path: Path, content: bytes, *, private: bool = False) -> Path:
-    """All or nothing, since other processes may be reading the same name."""
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
-    try:
-        path.parent.mkdir(mode=0o700 if private else 0o777, parents=True, exist_ok=True)
-        draft.write_bytes(content)
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: cannot write it: {error.strerror}") from error
-    finally:
-        if draft.exists():
-            draft.unlink()
-    return path
+def _write_to_cache(name: str, content: bytes) -> Path:
+    """The folder is the user's alone, since a file of examples holds the texts of cases."""
+    with suppress(OSError):  # Writing the file then says why.
+        _cache().mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_file(_cache() / name, content)
+    return _cache() / name
