@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,11 +13,12 @@ import numpy as np
 from bt_harness.fitted import archive, files
 from bt_harness.fitted.archive import Array
 from bt_harness.fitted.embeddings import Encoder, matching_encoder, unit
-from bt_harness.fitted.ngrams import NGrams, Vocabulary, ngrams_of
+from bt_harness.fitted.ngrams import MAX_CHARACTERS, NGrams, Vocabulary, ngrams_of
 
 _NEIGHBOR_SHARPNESS = 15
 """How much more a near prototype counts than a far one."""
 _ROWS_AT_ONCE = 500
+_REMEMBERED_TEXTS = 10_000
 
 
 class Scores(NamedTuple):
@@ -166,6 +167,14 @@ class Classifier:
         """The probabilities of the labels for each of one or more texts."""
         vectors = self.encoder.encode(texts) if self.encoder else None
         return self.calibration.predict(self.scorers.score([ngrams_of(text) for text in texts], vectors))
+
+    def predict_one(self, text: str) -> Predictions:
+        """`predict` for one text. It is remembered, since searches and gates meet each case many times."""
+        return self._remembered(text[:MAX_CHARACTERS])
+
+    @cached_property
+    def _remembered(self) -> Callable[[str], Predictions]:
+        return lru_cache(maxsize=_REMEMBERED_TEXTS)(lambda text: self.predict([text]))
 
     def store(self, stem: str) -> str:
         """Write it to the user's cache, and return the file's name, which starts with `stem`."""

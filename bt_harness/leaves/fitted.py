@@ -31,7 +31,7 @@ def classify(
     from bt_harness.fitted.classifier import load_classifier
 
     classifier = load_classifier(_path(node, using))
-    predictions = classifier.predict([text_of(text)])
+    predictions = classifier.predict_one(text_of(text))
     label, sureness = classifier.labels[predictions.best[0]], float(predictions.confidence[0])
     if probability:
         probability.set(sureness)
@@ -50,7 +50,7 @@ def shortlist(node: Res[NodeContext], text: Any, using: str, count: Count = 5) -
     from bt_harness.fitted.classifier import load_classifier
 
     classifier = load_classifier(_path(node, using))
-    predictions = classifier.predict([text_of(text)])
+    predictions = classifier.predict_one(text_of(text))
     if not predictions.familiar[0]:
         return []
     ranking = (-predictions.probabilities[0]).argsort(kind="stable")

@@ -70,7 +70,6 @@ def stated_answer(harness: Harness, case: Mapping[str, Any], output: str) -> Any
 
 def _measure(watch: Watch, output: str, promised: float, cases: Sequence[Any]) -> Agreement:
     from meta_harness.proposers.fitting.answers import key_of
-    from meta_harness.proposers.fitting.certificate import upper_bound
 
     reached = handled = agreed = 0
     for case in cases:
@@ -83,4 +82,12 @@ def _measure(watch: Watch, output: str, promised: float, cases: Sequence[Any]) -
             reached += 1
             handled += sighting.answer is not None
             agreed += sighting.answer is not None and key_of(sighting.answer) == key_of(wanted)
-    return Agreement(output, promised, reached, handled, agreed, upper_bound(agreed, handled) < promised)
+    return Agreement(output, promised, reached, handled, agreed, _has_drifted(agreed, handled, promised))
+
+
+def _has_drifted(agreed: int, handled: int, promised: float) -> bool:
+    if agreed >= promised * handled:
+        return False  # The usual case, which need not wait for scipy to load.
+    from meta_harness.proposers.fitting.certificate import upper_bound
+
+    return upper_bound(agreed, handled) < promised
