@@ -105,8 +105,8 @@ class Call:
             message = f"{type(raised).__name__}: {raised}".removesuffix(": ")
             evaluation = Evaluation(None, error=shorten(message, LONGEST_ERROR))
         seen = self._seen() if recording.count else {}
-        if recording.errors and not evaluation.error:
-            seen["error"] = shorten(str(recording.errors[0]), LONGEST_ERROR)
+        if recording.errors:
+            seen["error"] = _with_cause(evaluation.error, recording.errors[0])
         if recording.count and (evaluation.objectives or (0,))[0] != 1:
             seen["given"] = recording.runs[0][0].outputs
         if scope.usage.calls:
@@ -133,6 +133,16 @@ class Call:
         if self._stepper:
             seen["steps"] = self._stepper.steps
         return seen
+
+
+def _with_cause(evaluators_error: str, runs_error: BaseException) -> str:
+    """An evaluator that reads the outputs of a failed run raises a KeyError, which tells nobody why."""
+    cause = shorten(str(runs_error), LONGEST_ERROR)
+    if not evaluators_error:
+        return cause
+    if cause[: LONGEST_ERROR // 2] in evaluators_error:
+        return evaluators_error
+    return f"{evaluators_error}, after the run had failed: {cause}"
 
 
 def _interruption(errors: list[BaseException]) -> BaseException | None:

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bt_harness import ConfigurationError, InputError, Prompt, SpecError, report_usage, unwrap, wrap
-from meta_harness import Budget, answered_right, optimize
+from meta_harness import Budget, answered_right, measure, optimize
 from tests.model_server import DROP, ModelServer, http_error
 
 
@@ -204,3 +204,14 @@ def test_a_proposing_model_may_change_each_prompt():
         options = {"proposer_model": server.model(), "target": 1, "budget": Budget(evaluations=200)}
         result = optimize(wrap(chain), evaluate, train=list("abc"), **options)
     assert unwrap(result.best_spec, chain)("d") == 2
+
+
+def test_an_agents_error_is_not_hidden_by_the_evaluator_that_misses_its_result():
+    def answer(question: str) -> str:
+        raise OSError("the index is gone")
+
+    def evaluate(harness, case):
+        return harness.run({"question": case}).outputs["result"] == "Yes"
+
+    with pytest.raises(Exception, match=r"KeyError: 'result', after the run had failed: .*the index is gone"):
+        measure(wrap(answer), evaluate, ["Why?"])
