@@ -45,6 +45,7 @@ def add_agent(
     A spec, and so a search, can give the agent fewer tools but never more.
 
     Args:
+        library: Where the tools are, and where the agent is registered.
         allow: Actions that it may call, named outright or as in `"get_*"`.
         confirm: Actions that it may call only if `approve(name, arguments)` returns True.
         deny: Actions that it is not shown. The strictest matching rule wins.
@@ -88,6 +89,9 @@ def add_agent(
         return Continuation(_Task(node, toolbox, offer.names, dialogue, max_steps, steps, history).run)
 
     _declare(agent, toolbox)
+    # A proposing model reads this, and cannot improve descriptions that it has not seen.
+    tools = toolbox.signature_lines(list(toolbox.tools), toolbox.descriptions(None))
+    agent.__doc__ = "\n".join([inspect.cleandoc(agent.__doc__ or ""), "Its tools:", *tools])
     agent.toolbox = toolbox  # type: ignore[attr-defined]
     # An async resource is opened on the loop of the leaf that needs it, and the tools will use it there.
     loops = [leaf.loop for leaf in toolbox.tools.values() if leaf.loop and leaf.signature.needs]
@@ -205,6 +209,12 @@ def guarded_actions(library: Registry) -> set[str]:
     """The names of a library's actions that the rules of any of its agents deny or want confirmed.
 
     A search never adds a call of one. A rule such as `"delete_*"` also covers actions registered after it.
+
+    Args:
+        library: The library that holds the agents and the actions.
+
+    Returns:
+        The names of those actions.
     """
     toolboxes = [getattr(leaf.function, "toolbox", None) for leaf in library.leaves.values()]
     guards = [guard for toolbox in toolboxes if isinstance(toolbox, Toolbox) for guard in toolbox.guards]

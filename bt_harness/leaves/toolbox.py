@@ -97,15 +97,20 @@ class Toolbox:
         schema = {"type": "object", "properties": properties, "required": required}
         return schema | {"$defs": shared} if shared else schema
 
+    def signature_lines(self, offered: Sequence[str], descriptions: Mapping[str, str]) -> list[str]:
+        """A line for each tool, with its parameters and its description."""
+        lines = []
+        for name in offered:
+            parameters = ", ".join(map(str, self._parameters(name).values()))
+            description = f": {descriptions[name]}" if descriptions[name] else ""
+            lines.append(f"- {name}({parameters}){description}")
+        return lines
+
     def listing(self, offered: Sequence[str], descriptions: Mapping[str, str], answer: Type) -> str:
         """Signatures cost fewer tokens than schemas, and weak models do not mistake them for arguments."""
-        lines, types = [], [answer]
-        for name in offered:
-            parameters = self._parameters(name).values()
-            doc = f": {descriptions[name]}" if descriptions[name] else ""
-            lines.append(f"- {name}({', '.join(map(str, parameters))}){doc}")
-            types += [p.type for p in parameters]
+        lines = self.signature_lines(offered, descriptions)
         lines.append(f"- {FINISH}(answer: {answer}): Give your final answer.")
+        types = [answer, *(p.type for name in offered for p in self._parameters(name).values())]
         records = {
             name for kind in types for name in re.findall(r"\w+", str(kind))
         } & self._library.models.keys()

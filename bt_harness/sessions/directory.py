@@ -11,7 +11,7 @@ from typing import Self, Unpack
 
 from bt_harness.errors import ConfigurationError, InputError, SessionError
 from bt_harness.harness import Harness
-from bt_harness.sessions.records import Record, Turn
+from bt_harness.sessions.records import KEPT_TURNS, Record, Turn
 from bt_harness.sessions.session import Inputs, Options, Session, load
 from bt_harness.sessions.stores import FolderStore, MemoryStore, Store
 from bt_harness.sessions.stretch import checked_inputs
@@ -108,19 +108,27 @@ class Sessions:
         self._forget(id)
 
     @contextmanager
-    def scoped(self, *, agent: str | None = None, inputs: Inputs = None) -> Iterator[Session]:
+    def scoped(
+        self, *, agent: str | None = None, inputs: Inputs = None, kept_turns: int = KEPT_TURNS
+    ) -> Iterator[Session]:
         """Have a session for one `with` block. It never reaches the store.
 
         Args:
             agent: The name of its agent, which is needed if there are several.
             inputs: Inputs for every turn that leaves them out.
+            kept_turns: How many of the latest turns `Session.turns` has. Each one kept slows the next.
 
         Yields:
             The session.
+
+        Raises:
+            ConfigurationError: `kept_turns` is not from 1 to 1,000.
         """
+        if not 1 <= kept_turns <= KEPT_TURNS:
+            raise ConfigurationError(f"kept_turns is from 1 to {KEPT_TURNS:,}, not {kept_turns}")
         store, record = MemoryStore(), self._new_record(agent, inputs)
         store.write("scoped", record.encode())
-        with closing(Session("scoped", self.agents[record.agent], store)) as session:
+        with closing(Session("scoped", self.agents[record.agent], store, kept_turns)) as session:
             yield session
 
     def once(self, inputs: Inputs = None, *, agent: str | None = None, **options: Unpack[Options]) -> Turn:

@@ -8,7 +8,7 @@ from typing import Any, TypedDict, Unpack
 
 from bt_harness.errors import InputError, SessionError
 from bt_harness.harness import Harness
-from bt_harness.sessions.records import Checkpoint, Json, Question, Record, Turn
+from bt_harness.sessions.records import KEPT_TURNS, Checkpoint, Json, Question, Record, Turn
 from bt_harness.sessions.stores import Store
 from bt_harness.sessions.stretch import Stretch
 
@@ -37,8 +37,8 @@ class Session:
     process, any change raises `SessionError` with the code `busy`.
     """
 
-    def __init__(self, id: str, harness: Harness, store: Store) -> None:
-        self.id, self._store = id, store
+    def __init__(self, id: str, harness: Harness, store: Store, kept_turns: int = KEPT_TURNS) -> None:
+        self.id, self._store, self._kept_turns = id, store, kept_turns
         self._harness = harness.session()
 
     def turn(self, inputs: Inputs = None, **options: Unpack[Options]) -> Turn:
@@ -223,4 +223,5 @@ class Session:
         with self._store.lock(self.id):
             record = self._load()
             yield record
+            record.turns = record.turns[-self._kept_turns :]
             self._store.write(self.id, record.encode())

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from bt_harness import ConfigurationError, Harness, InputError, Model, NodeError
 from bt_harness.models import Message, blocking
-from bt_harness.sessions import Session, Sessions, Turn
+from bt_harness.sessions import Question, Session, Sessions, Turn
+from bt_harness.spec import Tree
 from bt_harness.spec.messages import shorten
 from bt_harness.spec.operations import as_text
 from meta_harness.evaluation.scores import Score
@@ -25,6 +26,7 @@ and invent none. When your goal is met, or plainly will not be, write only {_DON
 _GREETING = "Hello. How can I help?"
 _HISTORY = "history"
 _TRANSCRIPT_LENGTH = 3000
+_SHORTEST_LINE = 50
 
 
 @dataclass(frozen=True)
@@ -60,60 +62,87 @@ class Conversation:
             raise ConfigurationError(f"a conversation needs at least one turn, not {self.turns}")
 
     def __call__(self, harness: Harness, case: Case) -> Score:
-        """Hold the conversation. The feedback is the check's, and then the transcript."""
+        """Hold the conversation of one case, and check what it left behind.
+
+        Args:
+            harness: The agent.
+            case: The user's `goal`, any inputs of the tree, and whatever `setup` and `check` read.
+
+        Returns:
+            The check's score. Its feedback is followed by the transcript, with the agent's tool calls.
+
+        Raises:
+            ConfigurationError: The tree has no input, or no output.
+            InputError: The case has no `goal`.
+            NodeError: A turn of the agent ended in an error.
+        """
         tree = harness.spec.entry
         if not tree.inputs or not tree.outputs:
             raise ConfigurationError(f"to converse, the tree '{tree.name}' needs an input and an output")
         if not isinstance(case, Mapping) or not case.get("goal"):
             raise InputError("a conversation's case needs a 'goal', which tells the user what to want")
         resources = [self.setup(case)] if self.setup else []
-        with Sessions(harness).scoped() as session:
-            messages = self._talk(harness, session, case, resources)
+        # Each turn holds the whole history, so keeping them all would take time that grows with its cube.
+        with Sessions(harness).scoped(kept_turns=1) as session:
+            exchanges = self._talk(tree, session, case, resources)
             state = resources[0] if resources else session.symbols | session.memory
             checked = self.check(state, case)
         score = checked if isinstance(checked, Score) else Score(checked)
-        return replace(score, feedback=f"{score.feedback}\n{_transcript(messages)}".strip())
+        return replace(score, feedback=f"{score.feedback}\n{_transcript(exchanges)}".strip())
 
-    def _talk(self, harness: Harness, session: Session, case: Case, resources: list[object]) -> list[Message]:
-        tree = harness.spec.entry
+    def _talk(self, tree: Tree, session: Session, case: Case, resources: list[object]) -> list[_Exchange]:
         first, *others = (symbol.name for symbol in tree.inputs)
-        reply = next((name for name in tree.outputs if name != _HISTORY), _HISTORY)
+        output = next((name for name in tree.outputs if name != _HISTORY), _HISTORY)
         inputs = {name: case[name] for name in others if name in case}
-        messages: list[Message] = []
-        turn: Turn | None = None
+        exchanges: list[_Exchange] = []
+        question: Question | None = None
+        kept: list[Any] = []  # The history as the tree keeps it, which has its tool calls.
         for _ in range(self.turns):
-            question = turn.questions[0] if turn and turn.status == "waiting" else None
-            if question:
-                said = self._ask_user(case, messages, question.answer_schema)
-            elif not messages and case.get(first):
+            if not exchanges and case.get(first):
                 said = case[first]
             else:
-                said = self._ask_user(case, messages)
+                said = self._ask_user(case, exchanges, question.answer_schema if question else None)
             # "Yes, go ahead. [DONE]" still has to reach the agent.
             is_last = isinstance(said, str) and _DONE in said
             if is_last and not (said := said.replace(_DONE, "").strip()):
                 break
-            if _HISTORY in others:
-                # A tree that returns its history has kept more in it, such as its tool calls.
-                inputs[_HISTORY] = (turn and turn.outputs.get(_HISTORY)) or list(messages)
             if question:
                 turn = session.answer(said, question.id, resources=resources)
             else:
+                if _HISTORY in others:
+                    is_returned = _HISTORY in tree.outputs and kept
+                    inputs[_HISTORY] = kept if is_returned else _messages(exchanges, "user", "assistant")
                 turn = session.turn({**inputs, first: said}, resources=resources)
-            messages.append({"role": "user", "content": as_text(said)})
-            messages.append({"role": "assistant", "content": _reply(turn, reply)})
-            if is_last and turn.status != "waiting":
+            reply = _reply(turn, output)
+            earlier = kept
+            kept = _history_after(turn, tree, session) or kept
+            exchanges.append(_Exchange(as_text(said), _tool_calls(kept[len(earlier) :]), reply))
+            question = turn.questions[0] if turn.status == "waiting" else None
+            if is_last and not question:
                 break
-        return messages
+        return exchanges
 
-    def _ask_user(self, case: Case, messages: list[Message], schema: Any = None) -> Any:
+    def _ask_user(self, case: Case, exchanges: list[_Exchange], schema: Any) -> Any:
         """The roles are swapped, since the model writes the user's side."""
-        swapped: list[Message] = [{"role": "user", "content": _GREETING}]
-        for message in messages:
-            role = "assistant" if message["role"] == "user" else "user"
-            swapped.append({"role": role, "content": message["content"]})
+        messages = [{"role": "user", "content": _GREETING}, *_messages(exchanges, "assistant", "user")]
         system = _ROLE.format(goal=as_text(case["goal"]))
-        return blocking(self.user.ask(swapped, system=system, schema=schema or None, temperature=0)).value
+        return blocking(self.user.ask(messages, system=system, schema=schema or None, temperature=0)).value
+
+
+class _Exchange(NamedTuple):
+    """A message of the user, the tool calls that it led to, and the agent's reply."""
+
+    said: str
+    tool_calls: list[str]
+    reply: str
+
+
+def _messages(exchanges: list[_Exchange], users_role: str, agents_role: str) -> list[Message]:
+    messages: list[Message] = []
+    for exchange in exchanges:
+        messages.append({"role": users_role, "content": exchange.said})
+        messages.append({"role": agents_role, "content": exchange.reply})
+    return messages
 
 
 def _reply(turn: Turn, output: str) -> str:
@@ -125,10 +154,37 @@ def _reply(turn: Turn, output: str) -> str:
     return as_text(turn.outputs.get(output, "")).strip() or "(no reply)"
 
 
-def _transcript(messages: list[Message]) -> str:
-    """Every message is kept, since the end of a conversation is where it goes wrong."""
-    room = max(40, _TRANSCRIPT_LENGTH // max(1, len(messages)))
-    speakers = {"user": "User", "assistant": "Agent"}
-    return "\n".join(
-        f"{speakers[each['role']]}: {shorten(as_text(each['content']), room)}" for each in messages
-    )
+def _history_after(turn: Turn, tree: Tree, session: Session) -> list[Any]:
+    """The list named `history`, if the tree returns one or keeps one from turn to turn."""
+    history = None
+    if _HISTORY in tree.outputs:
+        history = turn.outputs.get(_HISTORY)
+    elif any(symbol.name == _HISTORY for symbol in tree.symbols):
+        history = session.symbols.get(_HISTORY)
+    return history if isinstance(history, list) else []
+
+
+def _tool_calls(messages: list[Any]) -> list[str]:
+    """Each call among some messages, with its result."""
+    lines, calls = [], {}
+    for message in messages:
+        match message:
+            case {"tool_calls": list(made)}:
+                for call in made:
+                    match call:
+                        case {"id": str(id), "function": {"name": name, "arguments": arguments}}:
+                            calls[id] = f"{name}({arguments})"
+            case {"tool_call_id": str(id), "content": result} if id in calls:
+                lines.append(f"{calls[id]} -> {as_text(result)}")
+    return lines
+
+
+def _transcript(exchanges: list[_Exchange]) -> str:
+    """Every line is kept, since the end of a conversation is where it goes wrong."""
+    lines = []
+    for exchange in exchanges:
+        lines.append(f"User: {exchange.said}")
+        lines += [f"Tool: {call}" for call in exchange.tool_calls]
+        lines.append(f"Agent: {exchange.reply}")
+    room = max(_SHORTEST_LINE, _TRANSCRIPT_LENGTH // max(1, len(lines)))
+    return "\n".join(shorten(line, room) for line in lines)

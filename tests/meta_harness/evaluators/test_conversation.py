@@ -4,7 +4,7 @@ import pytest
 
 from bt_harness import Harness, InputError, Library, Res
 from bt_harness.leaves import add_agent
-from bt_harness.sessions import add_ask_person
+from bt_harness.sessions import Sessions, add_ask_person
 from bt_harness.testing import ScriptedModel
 from meta_harness import Budget, Score, measure, optimize
 from meta_harness.evaluators.conversation import Conversation
@@ -99,17 +99,38 @@ def test_an_agent_without_state_gets_the_history_and_the_check_gets_its_symbols(
     assert evaluate(Harness(spec), {"goal": "Chat.", "name": "Ada"}).objectives == 4
 
 
-def test_a_tool_agent_acts_on_the_state_and_pays_only_for_itself():
+@pytest.mark.parametrize(
+    "head",
+    [
+        "tree support(message: str, history: list[dict]) -> history, reply",
+        "tree support(message: str) -> reply\n  symbol history: list[dict] = []",
+    ],
+)
+def test_a_tool_agent_acts_on_the_state_and_pays_only_for_itself(head):
     tools = Library()
     tools.action(refund)
     add_agent(tools, allow=["refund"])
-    spec = """tree support(message: str, history: list[dict]) -> history, reply
-  action agent("{message}", history=history) -> reply
-"""
+    spec = head + '\n  action agent("{message}", history=history) -> reply'
     with ModelServer("Which order?", calls_tools(("refund", {"order": "A7"})), "Refunded.") as server:
         measured = measure(Harness(spec, tools, server.model()), support(customer()), [CASE])
     assert (measured.objectives, measured.outcomes[0].tokens) == ([1], server.tokens)
     assert "Refund me." in server.calls[-1].text
+    assert measured.outcomes[0].feedback.splitlines()[-3:] == [
+        "User: A7",
+        'Tool: refund({"order": "A7"}) -> Done.',
+        "Agent: Refunded.",
+    ]
+
+
+def test_a_proposer_sees_the_tools_that_it_may_describe_anew():
+    tools = Library()
+
+    @tools.action
+    def give_back(order: str) -> None:
+        """Pay an order back."""
+
+    add_agent(tools, allow=["give_back"])
+    assert tools.signatures["agent"].doc.endswith("Its tools:\n- give_back(order: str): Pay an order back.")
 
 
 def test_errors_are_not_conversations():
@@ -132,3 +153,10 @@ def test_a_search_improves_an_agent_on_conversations():
         budget=Budget(evaluations=2000),
     )
     assert (result.base_score, result.best_score) == (0, 1)
+
+
+def test_a_scoped_session_that_keeps_one_turn_still_keeps_its_state():
+    with Sessions(Harness(SUPPORT, library)).scoped(kept_turns=1) as session:
+        for message in ("Refund me.", "A7"):
+            session.turn({"message": message}, resources=[Shop()])
+        assert [(turn.number, turn.outputs) for turn in session.turns] == [(2, {"reply": "Refunded."})]
