@@ -16,6 +16,8 @@ DATA_URI = r"data:image/[\w.+-]+;base64,([A-Za-z0-9+/=]+)"
 MARK = "\ufffc[image]"
 """Stands for an image in a text."""
 
+# The signatures below in base64. Other frameworks write it without the start of a data: URI.
+_ENCODED_IMAGE = r"(?:data:image/[\w.+-]+;base64,|iVBORw0KGgo|/9j/|R0lGOD|UklGR)[A-Za-z0-9+/]{40,}=*"
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -94,6 +96,11 @@ def is_image(value: object) -> bool:
     if isinstance(value, bytes | bytearray):
         return _media_type(value) is not None
     return isinstance(value, Image) or _is_pil(value)
+
+
+def without_images(text: str) -> str:
+    """A text for a reader who is not sent its images: `[image]` stands for each, marked or encoded."""
+    return re.sub(_ENCODED_IMAGE, "[image]", text.replace(MARK, "[image]"))
 
 
 def _is_pil(value: object) -> bool:

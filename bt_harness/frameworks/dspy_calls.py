@@ -66,9 +66,10 @@ class _Listener(BaseCallback):  # type: ignore[misc]
         notes = program.notes
 
         def note(prediction: Any) -> None:
-            if notes is not None and isinstance(instance, dspy.Predict) and prediction is not None:
+            if notes is not None and isinstance(instance, dspy.Predict):
                 name = program.names.get(id(instance), "predict")
-                notes.append(call_note(name, _fields(inputs["kwargs"]), _fields(prediction)))
+                answered = "(it failed)" if prediction is None else _fields(prediction)
+                notes.append(call_note(name, _fields(inputs["kwargs"]), answered))
 
         self._started[call_id] = settings, note
 

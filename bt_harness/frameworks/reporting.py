@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from bt_harness.errors import ModelError
+from bt_harness.images import without_images
 from bt_harness.models.prices import Tariff, listed_tariff, noon
 from bt_harness.models.refusals import refusal_code
 from bt_harness.models.scope import current_usage, report_usage
@@ -44,7 +45,8 @@ def current_notes() -> list[str] | None:
 
 
 def call_note(caller: str, asked: str, answered: str) -> str:
-    return f"{caller}: {shorten(asked, _LONGEST_TEXT)} -> {shorten(answered, _LONGEST_TEXT)}"
+    asked, answered = (shorten(without_images(text), _LONGEST_TEXT) for text in (asked, answered))
+    return f"{caller}: {asked} -> {answered}"
 
 
 def as_model_error(error: Exception) -> ModelError | None:

@@ -46,7 +46,8 @@ def checked(message: object) -> Message:
         return {"role": role, "content": "".join(map(str, pieces))}
     if role != "user":
         raise InputError(f"models take images only in a prompt, not in a {role} message")
-    return {"role": role, "content": [_part(piece) for piece in pieces if str(piece).strip()]}
+    parts = [_part(piece) for piece in pieces if isinstance(piece, Image) or piece.strip()]
+    return {"role": role, "content": parts}
 
 
 def _tool_message(message: Message) -> Message:

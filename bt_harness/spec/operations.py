@@ -79,9 +79,16 @@ def to_json(value: Any) -> Any:
     """For `json.dumps(default=…)`: records and the like become plain data."""
     from pydantic_core import to_jsonable_python
 
-    return to_jsonable_python(
-        value, fallback=lambda other: other.tolist() if hasattr(other, "tolist") else str(other)
-    )
+    return to_jsonable_python(value, fallback=_plain_form)
+
+
+def _plain_form(value: Any) -> Any:
+    """An array becomes a list, and what `dict` takes for a mapping, such as DSPy's `Prediction`, a dict."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if hasattr(type(value), "keys") and hasattr(type(value), "__getitem__"):
+        return dict(value)
+    return str(value)
 
 
 def as_json(value: Any) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import dspy
 
 from bt_harness import unwrap, wrap
-from meta_harness import Budget, Score, optimize
+from meta_harness import Budget, optimize
 
 TICKETS = Path(__file__).parent.parent / "llm_agent" / "train.csv"
 
@@ -22,18 +22,29 @@ class Triage(dspy.Module):
         return self.route(problem=self.summarize(ticket=ticket).problem)
 
 
-def evaluate(harness, case):
-    team = harness.run({"ticket": case["ticket"]}).outputs["result"].team
-    return Score(team == case["team"], f"it chose {team!r}, and the right team is {case['team']!r}")
+def metric(example, prediction):
+    """A metric as DSPy's own optimizers take it."""
+    return dspy.Prediction(score=prediction.team == example.team, feedback=f"The team is {example.team}.")
+
+
+def evaluate(harness, example):
+    return metric(example, harness.run({"ticket": example.ticket}).outputs["result"])
 
 
 def main(model, proposer_model, tokens="200000"):
-    cases = list(csv.DictReader(TICKETS.read_text().splitlines()))
+    rows = csv.DictReader(TICKETS.read_text().splitlines())
+    examples = [dspy.Example(**row).with_inputs("ticket") for row in rows]
     program = Triage()
     program.set_lm(dspy.LM(f"openai/{model}", model_type="chat", api_base=os.environ.get("OPENAI_BASE_URL")))
 
-    budget = Budget(tokens=int(tokens))
-    result = optimize(wrap(program), evaluate, train=cases, proposer_model=proposer_model, budget=budget)
+    result = optimize(
+        wrap(program),
+        evaluate,
+        train=examples[30:],
+        validation=examples[:30],
+        proposer_model=proposer_model,
+        budget=Budget(tokens=int(tokens)),
+    )
     better = unwrap(result.best_spec, program)
 
     print(result.diff(), result.summary(), sep="\n")

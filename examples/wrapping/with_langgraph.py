@@ -46,8 +46,14 @@ def main(model, proposer_model, tokens="200000"):
     ) -> str:
         return graph.invoke({"text": ticket, "summarizing": summarizing, "routing": routing})["text"]
 
-    budget = Budget(tokens=int(tokens))
-    result = optimize(wrap(triage), evaluate, train=cases, proposer_model=proposer_model, budget=budget)
+    result = optimize(
+        wrap(triage),
+        evaluate,
+        train=cases[30:],
+        validation=cases[:30],
+        proposer_model=proposer_model,
+        budget=Budget(tokens=int(tokens)),
+    )
     better = unwrap(result.best_spec, triage)
 
     print(result.diff(), result.summary(), sep="\n")

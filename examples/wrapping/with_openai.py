@@ -6,6 +6,7 @@ The file has SQuAD's format, as XQuAD's do. The search tunes the prompt and the 
 """
 
 import json
+import random
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +16,8 @@ from openai import OpenAI
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from bt_harness import Prompt, report_usage, unwrap, wrap
-from meta_harness import Budget, Score, optimize
+from meta_harness import Budget, optimize
+from meta_harness.evaluation.metrics import TokenF1
 
 
 class Index:
@@ -28,17 +30,13 @@ class Index:
         return [self.passages[index] for index in (-likeness).argsort()[:count]]
 
 
-def evaluate(harness, case):
-    given = harness.run({"question": case["question"]}).outputs["result"]
-    is_right = given.strip(" .").casefold() == case["answer"].strip(" .").casefold()
-    return Score(is_right, f"it answered {given!r}, and the right answer is {case['answer']!r}")
-
-
 def main(questions, model, proposer_model, tokens="500000"):
     articles = json.loads(Path(questions).read_text(encoding="utf-8"))["data"]
     paragraphs = [paragraph for article in articles for paragraph in article["paragraphs"]]
     asked = [each for paragraph in paragraphs for each in paragraph["qas"]]
-    cases = [{"question": each["question"], "answer": each["answers"][0]["text"]} for each in asked]
+    cases = [{"question": each["question"], "result": each["answers"][0]["text"]} for each in asked]
+    random.Random(0).shuffle(cases)  # The file goes article by article.
+    held_out = min(50, len(cases) // 3)
     index, client = Index([paragraph["context"] for paragraph in paragraphs]), OpenAI()
 
     def answer(
@@ -52,8 +50,14 @@ def main(questions, model, proposer_model, tokens="500000"):
         report_usage(tokens=reply.usage.total_tokens)
         return reply.choices[0].message.content
 
-    budget = Budget(tokens=int(tokens))
-    result = optimize(wrap(answer), evaluate, train=cases, proposer_model=proposer_model, budget=budget)
+    result = optimize(
+        wrap(answer),
+        TokenF1(),
+        train=cases[held_out:],
+        validation=cases[:held_out],
+        proposer_model=proposer_model,
+        budget=Budget(tokens=int(tokens)),
+    )
     better = unwrap(result.best_spec, answer)
 
     print(result.diff(), result.summary(), sep="\n")

@@ -22,6 +22,8 @@ def fields_of(value: Any) -> Mapping[Any, Any]:
         return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(type(value), "keys") and hasattr(type(value), "__getitem__"):
+        return dict(value)  # Such as DSPy's Example, or a row of pandas or SQLite.
     return getattr(value, "__dict__", {})
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import re
 import threading
 from collections.abc import Callable, Sequence
+from itertools import starmap
 from typing import Any
 
 import dspy  # type: ignore[import-untyped]
+from dspy.adapters.utils import get_annotation_name  # type: ignore[import-untyped]
 
 from bt_harness.errors import ConfigurationError
 from bt_harness.frameworks.dspy_calls import predictor_names
@@ -46,7 +49,7 @@ class WrappedModule:
         prompts, lines = [], ["A DSPy program. Each prompt instructs one of its predictors:"]
         for name, predictor in zip(names, module.predictors(), strict=True):
             prompts.append(_keyword(name, Template).replace(default=predictor.signature.instructions))
-            lines.append(f"{name}: {predictor.signature.signature}")
+            lines.append(f"{name}: {_described(predictor.signature)}")
         function: Any = run if hasattr(type(module), "forward") else run_async
         function.__name__, function.__doc__ = type(module).__name__, "\n".join(lines)
         function.__signature__ = inspect.Signature([*self._inputs, *prompts])
@@ -78,15 +81,41 @@ class _Copies:
         return self._settings | _settings()
 
 
+def _described(signature: Any) -> str:
+    """A predictor's fields. Its model is told their types and descriptions, so a proposer must know them."""
+    sides = (signature.input_fields, signature.output_fields)
+    return " -> ".join(", ".join(starmap(_described_field, fields.items())) for fields in sides)
+
+
+def _described_field(name: str, field: Any) -> str:
+    text = name
+    if field.annotation is not str:
+        text += f": {get_annotation_name(field.annotation)}"
+    description = field.json_schema_extra.get("desc")
+    # DSPy fills in ${name} where there is no description.
+    if description and description != f"${{{name}}}":
+        text += f" ({description})"
+    return text
+
+
 def _settings() -> dict[str, Any]:
     return {name: value for name in ("lm", "adapter", "rm") if (value := dspy.settings.get(name)) is not None}
 
 
 def _instructed(module: dspy.Module, instructions: Sequence[str]) -> dspy.Module:
-    program = module.deepcopy()
+    program = _copied(module)
     for predictor, text in zip(program.predictors(), instructions, strict=True):
         predictor.signature = predictor.signature.with_instructions(text)
     return program
+
+
+def _copied(module: dspy.Module) -> dspy.Module:
+    """A deep copy, but of no model's connections, nor of its history, which holds up to 10,000 calls."""
+    models = [each.lm for each in module.predictors() if each.lm is not None]
+    try:
+        return copy.deepcopy(module, {id(model): model.copy() for model in models})
+    except Exception:
+        return module.deepcopy()  # This shares whatever cannot be copied.
 
 
 def _inputs_of(module: dspy.Module) -> list[inspect.Parameter]:

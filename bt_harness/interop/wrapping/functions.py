@@ -24,10 +24,8 @@ from bt_harness.spec.types import ANY
 
 RESULT = "result"
 
-_ABOUT_PROMPTS = (
-    "Its prompts are passed on as they are, with no holes filled in. "
-    "Keep each {{name}}: it is a placeholder that the agent fills in itself."
-)
+_ABOUT_PROMPTS = "Its prompts are passed on as they are, with no holes filled in: write {{ and }} for braces."
+_ABOUT_PLACEHOLDERS = "Keep each {{name}}: it is a placeholder that the agent fills in itself."
 
 
 class WrappedFunction:
@@ -97,7 +95,10 @@ class WrappedFunction:
         made: Any = async_leaf if self._is_async else leaf
         made.__signature__ = inspect.Signature(shown)
         made.__annotations__ = {each.name: each.annotation for each in shown}
-        made.__doc__ = f"{inspect.getdoc(self._body) or ''}\n\n{_ABOUT_PROMPTS}".strip()
+        lines = [inspect.getdoc(self._body) or "", _ABOUT_PROMPTS]
+        if any(isinstance(each.default, str) and "{" in each.default for each in shown):
+            lines.append(_ABOUT_PLACEHOLDERS)
+        made.__doc__ = "\n".join(lines).strip()
         return made  # type: ignore[no-any-return]
 
     def _shown_parameters(self) -> Iterator[inspect.Parameter]:

@@ -9,10 +9,10 @@ from typing import Any
 from bt_harness import ConfigurationError, Harness, InputError, Model, ModelError
 from bt_harness.errors import SPOILED_REPLY_CODES
 from bt_harness.models import blocking
-from bt_harness.spec.operations import as_json
+from bt_harness.spec.templates import fill_template
 from meta_harness.datasets.cases import EXPECTED
 from meta_harness.datasets.cells import TRUTHS
-from meta_harness.evaluation.metrics.metric import Metric, inputs_of, shown
+from meta_harness.evaluation.metrics.metric import Metric, inputs_of, named_fields, shown
 from meta_harness.evaluation.scores import Score
 
 LABEL = "acceptable"
@@ -70,12 +70,13 @@ class Judge(Metric):
         return False
 
     def grade(self, given: Any, wanted: Any, inputs: Mapping[str, Any]) -> tuple[float, str]:
-        material = {"inputs": inputs, "output": given}
+        material = {"inputs": inputs, "output": named_fields(given) or given}
         if wanted not in (None, ""):
             material["reference"] = wanted
         system = _INSTRUCTIONS.format(rubric=self.rubric.strip())
+        prompt = fill_template(material)  # JSON, with any images in their places.
         try:
-            reply = blocking(self.model.ask(as_json(material), system=system, schema=_SCHEMA, temperature=0))
+            reply = blocking(self.model.ask(prompt, system=system, schema=_SCHEMA, temperature=0))
         except ModelError as error:
             if error.code not in SPOILED_REPLY_CODES:
                 raise

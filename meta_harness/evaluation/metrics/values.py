@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from bt_harness import ConfigurationError
 from meta_harness.datasets.equality import same_value
-from meta_harness.evaluation.metrics.metric import Metric, shown
+from meta_harness.evaluation.metrics.metric import Metric, named_fields, shown
 
 _MOST_FAULTS = 10
 
@@ -83,11 +83,8 @@ def _parts(value: Any) -> dict[str, Any]:
     """A record's fields or a list's items, each under the piece of path that leads to it."""
     if isinstance(value, list | tuple):
         return {f"[{index}]": item for index, item in enumerate(value)}
-    if isinstance(value, Mapping):
-        return {f".{key}": item for key, item in value.items()}
-    if is_dataclass(value):
-        return {f".{field.name}": getattr(value, field.name) for field in fields(value)}
-    return _parts(dict(value)) if hasattr(type(value), "model_fields") else {}
+    fields = value if isinstance(value, Mapping) else named_fields(value)
+    return {f".{key}": item for key, item in fields.items()}
 
 
 def _is_empty(value: Any) -> bool:

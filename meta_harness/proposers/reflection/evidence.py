@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 import trio
 
+from bt_harness.images import without_images
 from bt_harness.runtime.fusion import FAILED, STARTED, SUCCEEDED, Writer
 from bt_harness.runtime.state import Frame, RunState
 from bt_harness.spec import Checker, Expr, Node, Spec, literal
@@ -98,9 +99,10 @@ class Evidence:
         if value is None:
             return ""
         try:
-            return as_text(value if isinstance(value, list | tuple) else fields_of(value) or value)
+            text = as_text(value if isinstance(value, list | tuple) else fields_of(value) or value)
         except (TypeError, ValueError):
-            return repr(value)
+            text = repr(value)
+        return without_images(text)
 
     def text(self, case: int, room: int, traced: tuple[Spec, Evaluation] | None = None) -> str:
         """A case and its score, in about `room` characters. With `traced`, what each node did as well."""
@@ -122,6 +124,7 @@ def _traced(search: SearchView) -> WeakKeyDictionary[Candidate, dict[int, Evalua
 
 def clipped(text: str, room: int) -> str:
     """Keeps both ends: how a run ended matters as much as how it began."""
+    text = without_images(text)
     if len(text) <= room:
         return text
     return f"{text[: room // 2]} […{len(text) - room:,} characters…] {text[len(text) - room // 2 :]}"
@@ -141,7 +144,7 @@ def _steps(spec: Spec, evaluation: Evaluation, search: SearchView, room: int) ->
                 roots.append((*address, 0))
             spot = spots.get((span["tree"], address[len(root) :]))
             if spot and not spot.node.children:
-                given = _arguments(spot.node, checker, {} if root else symbols, room)
+                given = _arguments(spot.node, checker, {} if root else symbols, room, bool(span["notes"]))
                 yield from _lines_of(span, f"{SIGNS[span['status']]} {spot.start + 1} {given}".rstrip(), room)
                 symbols |= {} if root else span["writes"]
 
@@ -165,7 +168,7 @@ def _is_a_chat(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(each, dict) and "role" in each for each in value)
 
 
-def _arguments(node: Node, checker: Checker, symbols: dict[str, Any], room: int) -> str:
+def _arguments(node: Node, checker: Checker, symbols: dict[str, Any], room: int, has_notes: bool) -> str:
     """The values that a leaf was given, where they are not literals and can be worked out again."""
     if node.kind not in ("action", "condition"):
         return ""
@@ -176,8 +179,9 @@ def _arguments(node: Node, checker: Checker, symbols: dict[str, Any], room: int)
                 literal(shorten(p.value, _LONGEST_WORDING)) if p.op == "const" else p for p in expr.operands
             ]
             expr = Expr("template", tuple(parts))
-        # A test of an input is plain from the case.
-        is_plain = node.kind == "condition" and any(s.name == expr.value for s in checker.spec.entry.inputs)
+        # An input is plain from the case where it is only tested, or where the leaf's notes go on from it.
+        is_input = any(symbol.name == expr.value for symbol in checker.spec.entry.inputs)
+        is_plain = is_input and (node.kind == "condition" or has_notes)
         if not is_plain and any(part.op == "name" for part in expr.walk()):
             with suppress(Exception):
                 writer = Writer()

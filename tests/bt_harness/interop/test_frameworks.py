@@ -6,12 +6,15 @@ import pickle
 import re
 import runpy
 from pathlib import Path
+from typing import Literal
 
 import cloudpickle
 import pytest
 
 from bt_harness import BudgetError, Harness, Library, ModelScope, unwrap, wrap
 from bt_harness.models import Ceiling
+from meta_harness import measure
+from meta_harness.evaluation.metrics import Metric
 from tests.model_server import ModelServer, Says, http_error
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "wrapping"
@@ -65,7 +68,28 @@ def test_a_dspy_program_is_metered_and_traced(program, server):
         'summarize: ticket="Charged twice" -> reasoning="billing", problem="billing"',
         'route: problem="billing" -> team="billing"',
     ]
-    assert "billing" in json.dumps(result.trace.to_json()[0]["writes"])
+    assert result.trace.to_json()[0]["writes"] == {"result": {"team": "billing"}}
+
+
+def test_dspys_examples_and_metrics_serve_as_they_are(dspy, program):
+    examples = [dspy.Example(ticket="Lost", team=team).with_inputs("ticket") for team in ("billing", "post")]
+
+    def evaluate(harness, example):
+        team = harness.run(dict(example.inputs())).outputs["result"].team
+        return dspy.Prediction(score=team == example.team, feedback=f"It is {example.team}.")
+
+    for evaluator, feedback in [(evaluate, ""), (Metric(), 'team was "billing", wanted "post"')]:
+        measured = measure(wrap(program), evaluator, examples)
+        assert (measured.objectives, measured.outcomes[1].feedback) == ([0.5], feedback)
+
+
+def test_a_proposer_is_told_what_each_predictor_is_told(dspy):
+    class Route(dspy.Signature):
+        ticket: str = dspy.InputField()
+        team: Literal["billing", "post"] = dspy.OutputField(desc="who answers")
+
+    (leaf,) = wrap(dspy.Predict(Route)).library.signatures.values()
+    assert "instructions: ticket -> team: Literal['billing', 'post'] (who answers)" in leaf.doc
 
 
 def test_new_instructions_go_to_a_copy_of_the_program(dspy, program, server):
@@ -78,6 +102,14 @@ def test_new_instructions_go_to_a_copy_of_the_program(dspy, program, server):
     assert better.summarize.predict.signature.instructions == "Be terse."
     assert better.route.signature.instructions == program.route.signature.instructions
     assert program.summarize.predict.signature.instructions == "Keep {braces}."
+
+
+def test_copies_of_a_program_leave_its_models_history_behind(dspy, program):
+    program.set_lm(dspy.settings.lm)
+    program(ticket="Lost")
+    better = unwrap(wrap(program).spec, program)
+    assert (len(program.route.lm.history), better.route.lm.history) == (2, [])
+    assert better(ticket="Lost").team == "billing"
 
 
 @pytest.mark.parametrize("kind", ["Predict", "ChainOfThought"])
@@ -123,6 +155,12 @@ def test_a_worker_process_gets_the_configured_model(dspy, program):
     sent = cloudpickle.dumps(wrap(program).blueprint())
     with dspy.context(lm=None):
         assert pickle.loads(sent)(None).run({"ticket": "Lost"}).outputs["result"].team == "billing"
+
+
+def test_the_trace_names_the_predictor_whose_reply_could_not_be_read(program, server):
+    server.script = [fill_fields, "No idea."]
+    result = wrap(program).run({"ticket": "Lost"}, trace=True)
+    assert result.trace.spans[0].notes[-1] == 'route: problem="billing" -> (it failed)'
 
 
 def test_an_outage_under_dspy_is_an_outage(program, server):

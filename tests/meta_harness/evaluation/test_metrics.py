@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from bt_harness import ConfigurationError, Harness
+from bt_harness import ConfigurationError, Harness, Image, InputError
 from bt_harness.testing import ScriptedModel
 from meta_harness import Budget, measure, optimize
+from meta_harness.config import SearchConfig
 from meta_harness.evaluation.metrics import (
     ByOutput,
     Contains,
@@ -101,6 +102,21 @@ def test_each_output_can_have_its_own_metric():
     assert metric(harness, {"b": 11}).objectives == 1
     with pytest.raises(ConfigurationError, match="no output 'd'"):
         ByOutput({"d": TokenF1()})(harness, {"a": "x"})
+
+
+def test_a_case_may_answer_the_fields_of_a_record_but_not_the_keys_of_a_dict():
+    class Answer(BaseModel):
+        said: str = "an input"
+        city: str = "New York"
+        source: str = "an atlas"
+
+    score = TokenF1()(echo, {"said": Answer(), "city": "York", "id": 7})
+    assert score.objectives == pytest.approx(2 / 3)
+    assert score.feedback.startswith('city was "New York"')
+    with pytest.raises(InputError, match=r"give it 'reply' or .*'city'"):
+        TokenF1()(echo, {"said": Answer(), "town": "York"})
+    with pytest.raises(InputError, match=r"give it 'reply'$"):
+        TokenF1()(echo, {"said": {"city": "York"}, "city": "York"})
 
 
 def test_a_tree_that_fails_earns_nothing():
@@ -206,3 +222,25 @@ def test_a_search_keeps_its_judge_within_the_budget(bth, monkeypatch):  # noqa: 
         bth(*words, "--tokens=2500")
         assert 0 < server.tokens <= 2500
         assert 'set reply = "please go"' in bth(*words, "--tokens=50000").out
+
+
+READER = 'tree read(photo: image) -> total\n  action llm("The total of {photo}?") -> total\n'
+PHOTOS = [{"photo": Image(b"GIF89a" + bytes([n]) * 3000), "total": str(n)} for n in range(4)]
+
+
+def test_a_judge_is_shown_images_as_images():
+    judge = ScriptedModel({"reason": "It is.", "grade": 5})
+    assert Judge("It is right.", judge)(Harness(READER, model=ScriptedModel("0")), PHOTOS[0]).objectives == 1
+    parts = judge.requests[0].messages[-1]["content"]
+    assert [part["type"] for part in parts] == ["text", "image_url", "text"]
+    assert parts[1]["image_url"]["url"] == str(PHOTOS[0]["photo"])
+
+
+def test_a_proposer_reads_cases_with_images_but_not_their_bytes():
+    agent, proposer = ScriptedModel(when={"": "0"}), ScriptedModel(when={"": {"proposals": []}})
+    options = {"model": agent, "proposer_model": proposer, "proposers": [], "budget": Budget(tokens=50_000)}
+    optimize(READER, TokenF1(), train=PHOTOS, config=SearchConfig(patience_when_paid=1), **options)
+    briefing = proposer.requests[0].prompt
+    assert '{"photo": "[image]", "total": "1"}' in briefing
+    assert "The total of [image]?" in briefing
+    assert "base64" not in briefing
