@@ -35,6 +35,20 @@ def reading(rules: int) -> None:
         row(f"{work}, {spec.size:,} nodes", duration(seconds))
 
 
+def tables() -> None:
+    """Specs near the limit of their length, each of them one list."""
+    items = {"numbers": "{}", "pairs": "[{}, 2]", "records": '{{"id": {}, "tags": ["a", "b"]}}'}
+    for name, item in items.items():
+        count = 1_990_000 // len(item.format(100_000) + ", ")
+        text = f"tree t -> table\n  set table = [{', '.join(map(item.format, range(count)))}]"
+        started = time.process_time()
+        parse_bt_spec(text)
+        row(
+            f"Parse {len(text) / 1e6:.1f} MB, a list of {count:,} {name}",
+            duration(time.process_time() - started),
+        )
+
+
 def chatting(*lengths: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         session, times = Sessions(Harness(CHAT), folder).create(), []
@@ -50,4 +64,5 @@ if __name__ == "__main__":
     heading()
     reading(16)
     reading(160)
+    tables()
     chatting(30, 300)
