@@ -29,6 +29,7 @@ _EXPECTED = {
     "EXTERN_KIND": "action, condition, composite or decorator",
     "NEWLINE": "the end of the line",
 }
+_COMPARISON = re.compile("[<>]|[=!]=")
 _HABITS = {
     "'": "strings take double quotes",
     '"': 'close the string on this line, or use """ for several lines',
@@ -88,6 +89,8 @@ def syntax_error(token: Token, expected: set[str], text: str) -> SpecError:
     elif before.strip() or not expected & {"CALLER", "TREE"}:
         wanted = [words for name, words in _EXPECTED.items() if name in expected]
         advice = _HABITS.get(found) or f"expected {' or '.join(wanted[:3]) or 'something else'}"
+        if _COMPARISON.match(rest) and "_AND" in expected and _COMPARISON.search(before.replace("->", "")):
+            advice = "comparisons do not chain; join them with `and`, as in `0 < x and x < 5`"
         message = f"unexpected {shorten(repr(found)) if found else 'end of line'}; {advice}"
     elif found in KINDS or found == "symbol":
         message = f"'{found}' cannot stand here; indent it directly under a `tree` line" + (

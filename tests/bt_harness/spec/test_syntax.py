@@ -199,6 +199,8 @@ def test_damaged_text_gives_a_spec_or_a_spec_error(damage):
         ("tree t\n sequence\n   check a\n  check b", "4:3: this indent matches no line above it"),
         ("tree t\n check a == 'b'", """2:13: unexpected "'"; strings take double quotes"""),
         ("tree t\n check a = 1", "2:10: unexpected '='; compare with =="),
+        ("tree t\n check 0 < a < 5", "2:14: unexpected '<'; comparisons do not chain"),
+        ("tree t\n check a == b == c", "2:15: unexpected '='; comparisons do not chain"),
         ("tree t\n check (a", "2:8: this '(' is never closed"),
         ('tree t\n check "\\d"', "2:8: a string has an unknown escape"),
         ("tree t\n check a  # \ud800", "2:1: this holds half of a surrogate pair"),
