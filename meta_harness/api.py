@@ -133,17 +133,17 @@ def optimize(
         assert (result.base_score, result.best_score) == (0.5, 1)
         ```
     """
-    library = _library(library, base_spec)
+    registry = _library(library, base_spec)
     if train is None and (validation is not None or test is not None):
         raise ConfigurationError("validation and test cases need training cases too: pass train=")
-    edits, plugins = edits or Edits(), plugins_of(library)
+    edits, plugins = edits or Edits(), plugins_of(registry)
     agent_model = _model(model, plugins, getattr(edits, "models", ()))
     if agent_model is None and isinstance(base_spec, Harness):
         agent_model = base_spec.model
     problem = Problem(
         base_spec,
         evaluate,
-        library,
+        registry,
         runs_specs=evaluate is not None,
         train=cases_from("train", train) or (None,),
         validation=cases_from("validation", validation),

@@ -15,7 +15,7 @@ from bt_harness.runtime.usage import Usage
 
 
 @dataclass(frozen=True)
-class Question:
+class RelayedRequest:
     """Asks for the reply to `request` or, with `forget`, that the reply under its key be dropped."""
 
     request: Request
@@ -24,7 +24,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Answer:
+class RelayedReply:
     """`lost` is what was paid for requests that gave no completion."""
 
     result: Fetched | HarnessError | None
@@ -34,7 +34,7 @@ class Answer:
 class RelayedModel(Model):
     """It can be pickled, and holds no key. Use it `through` a carrier, and `cached` or in a scope."""
 
-    _carry: Callable[[Question], Awaitable[Answer]]
+    _carry: Callable[[RelayedRequest], Awaitable[RelayedReply]]
 
     def __init__(self, model: Model) -> None:
         self.name = model.name
@@ -46,14 +46,14 @@ class RelayedModel(Model):
         self._recording = self._cache = self._samples = None
         self._meters = self._ceilings = ()
 
-    def through(self, carry: Callable[[Question], Awaitable[Answer]]) -> Self:
+    def through(self, carry: Callable[[RelayedRequest], Awaitable[RelayedReply]]) -> Self:
         return self._view(_carry=carry)
 
     def _origin(self, route: Route) -> str:
         return self._origins[route.name]
 
     async def _fetch(self, route: Route, request: Request, key: str | None) -> Fetched:
-        answer = await self._carry(Question(replace(request, model=route.name, on_text=None), key))
+        answer = await self._carry(RelayedRequest(replace(request, model=route.name, on_text=None), key))
         if answer.lost.calls:
             self._report(answer.lost.tokens, answer.lost.usd)
         if isinstance(answer.result, HarnessError):
@@ -64,19 +64,19 @@ class RelayedModel(Model):
         return answer.result
 
     async def _forget(self, route: Route, key: str) -> None:
-        await self._carry(Question(Request(route.name, []), key, forget=True))
+        await self._carry(RelayedRequest(Request(route.name, []), key, forget=True))
 
 
-async def answer_at_home(model: Model, question: Question) -> Answer:
+async def answer_at_home(model: Model, question: RelayedRequest) -> RelayedReply:
     """Runs on the shared loop."""
     lost, route = Usage(), model._routes[question.request.model]
     try:
         if question.forget and question.cache_key:
             await model._forget(route, question.cache_key)
-            return Answer(None, lost)
+            return RelayedReply(None, lost)
         view = model._view(_meters=(*model._meters, lost))
         fetched = await view._fetch(route, question.request, question.cache_key)
     except HarnessError as error:
-        return Answer(error, lost)
+        return RelayedReply(error, lost)
     model._report(fetched.completion.tokens, fetched.usd)
-    return Answer(fetched, lost)
+    return RelayedReply(fetched, lost)

@@ -62,11 +62,10 @@ def load(kind: type[Saved], path: str | Path) -> Saved:
     except ValidationError as error:
         problems = {".".join(map(str, problem["loc"])): problem["msg"] for problem in error.errors()}
         place, why = next(iter(problems.items()))
-        cause = (
-            "if a newer release wrote it, upgrade"
-            if "format" in problems
-            else f"{place or 'the text'}: {why}"
-        )
+        if "format" in problems:
+            cause = "if a newer release wrote it, upgrade"
+        else:
+            cause = f"{place or 'the text'}: {why}"
         raise InputError(f"{path} is not a saved {kind.__name__.lower()} in format 1 ({cause})") from None
 
 

@@ -160,7 +160,8 @@ class Journal:
         finally:
             if parent.open.get(key) is position:
                 del parent.open[key]
-        note("success" if outcome else "failure", outcome.error if isinstance(outcome, TimedOut) else None)
+        timeout = outcome.error if isinstance(outcome, TimedOut) else None
+        note("success" if outcome else "failure", timeout)
         return outcome
 
     def _replayed(self, site: Site, end: Json, frame: Frame) -> Routine:

@@ -1,6 +1,7 @@
 """The pages that come from the program's own tables: leaves, node kinds and commands."""
 
 import inspect
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -40,7 +41,7 @@ def leaves(meanings: dict[str, str], faults: list[str]) -> Iterator[str]:
             item = f"- `{parameter}`"
             if meaning := meanings.get(f"{leaf.name}.{parameter.name}"):
                 item += f": {meaning}"
-            elif f"`{parameter.name}`" not in leaf.doc and parameter.name not in meanings:
+            elif not re.search(f"`{parameter.name}[`=]", leaf.doc) and parameter.name not in meanings:
                 faults.append(f"contents.toml: the leaf {leaf.name} does not explain `{parameter.name}`")
             items.append(item)
         yield "\n".join(items)

@@ -110,12 +110,10 @@ class _Review:
                 continue
             node = plain.leaves.get(change.source)
             subject = _quote(node) if node else f"input '{change.source}'"
-            verdict = (
-                "is checked, to no effect"
-                if change.what == "checks"
-                else "changes nothing that the tree does"
-            )
-            self.remarks.append(f"{subject} {verdict}")
+            if change.what == "checks":
+                self.remarks.append(f"{subject} is checked, to no effect")
+            else:
+                self.remarks.append(f"{subject} changes nothing that the tree does")
 
 
 def _quote(node: Node) -> str:

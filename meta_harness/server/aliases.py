@@ -5,7 +5,7 @@ import re
 from starlette.datastructures import QueryParams
 from starlette.types import Scope
 
-from meta_harness.server.wire import ROOT, SWARM, Reply
+from meta_harness.server.wire import ROOT, SWARM, JsonReply
 
 DOMAIN_MODULES = ("quant", "execution", "risk", "features", "futures")
 """The vendor's own. A plugin of one of these names can serve its routes."""
@@ -52,10 +52,10 @@ def module_of(path: str) -> str | None:
     return path.split("/")[3] if path.startswith(ROOT + "/") else None
 
 
-def not_installed(module: str) -> Reply:
+def not_installed(module: str) -> JsonReply:
     """A problem detail (RFC 7807)."""
     detail = (
         f"this route of the domain module {module!r} is not served here; a plugin of that name can add it"
     )
     problem = {"type": "about:blank", "title": "Not Implemented", "status": 501, "detail": detail}
-    return Reply(problem | {"error": detail}, 501, media_type="application/problem+json")
+    return JsonReply(problem | {"error": detail}, 501, media_type="application/problem+json")

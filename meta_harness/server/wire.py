@@ -51,7 +51,7 @@ class StrictBody(Body):
     model_config = ConfigDict(extra="forbid")
 
 
-class Reply(JSONResponse):
+class JsonReply(JSONResponse):
     def render(self, content: Any) -> bytes:
         return encode(content)
 
@@ -65,8 +65,8 @@ class Refusal(HarnessError):
         super().__init__(message, context=details)
         self.status, self.headers = status, headers
 
-    def reply(self) -> Reply:
-        return Reply({"error": self.message, **self.context}, self.status, self.headers)
+    def reply(self) -> JsonReply:
+        return JsonReply({"error": self.message, **self.context}, self.status, self.headers)
 
 
 def encode(data: Any) -> bytes:

@@ -16,7 +16,7 @@ from bt_harness import Harness, Model, Spec
 from bt_harness.errors import ConfigurationError, HarnessError, is_fatal
 from bt_harness.fingerprints import is_users
 from bt_harness.models import Ceiling
-from bt_harness.models.relay import Answer, Question, RelayedModel
+from bt_harness.models.relay import RelayedModel, RelayedReply, RelayedRequest
 from bt_harness.runtime.loops import finished
 from meta_harness.evaluation.budget import Allowance
 from meta_harness.evaluation.call import Request
@@ -96,7 +96,7 @@ class Worker:
         self.watchdog = Watchdog(lambda: False)
         self._edited = lru_cache(64)(self.harness.edited)
         self._post, self._numbers = post, count()
-        self._open: dict[int, Future[Answer]] = {}
+        self._open: dict[int, Future[RelayedReply]] = {}
 
     def do(self, order: Order, on_case: Callable[[], object] = lambda: None) -> tuple[Any, ...]:
         """Run the order's cases, and give a reply that can be pickled, for `read_reply`."""
@@ -123,8 +123,8 @@ class Worker:
         if future := self._open.get(number):
             future.set_result(answer)
 
-    async def _ask(self, question: Question) -> Answer:
-        future = self._open[number := next(self._numbers)] = Future[Answer]()
+    async def _ask(self, question: RelayedRequest) -> RelayedReply:
+        future = self._open[number := next(self._numbers)] = Future[RelayedReply]()
         try:
             self._post(pickle.dumps((number, question)))
             await finished(future)

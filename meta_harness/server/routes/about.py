@@ -13,7 +13,7 @@ from meta_harness.server.access import AnyKey, Caller, Needs, Observer
 from meta_harness.server.gateway import Gateway
 from meta_harness.server.routes.harnesses import add_to_openapi
 from meta_harness.server.team.drive import TABLE_SUFFIXES, latest_files, suffix_of
-from meta_harness.server.wire import PROTOCOL, ROOT, VERSION, Json, Reply
+from meta_harness.server.wire import PROTOCOL, ROOT, VERSION, Json, JsonReply
 
 public = APIRouter(tags=["public"])
 router = APIRouter(tags=["about"])
@@ -39,7 +39,7 @@ def vitals(gateway: Gateway) -> Json:
 def markdown(request: Request, text: str) -> Response:
     """The protocol's own client asks for Markdown, and reads only JSON. It gets a JSON string."""
     if request.headers.get("accept", "").startswith("application/json"):
-        return Reply(text)
+        return JsonReply(text)
     return Response(text, media_type="text/markdown")
 
 
@@ -70,7 +70,7 @@ async def spec(request: Request, format: Format = "json") -> Response:
         [f"# PolarisLink {VERSION}, as served here", "", "| Route | Needs | |", "|---|---|---|", *rows, ""]
     )
     envelope = {"protocol": PROTOCOL, "version": VERSION, "routes": routes, "markdown": text}
-    return markdown(request, text) if format != "json" else Reply(envelope)
+    return markdown(request, text) if format != "json" else JsonReply(envelope)
 
 
 @public.get(ROOT + "/changelog")
@@ -81,7 +81,7 @@ async def changelog(request: Request, format: Format = "json") -> Response:
     text = f"# Changelog\n\n## meta-bt-harness {release}\n\n{summary}\n"
     releases = [{"version": release, "protocolVersion": VERSION, "summary": summary}]
     envelope = {"version": VERSION, "releases": releases, "markdown": text}
-    return markdown(request, text) if format != "json" else Reply(envelope)
+    return markdown(request, text) if format != "json" else JsonReply(envelope)
 
 
 @router.get(ROOT + "/telemetry")

@@ -10,7 +10,7 @@ from meta_harness.server.routes.about import markdown
 from meta_harness.server.swarm import debates, leases
 from meta_harness.server.swarm.audits import discoveries
 from meta_harness.server.swarm.nodes import nodes_of
-from meta_harness.server.wire import PROTOCOL, ROOT, SWARM, VERSION, Json, Reply
+from meta_harness.server.wire import PROTOCOL, ROOT, SWARM, VERSION, Json, JsonReply
 
 router = APIRouter()
 LOG_ROWS = 1000
@@ -67,7 +67,7 @@ def reports(caller: SwarmReader, request: Request, type: Literal["research-log"]
     """The catalog of reports. With `type=research-log`, that log as Markdown."""
     if type:
         return markdown(request, _research_log(caller))
-    return Reply({"reports": [{"type": "research-log", "url": f"{ROOT}/reports?type=research-log"}]})
+    return JsonReply({"reports": [{"type": "research-log", "url": f"{ROOT}/reports?type=research-log"}]})
 
 
 def _stats(caller: Caller) -> Json:
