@@ -17,11 +17,22 @@ _LIKELY_BYTES_PER_TOKEN = 3
 
 
 class Ceiling:
-    """Tokens and dollars that any number of models in one process share, through `Model.limited`.
+    """A hard limit on spending, which any number of models in one process share through `Model.limited`.
 
-    `spent` is what was really sent: cache hits are not in it, and a request whose cost never became known
-    counts at the most that it can have cost. To resume, add the earlier spending to it. `name` is the
-    `ceiling` in the context of its `BudgetError`, for code that handles that error itself: see `is_fatal`.
+    Each request first reserves the most that it can cost, and raises `BudgetError` if there is no room.
+
+    Args:
+        tokens: The most tokens, or None for no limit.
+        usd: The most dollars, or None for no limit.
+        name: The `ceiling` in the context of its `BudgetError`, for code that handles that error itself. Only
+            with the default name does the error end a whole job.
+
+    Attributes:
+        spent: The `Usage` of what was really sent. Cache hits are not in it, and a request whose cost never
+            became known counts at the most that it can have cost. To resume, add the earlier spending to it.
+
+    Raises:
+        ConfigurationError: A limit is negative.
     """
 
     def __init__(self, tokens: int | None = None, usd: float | None = None, name: str = "budget") -> None:
@@ -40,6 +51,7 @@ class Ceiling:
 
     @property
     def has_limit(self) -> bool:
+        """Whether it limits tokens or dollars, and does not only count them."""
         return self.tokens is not None or self.usd is not None
 
     def _refusal(self, wanted: Reservation) -> str | None:

@@ -57,6 +57,14 @@ class SearchView(Protocol):
     """A search as proposers see it. It holds nothing of the validation or test cases.
 
     An async proposer gets a snapshot, which stays as it was when the proposer was asked.
+
+    Attributes:
+        task: What the agent is for, in the user's words, or "".
+        library: The signatures of all leaves, and the record types and trees that specs may use.
+        max_nodes: The largest size of a candidate, if the user gave one.
+        config: The constants of the search.
+        rng: The source of chance. Use it, so that a seed repeats the run.
+        has_validation: Whether there are validation cases.
     """
 
     task: str
@@ -107,7 +115,8 @@ class SearchView(Protocol):
         """Whether evaluations cost tokens."""
 
     @property
-    def base(self) -> Candidate: ...
+    def base(self) -> Candidate:
+        """The spec that the search began with."""
 
     @property
     def best(self) -> Candidate:
@@ -118,7 +127,8 @@ class SearchView(Protocol):
         """The best spec that puts most cases to a model, or else the base. It may yet overtake rules."""
 
     @property
-    def archive(self) -> Archive: ...
+    def archive(self) -> Archive:
+        """The candidates that are kept as parents, because each is best at something."""
 
     @property
     def front(self) -> Sequence[Candidate]:
@@ -145,32 +155,59 @@ class SearchView(Protocol):
         """What the budget leaves `proposer_model` to read. It is infinite if no budget limits that."""
 
     def can_afford(self, evaluations: int) -> bool:
-        """Whether the budget has room for so many more evaluations."""
+        """Whether the budget has room for so many more `evaluations`."""
 
     def parent(self, *, elite: bool = False) -> Candidate:
-        """A spec worth editing. Costly proposers ask for an `elite` one: best overall, or on some cases."""
+        """Choose a spec that is worth editing.
+
+        Args:
+            elite: Whether it must be the best overall, or on some cases. Costly proposers ask for this.
+
+        Returns:
+            The candidate, to be named in the `parents` of the proposal.
+        """
 
     def weak_cases(self, candidate: Candidate) -> Sequence[int]:
-        """The indexes of the training cases on which it may be bettered. Its `outcomes` have the feedback."""
+        """The indexes of the training cases on which `candidate` may be bettered."""
 
     def held_in(self, candidate: Candidate) -> Sequence[Spot]:
-        """Its nodes that must stay: frozen ones, side effects, and the user's guarded rules."""
+        """The nodes of `candidate` that must stay: frozen ones, side effects, and guarded rules."""
 
     def admit(self, spec: Spec | str) -> Spec:
-        """Raises `SpecError`, saying why, if the spec is invalid or breaks one of the search's rules."""
+        """Check a spec against the library and the search's rules, without evaluating it.
+
+        Args:
+            spec: The spec, or its text.
+
+        Returns:
+            The parsed spec.
+
+        Raises:
+            SpecError: It is invalid, or breaks a rule. The message says why.
+        """
 
     def is_admissible(self, spec: Spec) -> bool:
-        """Whether `admit` would take it."""
+        """Whether `admit` would take `spec`."""
 
     def is_new(self, spec: Spec) -> bool:
-        """False if it, or a spec that must behave the same and is no larger, has been tried."""
+        """False if `spec`, or one that must behave the same and is no larger, has been tried."""
 
     def observe(self, spec: Spec, cases: Sequence[int], *, trace: bool = False) -> list[Evaluation]:
-        """Evaluates an admitted spec on some training cases, keeping `inputs`, `symbols` and `traces`.
+        """Evaluate a spec on some training cases, and keep what its runs saw.
 
-        The indexes count through `cases`, and on through `spare_cases`.
-        It spends evaluations, though repeated model calls are free, and it blocks: an async proposer calls it
-        through `trio.to_thread.run_sync`. `BudgetError` ends the proposer's turn.
+        It spends evaluations, though repeated model calls are free. It blocks, so an async proposer calls it
+        through `trio.to_thread.run_sync`.
+
+        Args:
+            spec: A spec that `admit` has taken.
+            cases: Indexes, which count through the property `cases` and on through `spare_cases`.
+            trace: Whether to keep the traces of the runs too.
+
+        Returns:
+            An evaluation for each case, with its `objectives`, `feedback`, `inputs`, `symbols` and `traces`.
+
+        Raises:
+            BudgetError: There is no room for it. Let this pass: it ends the proposer's turn.
         """
 
     def explore(self, spec: Spec, cases: Sequence[int], sample: int = 0) -> list[Evaluation]:
@@ -180,10 +217,10 @@ class SearchView(Protocol):
         """
 
     def once(self, make: Callable[[SearchView], T]) -> T:
-        """What `make(search)` gives. It is made once for each search, and again when the sample grows."""
+        """What `make` gives for this view. It is made once for a search, and again when the sample grows."""
 
     def tell(self, text: str) -> None:
-        """Say something to the user, now in the log and later in the summary."""
+        """Say `text` to the user, now in the log and later in the summary."""
 
     def checkpoint(self) -> None:
         """Long computations call this often. It raises `BudgetError` when the search is over."""
@@ -202,8 +239,10 @@ class Proposer(Protocol):
     """
 
     name: str
+    """What the history and the report call it."""
 
-    def propose(self, search: SearchView) -> Iterable[Turn] | Awaitable[Iterable[Proposal]]: ...
+    def propose(self, search: SearchView) -> Iterable[Turn] | Awaitable[Iterable[Proposal]]:
+        """Make proposals for `search`: return them, yield them, or return them from a coroutine."""
 
 
 class OfflineProposer:

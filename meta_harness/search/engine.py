@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from meta_harness.search.checkpoint import Checkpoint
 
 META_BT_SPEC = shipped("specs/meta.bt").read_text(encoding="utf-8")
+"""The text of the spec that the search itself runs."""
 
 
 class Search:
