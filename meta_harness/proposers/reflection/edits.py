@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -149,6 +149,8 @@ class Editor:
             value = "\n".join(filter(None, [slot.text.rstrip("\n"), as_text(value)]))
         elif edit["op"] == "patch":
             value = _patched(slot.text, edit)
+        if slot.is_prompt and slot.of_own_client and isinstance(value, str):
+            value = _with_own_placeholders(value, slot.text, spec.trees[spot.tree].types())
         # A prompt that forgets its input is valid, and learning that it is useless would cost model calls.
         prompts = [value if other is slot else other.text for other in slots.values() if other.is_prompt]
         if slot.is_prompt and isinstance(value, str) and not any(holes(str(text)) for text in prompts):
@@ -245,6 +247,16 @@ class _Rebuilder:
         if node.kind == "call" and (number := re.fullmatch(r"node (\d{1,9})", str(node.name))):
             return _spot(self._spots, int(number[1])).node
         return node.with_children(tuple(map(self._resolved, node.children)))
+
+
+def _with_own_placeholders(new: str, old: str, symbols: Container[str]) -> str:
+    """A wrapped agent fills in its own `{name}`, so in its prompt that must not open a hole of ours."""
+
+    def doubled(hole: re.Match[str]) -> str:
+        is_ours = hole[1] in symbols and f"{{{hole[0]}}}" not in old
+        return hole[0] if is_ours else f"{{{hole[0]}}}"
+
+    return re.sub(r"(?<!\{)\{([^\W\d]\w*)(?:\.\w+)*\}", doubled, new)
 
 
 def _with_function(spec: Spec, edit: Json) -> Spec:

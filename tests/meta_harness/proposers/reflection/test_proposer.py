@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import trio
 
-from bt_harness import BudgetError
+from bt_harness import BudgetError, Prompt, unwrap, wrap
 from meta_harness import Budget, Edits, Score, Trials, answered_right, optimize
 from meta_harness.proposers.reflection import ModelProposer
 from tests.model_server import ModelServer, Says, http_error
@@ -308,6 +308,20 @@ def test_prompts_are_edited_together_and_keep_their_input():
     ]
     _, tried, _ = search(reply(*changes), spec=ASKING)
     assert 'llm("""Pick a team.\n{text}""", system="Say \\"bug\\".") -> label' in tried[0].spec
+
+
+def test_a_wrapped_agents_own_placeholders_stay_as_the_model_wrote_them():
+    def agent(text: str, system: Prompt = "Sort {text}.") -> str:
+        return system
+
+    wanted = "Sort {text} as {team}."
+    with ModelServer(reply(edit("argument", node=1, name="system", value=wanted))) as server:
+        result = optimize(
+            wrap(agent),
+            lambda harness, case: harness.run({"text": "hello"}).outputs["result"] == wanted,
+            proposers=[Turns(server.model(), 1)],
+        )
+    assert (unwrap(result.best_spec, agent)("hello"), len(server.calls)) == (wanted, 1)
 
 
 def test_it_can_give_a_call_the_most_similar_cases_and_the_race_never_shows_one_its_own_answer():
