@@ -30,7 +30,7 @@ from bt_harness.runtime.result import Result
 from bt_harness.runtime.sites import Site
 from bt_harness.runtime.state import BLOCKED, FAILURE, RUNNING, SUCCESS, Frame, Routine, RunState, Step
 from bt_harness.runtime.trace import Trace
-from bt_harness.runtime.usage import Usage, charged
+from bt_harness.runtime.usage import Usage, get_charged, reset_charged, set_charged
 from bt_harness.spec import LEAF_KINDS, Node
 from bt_harness.spec.signatures import bind
 
@@ -182,7 +182,7 @@ class Run:
         Returns:
             How the run ended. A leaf's exception is not raised: it is in `Result.error`.
         """
-        token = charged.set(charged.get() + self._meters)
+        token = set_charged(get_charged() + self._meters)
         try:
             if self._resources is not None:
                 self._open()
@@ -196,7 +196,7 @@ class Run:
             self._close(error)
             raise
         finally:
-            charged.reset(token)
+            reset_charged(token)
         self._close(self.error)
         return self._result()
 
@@ -210,7 +210,7 @@ class Run:
             How the run ended. A leaf's exception is not raised: it is in `Result.error`.
         """
         stopped_by: BaseException | None = None
-        token = charged.set(charged.get() + self._meters)
+        token = set_charged(get_charged() + self._meters)
         try:
             await self._off_the_loop(self._open)
             self._status = await self._wait().drive(pace=pace)
@@ -221,7 +221,7 @@ class Run:
             raise
         finally:
             self._driver = None
-            charged.reset(token)
+            reset_charged(token)
             await self._off_the_loop(partial(self._close, stopped_by or self.error))
         return self._result()
 
@@ -335,7 +335,7 @@ class Run:
                     break
 
     def _tick(self) -> Status:
-        token = charged.set(charged.get() + self._meters)
+        token = set_charged(get_charged() + self._meters)
         try:
             status: Status = next(self._ticks)
             if status is RUNNING or status is BLOCKED:
@@ -348,7 +348,7 @@ class Run:
                 self._fail(error)
             raise
         finally:
-            charged.reset(token)
+            reset_charged(token)
         self._status = status
         return status
 

@@ -90,6 +90,8 @@ class Usage:
 
 charged: ContextVar[tuple[Usage, ...]] = ContextVar("charged", default=())
 """The runs and nodes whose work the current code is, the outermost run first."""
+# Bound once, for the code that runs on every tick: looking them up each time would take a tenth of one.
+get_charged, set_charged, reset_charged = charged.get, charged.set, charged.reset
 
 
 def add_once(meters: Iterable[Usage], tokens: int | None, usd: float | None) -> None:
@@ -109,13 +111,13 @@ def charging(usage: Usage, routine: Generator[Any, None, Any]) -> Generator[Any,
     """A node's routine, each step of which is also charged to `usage`."""
     try:
         while True:
-            token = charged.set((*charged.get(), usage))
+            token = set_charged((*get_charged(), usage))
             try:
                 signal = next(routine)
             except StopIteration as stop:
                 return stop.value
             finally:
-                charged.reset(token)
+                reset_charged(token)
             yield signal
     finally:
         routine.close()
