@@ -119,7 +119,11 @@ def graph_agent(nodes: int) -> Callable[[str], str]:
     chat = FakeListChatModel(responses=["Yes"])
     steps = [(f"step{n}", lambda state: {"text": chat.invoke(state["text"]).text}) for n in range(nodes)]
     graph = StateGraph(dict).add_sequence(steps).add_edge(START, "step0").compile()
-    return lambda question: graph.invoke({"text": question})["text"]
+
+    def answer(question: str, lead: Prompt = "Answer: ") -> str:
+        return graph.invoke({"text": lead + question})["text"]
+
+    return answer
 
 
 def graph_alone(nodes: int) -> Job:

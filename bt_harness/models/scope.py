@@ -94,7 +94,9 @@ def current_usage() -> Usage | None:
     return scope.usage if scope else None
 
 
-def report_usage(tokens: int | None = 0, usd: float | None = None, *, cached: bool = False) -> None:
+def report_usage(
+    tokens: int | None = 0, usd: float | None = None, *, cached: bool = False, note: str = ""
+) -> None:
     """Count what a call cost that did not go through a `Model`, such as one by another framework.
 
     From a leaf it counts toward the node, the run and the budget of a search; from an evaluator, toward the
@@ -104,6 +106,7 @@ def report_usage(tokens: int | None = 0, usd: float | None = None, *, cached: bo
         tokens: Input and output tokens together, or None if the server did not say.
         usd: Dollars. If tokens are given without it, their price is unknown.
         cached: The answer came from a cache. As with our own, it counts toward usage but no budget.
+        note: A line for the trace, such as what the model was asked. A proposing model reads it.
 
     Raises:
         InputError: An amount is negative, or not a number.
@@ -115,6 +118,8 @@ def report_usage(tokens: int | None = 0, usd: float | None = None, *, cached: bo
             continue
         if isinstance(amount, str) or not hasattr(amount, "__float__") or not 0 <= amount < math.inf:
             raise InputError(f"report_usage takes {name} as a number, zero or more, not {amount!r}")
+    if note and (usage := current_usage()) and usage.notes is not None:
+        usage.notes.append(str(note))
     if tokens is not None:
         tokens = int(tokens)
     if usd is not None or tokens == 0:

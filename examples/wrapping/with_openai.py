@@ -47,7 +47,7 @@ def main(questions, model, proposer_model, tokens="500000"):
         text = "\n\n".join([*index.nearest(question, passages), question])
         messages = [{"role": "system", "content": system}, {"role": "user", "content": text}]
         reply = client.chat.completions.create(model=model, messages=messages)
-        report_usage(tokens=reply.usage.total_tokens)
+        report_usage(tokens=reply.usage.total_tokens, note=f"It read: {text}")
         return reply.choices[0].message.content
 
     result = optimize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import logging
 import sys
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -49,7 +50,13 @@ def wrap(agent: object) -> Harness:
     Raises:
         ConfigurationError: The agent is none of these, or a tuned parameter's default does not fit.
     """
-    return _wrapped(agent).harness
+    wrapped = _wrapped(agent)
+    if isinstance(wrapped, WrappedFunction) and not wrapped.tuned_values(wrapped.harness.spec):
+        logging.getLogger("bt_harness").warning(
+            'a search has nothing to tune in %s; give it a parameter such as `system: Prompt = "…"`',
+            wrapped.harness.spec.entry.name,
+        )
+    return wrapped.harness
 
 
 def unwrap(spec: str | Path | Spec, agent: Agent) -> Agent:

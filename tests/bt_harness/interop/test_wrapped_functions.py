@@ -215,3 +215,24 @@ def test_an_agents_error_is_not_hidden_by_the_evaluator_that_misses_its_result()
 
     with pytest.raises(Exception, match=r"KeyError: 'result', after the run had failed: .*the index is gone"):
         measure(wrap(answer), evaluate, ["Why?"])
+
+
+def test_a_reported_call_may_leave_a_note_in_the_trace():
+    def answer(question: str, system: Prompt = "Be brief.") -> str:
+        report_usage(tokens=3, note="It read: passage 7")
+        return question
+
+    assert wrap(answer).run({"question": "Why?"}, trace=True).trace.spans[0].notes == ["It read: passage 7"]
+    assert wrap(answer).run({"question": "Why?"}).usage.tokens == 3
+    assert answer("Outside any run") == "Outside any run"
+
+
+def test_wrap_says_when_nothing_is_marked_for_tuning(caplog):
+    def marked(question: str, system: Prompt = "Be brief."): ...
+
+    def unmarked(question: str, system: str = "Be brief."): ...
+
+    wrap(marked), wrap(unmarked)
+    assert [message.partition(";")[0] for message in caplog.messages] == [
+        "a search has nothing to tune in unmarked"
+    ]
