@@ -6,13 +6,11 @@ also kept in the folder, where they count at full price, so the same command res
 Needs the `bench` extra.
 """
 
-import argparse
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 from functools import partial
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -24,6 +22,7 @@ from dspy.teleprompt.gepa import InstructionProposer
 from gepa_searches import Run, Step, at_full_price
 from gepa_tasks import Sizes
 from gepa_tokens import FRONTIER, PEER, SMALL, load, report
+from real_models import recorded_models, search_parser
 
 from bt_harness import Harness, Model, unwrap, wrap
 from bt_harness.models import Ceiling
@@ -143,18 +142,11 @@ def tested(model: Model, test: Cases, peer: Run, ours: Run) -> dict[str, dict[st
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="keeps replies and results; use a new one for new settings")
-    parser.add_argument("--model", required=True, help="the program's")
-    parser.add_argument("--proposer-model", required=True)
-    parser.add_argument("--proposer-url", help="its server, if that is not the usual one")
+    parser = search_parser(__doc__, tokens=40_000, cases=Sizes(100, 20, 50))
     parser.add_argument("--sides", nargs="*", choices=SIDES, default=list(SIDES))
-    parser.add_argument("--tokens", type=int, default=40_000, help="the ceiling of each search")
-    parser.add_argument("--cases", nargs=3, type=int, default=[100, 20, 50], metavar=Sizes._fields)
     given = parser.parse_args()
-    kept = {"record": given.folder / "calls.sqlite", "timeout": 3600}
-    model = partial(at_full_price, Model(given.model, **kept), price=SMALL)
-    strong = Model(given.proposer_model, base_url=given.proposer_url, **kept)
+    small, strong = recorded_models(given)
+    model = partial(at_full_price, small, price=SMALL)
     train, validation, test = examples(Sizes(*given.cases))
     dspy.configure(adapter=BareAdapter())
     paths = {side: given.folder / f"{side}.json" for side in SIDES}

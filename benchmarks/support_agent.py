@@ -4,18 +4,17 @@ The agent's model also plays the customer. Replies are kept in the folder, where
 the same command resumes a run that was cut short.
 """
 
-import argparse
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 from functools import partial
-from pathlib import Path
 from statistics import fmean
 
 from gepa_searches import Run, Step, at_full_price
 from gepa_tasks import Sizes
 from gepa_tokens import FRONTIER, SMALL, load
+from real_models import recorded_models, search_parser
 from support_shop import FIRST_AGENT, Case, check, customers, library, open_shop
 
 from bt_harness import Harness, Model
@@ -79,18 +78,9 @@ def report(run: Run, first: list[Evaluation], winner: list[Evaluation]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="keeps replies and results; use a new one for new settings")
-    parser.add_argument("--model", required=True, help="the agent's and the customer's")
-    parser.add_argument("--proposer-model", required=True)
-    parser.add_argument("--proposer-url", help="its server, if that is not the usual one")
-    parser.add_argument("--tokens", type=int, default=50_000, help="the ceiling of the search")
-    parser.add_argument("--cases", nargs=3, type=int, default=[30, 6, 12], metavar=Sizes._fields)
-    given = parser.parse_args()
-    kept = {"record": given.folder / "calls.sqlite", "timeout": 3600}
-    served = Model(given.model, **kept)
-    model = partial(at_full_price, served, price=SMALL, max_tokens=REPLY_TOKENS, native_tools=True)
-    strong = Model(given.proposer_model, base_url=given.proposer_url, **kept)
+    given = search_parser(__doc__, tokens=50_000, cases=Sizes(30, 6, 12)).parse_args()
+    small, strong = recorded_models(given)
+    model = partial(at_full_price, small, price=SMALL, max_tokens=REPLY_TOKENS, native_tools=True)
     sizes, path = Sizes(*given.cases), given.folder / "search.json"
     if not path.exists():
         with redirect_stdout(sys.stderr):
