@@ -60,11 +60,12 @@ class Frontier(Generic[T]):
     """A queue of plans, in which the one that reached the newest facts comes first.
 
     First come those with a fact that none had before, then those with a new pair of facts, and then the rest,
-    by how many had their rarest pair. One with the very facts of an earlier plan is left out.
+    by how many had their rarest pair. Of equals, the one with the latest discovery is first, so that a new
+    lead is followed up at once. One with the very facts of an earlier plan is left out.
     """
 
     def __init__(self) -> None:
-        self._queue: list[tuple[int, int, T]] = []
+        self._queue: list[tuple[int, int, int, T]] = []
         self._numbers: dict[Hashable, int] = {}
         self._pairs: Counter[tuple[int, int]] = Counter()
         self._reached: set[tuple[int, ...]] = set()
@@ -81,7 +82,7 @@ class Frontier(Generic[T]):
         pairs = list(combinations(numbers[-MOST_PAIRED_FACTS:], 2))
         rank = -1 if len(self._numbers) > known else min(map(self._pairs.__getitem__, pairs), default=0)
         self._pairs.update(pairs)
-        heappush(self._queue, (rank, len(self._reached), plan))
+        heappush(self._queue, (rank, -max(numbers, default=0), len(self._reached), plan))
 
     def pop(self) -> T:
         return heappop(self._queue)[-1]

@@ -1,48 +1,85 @@
-"""Running a plan once on one case, to see how far it gets and what is true afterward."""
+"""Running a plan once, to see how far it gets and what is true afterward."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import NamedTuple
 
-from bt_harness.runtime.fusion import SUCCEEDED
-from bt_harness.spec import Node, Signature, Spec, Symbol, literal, variable
+from bt_harness.runtime.fusion import FAILED, SUCCEEDED
+from bt_harness.spec import Argument, Node, Spec, Symbol, literal, variable
 from bt_harness.spec.types import BOOL
 from meta_harness.evaluation.coverage import spots_of
-from meta_harness.evaluation.scores import Evaluation
 from meta_harness.proposers.base import SearchView
-from meta_harness.proposers.calls import every_call
 from meta_harness.proposers.induction.slot import Slot
+from meta_harness.proposers.mutation.finishing import is_sensible
+from meta_harness.proposers.mutation.skills import Skills
 from meta_harness.proposers.mutation.surgery import copy_of, group
 
 Plan = tuple[Node, ...]
 
-MOST_CALLS_OF_A_LEAF = 8
-MOST_QUESTIONS = 24
+ATTEMPTS = 4
+"""That a `retry` in a plan makes."""
 _HAS_RUN = "plan_has_run"
 
 
-class Seen(NamedTuple):
-    """What a plan did on one case."""
+class Rollout(NamedTuple):
+    """What a plan did on one case.
+
+    Attributes:
+        plan: The steps that were to be taken.
+        case: The index of the training case.
+        done: How many of the steps succeeded.
+        has_failed: The next step failed. A plan may also stop short because the episode ends.
+        had_a_setback: The last step failed at least once.
+        score: The first objective, with higher being better.
+        answers: Each of the library's conditions, and whether it held afterward.
+        state: The items of the evaluator's `state`.
+    """
 
     plan: Plan
+    case: int
     done: int
-    """How many of its steps succeeded."""
+    has_failed: bool
+    had_a_setback: bool
     score: float
-    holding: Sequence[Node]
-    """The conditions that held afterward."""
-    facts: Sequence[Hashable]
-    """The steps taken, the last two in order, each condition's answer, and the evaluator's `state`."""
+    answers: Sequence[tuple[Node, bool]]
+    state: Sequence[str]
 
     @property
-    def has_succeeded(self) -> bool:
-        return self.done == len(self.plan)
+    def steps_left(self) -> int:
+        return len(self.plan) - self.done
+
+    @property
+    def holding(self) -> list[Node]:
+        """The conditions that held afterward."""
+        return [condition for condition, holds in self.answers if holds]
+
+    def facts(self, since: int) -> list[Hashable]:
+        """The steps taken after the first `since`, the last two in order, and what was true at the end."""
+        steps = [without_retry(step) for step in self.plan[since:]]
+        last_two = enumerate(reversed(steps[-2:]))
+        return [*dict.fromkeys(steps), *last_two, *self.answers, *self.state]
+
+
+def with_retry(node: Node) -> Node:
+    options = Argument("times", literal(ATTEMPTS)), Argument("delay", literal(0))
+    return Node("retry", arguments=options, children=(node,))
+
+
+def without_retry(node: Node) -> Node:
+    return node.children[0] if node.kind == "retry" else node
+
+
+def in_order(*steps: Node) -> Node:
+    """A node that takes one or more steps."""
+    if len(steps) == 1:
+        return steps[0]
+    return group("sequence", *steps) or steps[0]
 
 
 class Prober:
-    """Runs plans in the part of the base spec that a search may replace.
+    """Runs plans in the part of a spec that a search may replace.
 
     Attributes:
         steps: The calls that a plan is made of.
@@ -50,72 +87,73 @@ class Prober:
         has_seen_effects: A step has failed, or the evaluator has told a state.
     """
 
-    def __init__(self, search: SearchView, slot: Slot, actions: Sequence[Signature]) -> None:
+    def __init__(self, search: SearchView, slot: Slot) -> None:
         self._search, self._slot = search, slot
-        self.steps, self.evaluations = list(_calls(search, actions)), 0
+        self._skills = search.once(Skills)
+        self.steps = self._skills.actions
+        self.evaluations = 0
         self.has_seen_effects = False
-        # A condition that needs no resource knows nothing of the world.
-        conditions = [leaf for leaf in search.addable if leaf.kind == "condition" and leaf.needs]
-        self._questions = list(islice(_calls(search, conditions), MOST_QUESTIONS))
-
-    @classmethod
-    def of(cls, search: SearchView) -> Prober | None:
-        """None unless actions can be seen to do something: some can fail, or the evaluator tells a state."""
-        base = search.base
-        if search.is_paid or not search.edits.structure or base.spec.entry.outputs or base.visits is None:
-            return None
-        actions = [leaf for leaf in search.addable if leaf.kind == "action"]
-        actions = [leaf for leaf in actions if not (leaf.pure or leaf.calls_model)]
-        if not (any(leaf.can_fail for leaf in actions) or any(outcome.facts for outcome in base.outcomes)):
-            return None
-        slot = Slot.of(search, base)
-        return cls(search, slot, actions) if slot and actions else None
-
-    def steps_after(self, plan: Plan) -> list[Node]:
-        """A plan may also begin with what the base spec does."""
-        content = self._slot.content
-        return [content, *self.steps] if content and not plan and content not in self.steps else self.steps
 
     def spec_of(self, plan: Plan) -> Spec:
-        """The base spec, with the plan in its slot."""
-        steps = list(map(copy_of, plan))
-        return self._slot.filled(steps[0] if len(steps) == 1 else group("sequence", *steps) or steps[0])
+        """The spec, with the plan in its slot."""
+        return self._slot.filled(in_order(*map(copy_of, plan)))
 
-    def score_of(self, evaluation: Evaluation) -> float:
-        return self._search.base.train.scale.first(evaluation)
+    def extend(self, plan: Plan, step: Node, case: int) -> Rollout | None:
+        """Run a plan with one more step. If only a later attempt at that step works, it keeps its `retry`."""
+        if not self._search.library.signatures[step.name or ""].can_fail:
+            return self.run((*plan, step), case)
+        rollout = self.run((*plan, with_retry(step)), case)
+        if rollout is None:
+            return self.run((*plan, step), case)
+        if rollout.had_a_setback and not rollout.has_failed:
+            return rollout
+        return rollout._replace(plan=(*plan, step))
 
-    def run(self, plan: Plan, case: int, since: int = 0) -> Seen | None:
-        """None if it may not run, or raised an error. The steps before `since` are not among its facts."""
+    def run(self, plan: Plan, case: int) -> Rollout | None:
+        """None if the plan may not run, or raised an error."""
+        rollouts = self.run_all(plan, [case])
+        return rollouts[0] if rollouts else None
+
+    def run_all(self, plan: Plan, cases: Sequence[int]) -> list[Rollout]:
+        """A rollout for each case on which the plan raised no error. There are none if it may not run."""
         search = self._search
-        steps, questions = list(map(copy_of, plan)), list(map(copy_of, self._questions))
-        end = Node("check", expr=literal(True))
-        spec = self._once([*steps, end, *(Node("optional", children=(node,)) for node in questions)])
+        steps = [copy_of(step) for step in plan]
+        questions = [copy_of(condition) for condition in self._skills.conditions]
+        end, failure = Node("check", expr=literal(True)), Node("check", expr=literal(False))
+        asking = [Node("optional", children=(question,)) for question in questions]
+        spec = self._run_once([*steps, end, *asking], failure)
         if search.max_nodes and spec.size > search.max_nodes:
-            questions, spec = [], self._once([*steps, end])
-        if not search.can_afford(2 * len(search.cases)) or not search.is_admissible(spec):
-            return None
-        (evaluation,) = search.explore(spec, [case])
-        self.evaluations += 1
-        if evaluation.error:
-            return None
-        visits, spots = evaluation.visits or 0, {id(spot.node): spot for spot in spots_of(spec)}
-        done = sum(bool(visits & spots[id(node)].bits) for node in [*steps, end][1:])
-        self.has_seen_effects |= done < len(plan) or bool(evaluation.facts)
-        answers = [(node, bool(visits & spots[id(node)].bit(SUCCEEDED))) for node in questions]
-        facts = [*dict.fromkeys(plan[since:]), *enumerate(plan[:-3:-1]), *answers, *evaluation.facts]
-        holding = [node for node, holds in answers if holds]
-        return Seen(plan, done, self.score_of(evaluation), holding, facts)
+            questions, spec = [], self._run_once([*steps, end], failure)
+        if not search.can_afford(len(cases) + 2 * len(search.cases)) or not is_sensible(search, spec):
+            return []
 
-    def _once(self, nodes: Sequence[Node]) -> Spec:
+        spots = {id(spot.node): spot for spot in spots_of(spec)}
+        setback = spots[id(without_retry(steps[-1]))].bit(FAILED) if steps else 0
+        rollouts = []
+        for case, evaluation in zip(cases, search.explore(spec, cases), strict=True):
+            self.evaluations += 1
+            if evaluation.error:
+                continue
+            visits = evaluation.visits or 0
+            rollout = Rollout(
+                plan,
+                case,
+                done=sum(bool(visits & spots[id(node)].bits) for node in [*steps, end][1:]),
+                has_failed=bool(visits & spots[id(failure)].bits),
+                had_a_setback=bool(visits & setback),
+                score=search.base.train.scale.first(evaluation),
+                answers=[(node, bool(visits & spots[id(node)].bit(SUCCEEDED))) for node in questions],
+                state=evaluation.facts,
+            )
+            self.has_seen_effects |= rollout.has_failed or bool(rollout.state)
+            rollouts.append(rollout)
+        return rollouts
+
+    def _run_once(self, nodes: Sequence[Node], on_failure: Node) -> Spec:
         """A finished tree starts over, so this one stays idle instead: the episode ends as the plan did."""
+        has_run = Node("check", expr=variable(_HAS_RUN))
         begin = Node("set", expr=literal(True), targets=(_HAS_RUN,))
-        children = Node("check", expr=variable(_HAS_RUN)), Node("sequence", children=(begin, *nodes))
-        spec = self._slot.filled(Node("selector", children=children))
+        attempt = Node("sequence", children=(begin, *nodes))
+        spec = self._slot.filled(Node("selector", children=(has_run, attempt, on_failure)))
         tree = replace(spec.entry, symbols=(*spec.entry.symbols, Symbol(_HAS_RUN, BOOL, literal(False))))
         return replace(spec, trees=(tree, *spec.trees[1:]))
-
-
-def _calls(search: SearchView, leaves: Sequence[Signature]) -> Iterator[Node]:
-    for leaf in leaves:
-        for arguments in islice(every_call(leaf, search.base.spec.entry), MOST_CALLS_OF_A_LEAF):
-            yield Node(leaf.kind, leaf.name, arguments)

@@ -6,6 +6,8 @@ import pytest
 from bt_harness import Harness, Library, Res, Status
 from meta_harness import Budget, Score, optimize
 from meta_harness.proposers.mutation.chaining import Chaining
+from meta_harness.proposers.reflection import ModelProposer
+from tests.model_server import ModelServer
 
 RECIPE = ["fill", "heat", "grind", "brew", "pour"]
 
@@ -101,7 +103,7 @@ def test_a_plan_that_starts_over_skips_what_it_has_done():
 
     @library.action
     def fetch(shelf: Res[Shelf], item: Literal["cup", "jug"]) -> Status:
-        if item in shelf.items or shelf.rng.random() < 0.4:
+        if item in shelf.items or shelf.rng.random() < 0.65:
             return Status.FAILURE
         shelf.items.append(item)
         return Status.SUCCESS
@@ -118,3 +120,74 @@ def test_a_plan_that_starts_over_skips_what_it_has_done():
 
     result = searched('tree t\n  action fetch(item="cup")\n', has_both, library, train=range(30))
     assert all(has_both(Harness(result.best_spec, library=library), seed) for seed in range(100, 200))
+
+
+class Hoist:
+    """Lifting slips one time in four, and then the hook must be set again."""
+
+    def __init__(self, seed, is_on):
+        self.rng, self.is_on, self.is_hooked, self.height = random.Random(seed), is_on, False, 0
+
+
+def hoisting():
+    library = Library(builtins=False)
+
+    @library.action
+    def switch_on(hoist: Res[Hoist], code: str) -> None:
+        hoist.is_on = code == "K7"
+
+    @library.action
+    def hook(hoist: Res[Hoist]) -> None:
+        """Sets the hook in the crate."""
+        hoist.is_hooked = True
+
+    @library.action
+    def lift(hoist: Res[Hoist], floor: Literal[1, 2, 3]) -> Status:
+        """Raises the crate from the floor below."""
+        hoist.is_hooked &= hoist.rng.random() < 0.75
+        if not (hoist.is_on and hoist.is_hooked) or floor != hoist.height + 1:
+            return Status.FAILURE
+        hoist.height = floor
+        return Status.SUCCESS
+
+    return library
+
+
+def height(harness, seed, is_on=True):
+    harness.run(resources=[hoist := Hoist(seed, is_on)])
+    return hoist.height
+
+
+def test_a_plan_is_built_through_steps_that_fail_by_chance_and_recovers_from_them():
+    library = hoisting()
+    result = searched("tree t\n  action hook\n", height, library, train=range(20), target=3)
+    harness = Harness(result.best_spec, library=library)
+    assert sum(height(harness, seed) == 3 for seed in range(100, 200)) >= 95
+
+
+def test_a_model_is_shown_the_skills_and_its_plan_is_repaired_and_finished():
+    """Only the model can read the code. It forgets two steps, and knows nothing of slipping."""
+    plan = 'sequence\n  action switch_on(code="K7")\n  action lift(floor=1)\n  action lift(floor=2)'
+    reply = {"proposals": [{"diagnosis": "no plan", "edits": [{"op": "replace", "node": 1, "text": plan}]}]}
+
+    def arrives(harness, seed):
+        floor = height(harness, seed, is_on=False)
+        return Score(floor == 3, f"the crate is on floor {floor}")
+
+    with ModelServer(reply) as server:
+        proposers = [ModelProposer(server.model(retries=0)), Chaining()]
+        options = {"train": range(20), "proposers": proposers, "task": "Raise the crate. The code is K7."}
+        result = searched("tree t\n  action lift(floor=3)\n", arrives, hoisting(), **options)
+
+    shown = server.calls[0].text
+    for needed in [
+        "Raise the crate. The code is K7.",
+        "Sets the hook in the crate.",
+        "1 | 2 | 3",
+        "on floor 0",
+    ]:
+        assert needed in shown
+    (mended, *_) = [entry for entry in result.history if entry.reason.startswith("a written plan")]
+    assert "retry" in mended.spec
+    assert "floor=3" not in mended.spec
+    assert result.best_score == 1
