@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 Evaluator = Callable[["Harness", Any], Any]
 ONE_SCORE = ("score",)
 MAX_FEEDBACK = 4000
+MOST_DEMONSTRATED_STEPS = 1000
+"""Of a longer demonstration, this many are kept, evenly spread."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +30,8 @@ class Score:
         rewards: For an episode, the reward that followed each tick. The search learns a policy from them.
         state: For an episode, a dict of the few facts that describe the world at its end, such as
             `{"door": "open", "holding": "key"}`. A plan that reaches new facts is kept and extended.
+        demonstration: For an episode, what an expert would do: a dict for each step, with the tree's inputs
+            and the right outputs, such as `{"angle": 0.1, "push": "right"}`. The search fits a tree to them.
     """
 
     objectives: float | Mapping[str, float] | Sequence[float]
@@ -35,6 +39,7 @@ class Score:
     reported: float | None = None
     rewards: Sequence[float] = ()
     state: Mapping[str, object] | None = None
+    demonstration: Sequence[Mapping[str, Any]] = ()
 
 
 class Evaluation(NamedTuple):
@@ -77,6 +82,8 @@ class Evaluation(NamedTuple):
     """For each pass of the tree, the values of its inputs and then of its outputs, if it was explored."""
     facts: Sequence[str] = ()
     """Each item of the evaluator's `state`, as text, if it was observed or explored."""
+    demonstration: Sequence[dict[str, Any]] = ()
+    """An expert's steps, if it was observed or explored."""
 
     @property
     def all_tokens(self) -> int:
@@ -93,7 +100,9 @@ def evaluation_of(returned: object) -> Evaluation:
     """Read what an evaluator returned. Anything but finite numbers gives a malformed evaluation."""
     if type(returned) is float and math.isfinite(returned):
         return Evaluation((returned,), ONE_SCORE)
-    score = returned if isinstance(returned, Score) else Score(returned)  # type: ignore[arg-type]
+    # A DSPy metric returns Prediction(score=…, feedback=…).
+    feedback = getattr(returned, "feedback", "")
+    score = returned if isinstance(returned, Score) else Score(returned, feedback)  # type: ignore[arg-type]
     given: Any = score.objectives
     if hasattr(given, "tolist"):
         given = given.tolist()
@@ -113,7 +122,7 @@ def evaluation_of(returned: object) -> Evaluation:
 
 
 def with_episode(evaluation: Evaluation, score: Score) -> Evaluation:
-    """Add a score's `rewards` and `state`. If one is of the wrong kind, the evaluation is malformed."""
+    """Add what a score tells of its episode. If a part is of the wrong kind, the evaluation is malformed."""
     try:
         rewards = tuple(map(_number, score.rewards))
     except TypeError:
@@ -124,8 +133,19 @@ def with_episode(evaluation: Evaluation, score: Score) -> Evaluation:
     if not isinstance(score.state, Mapping | None):
         error = f"a Score's state is a dict, not {shorten(repr(score.state), 80)}"
         return Evaluation(None, error=error, malformed=True)
+    steps = score.demonstration
+    if not isinstance(steps, list | tuple) or not all(isinstance(step, Mapping) for step in steps):
+        error = f"a Score's demonstration is a list with a dict for each step, not {shorten(repr(steps), 80)}"
+        return Evaluation(None, error=error, malformed=True)
+    kept = min(len(steps), MOST_DEMONSTRATED_STEPS)
+    demonstration = tuple(_plain_step(steps[index * len(steps) // kept]) for index in range(kept))
     facts = tuple(f"{name!r}={value!r}" for name, value in (score.state or {}).items())
-    return evaluation._replace(rewards=rewards, facts=facts)
+    return evaluation._replace(rewards=rewards, facts=facts, demonstration=demonstration)
+
+
+def _plain_step(step: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy with Python's numbers in place of NumPy's."""
+    return {name: value.tolist() if hasattr(value, "tolist") else value for name, value in step.items()}
 
 
 def _number(value: Any) -> float:

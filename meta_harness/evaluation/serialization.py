@@ -16,7 +16,7 @@ MOST_SPANS, LONGEST_TRACE, DEEPEST_VALUE = 2000, 200_000, 40
 LONGEST_OUTPUT = 1000
 _PLAIN = Evaluation(None)
 _NAMED = ("unset", "judge_tokens", "judge_usd", "simulators")
-_OF_EPISODES = ("rewards", "steps", "facts")
+_OF_EPISODES = ("rewards", "steps", "facts", "demonstration")
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
 
 
@@ -99,8 +99,8 @@ def unpacked(row: list[Any], records: Mapping[str, Any]) -> Evaluation:
     if isinstance(row[-1], dict):
         row, named = row[:-1], dict(row[-1])
     objectives, labels, visits = row[:3]
-    if "steps" in named:
-        named["steps"] = _rebuilt(named["steps"], records)
+    for name in named.keys() & {"steps", "demonstration"}:
+        named[name] = _rebuilt(named[name], records)
     named["visits"] = visits and int(visits, 16)
     if len(row) > 9:
         named["inputs"] = _rebuilt(row[9], records)

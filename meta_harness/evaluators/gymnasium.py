@@ -39,6 +39,8 @@ class Episodes:
         inputs: Names for the values of an observation, in order. Or a function that turns an observation into
             a dict of inputs.
         actions: Names for the choices of a `Discrete` action.
+        expert: A function from an observation to the action that it would take, both as the environment
+            has them. It is asked on every step, and a search fits a tree to its answers.
         max_steps: Ends an episode that the environment has not. By default its own limit, or else 1,000.
         fresh: Lets a search explore, and confirm its gains, on seeds of its own. With False it plays only
             the seeds that it is given. By default it is True unless an input is a float.
@@ -58,12 +60,16 @@ class Episodes:
         *,
         inputs: Sequence[str] | Callable[[Any], Mapping[str, Any]] | None = None,
         actions: Sequence[str] | None = None,
+        expert: Callable[[Any], Any] | None = None,
         max_steps: int | None = None,
         fresh: bool | None = None,
         **options: Any,
     ) -> None:
         require_positive("max_steps", max_steps, whole=True)
         self.environment, self.options, self.inputs, self.actions = environment, options, inputs, actions
+        if expert is not None and not callable(expert):
+            raise ConfigurationError(f"expert must be a function of an observation, not {expert!r:.60}")
+        self.expert = expert
         self._local = threading.local()
         made = self._environment()
         self.max_steps = max_steps or (made.spec and made.spec.max_episode_steps) or DEFAULT_STEPS
@@ -86,17 +92,21 @@ class Episodes:
         observation, _ = environment.reset(seed=_seed_of(case))
         wanted = [symbol.name for symbol in harness.spec.entry.inputs]
         rewards: list[float] = []
+        demonstration = []
         has_ended = was_cut = False
         with harness.start() as run:
             while not (has_ended or was_cut) and len(rewards) < self.max_steps:
                 observed = self._observed(observation)
+                if self.expert:
+                    advice = self._as_outputs(environment.action_space, self.expert(observation))
+                    demonstration.append({**observed, **advice})
                 run.tick(inputs={name: observed[name] for name in wanted if name in observed})
                 action = self._action(environment.action_space, run.symbols)
                 observation, reward, has_ended, was_cut, _ = environment.step(action)
                 rewards.append(float(reward))
         ending = "the episode ended" if has_ended else "time ran out"
         feedback = f"{ending} after {len(rewards)} steps, with a last reward of {rewards[-1]:g}"
-        return Score(sum(rewards), feedback, rewards=rewards)
+        return Score(sum(rewards), feedback, rewards=rewards, demonstration=demonstration)
 
     def fresh_case(self, case: Any, rng: random.Random) -> Any:
         """The seed that a search plays in place of repeating `case`."""
@@ -119,6 +129,18 @@ class Episodes:
         if callable(self.inputs):
             return {name: _plain(value) for name, value in self.inputs(observation).items()}
         return dict(zip(self._names, _values(observation), strict=True))
+
+    def _as_outputs(self, space: Any, action: Any) -> dict[str, Any]:
+        """The outputs by which a tree would take an expert's action."""
+        names, values = self.spec.entry.outputs, np.ravel(action).tolist()
+        is_valid = len(values) == len(names) and all(isinstance(value, int | float) for value in values)
+        if not is_valid or (isinstance(space, spaces.Discrete) and not space.contains(values[0])):
+            raise InputError(f"the expert returned {action!r:.60}, which is not an action of {space}")
+        if self.actions:
+            values = [self.actions[values[0] - int(space.start)]]
+        elif not isinstance(space, spaces.Box):
+            values = [int(value) for value in values]
+        return dict(zip(names, values, strict=True))
 
     def _action(self, space: Any, symbols: Mapping[str, Any]) -> Any:
         try:

@@ -14,11 +14,13 @@ def offline_proposers() -> list[Proposer]:
     from meta_harness.proposers.induction.repair import Repair
     from meta_harness.proposers.mutation.ablation import Ablation
     from meta_harness.proposers.mutation.chaining import Chaining
+    from meta_harness.proposers.mutation.enumeration import Enumeration
     from meta_harness.proposers.mutation.operators import PARAMETRIC, STRUCTURAL
     from meta_harness.proposers.mutation.pruning import Pruning, Trimming
     from meta_harness.proposers.mutation.random_edit import RandomEdit
     from meta_harness.proposers.mutation.tuning import Tuning
     from meta_harness.proposers.prompts import PromptEdits
+    from meta_harness.proposers.reinforcement.demonstrations import Demonstrations
     from meta_harness.proposers.reinforcement.proposer import Reinforcement
 
     return [
@@ -26,9 +28,11 @@ def offline_proposers() -> list[Proposer]:
         Fitting(),
         Cascade(),
         Repair(),
+        Demonstrations(),
         Reinforcement(),
         Induction(),
         Chaining(),
+        Enumeration(),
         Pruning(),
         Trimming(),
         Ablation(),

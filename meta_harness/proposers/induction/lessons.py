@@ -3,31 +3,26 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial, reduce
-from itertools import islice
 from operator import or_
-from typing import Any
 
-from bt_harness.spec import Expr, Node
-from bt_harness.spec.types import ANY, BOOL, FLOAT, INT
+from bt_harness.spec import Node
 from meta_harness.evaluation.fitness import Fitness
 from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
 from meta_harness.proposers.induction.answers import (
     NO,
     YES,
-    constant_answers,
     possible_answers,
     stated_answers,
     tried_answers,
 )
-from meta_harness.proposers.induction.numeric import linear_fit, numeric_tests
 from meta_harness.proposers.induction.questions import subjects_on, surveyed, worked_out, worth_asking
 from meta_harness.proposers.induction.repair import LARGE, is_mending
-from meta_harness.proposers.induction.rules import Answer, Test, formulas, learn, mask_of
-from meta_harness.proposers.induction.rules.candidates import is_number
+from meta_harness.proposers.induction.rules import Answer, Test, mask_of
 from meta_harness.proposers.induction.rules.terms import inverted
 from meta_harness.proposers.induction.slot import Slot
+from meta_harness.proposers.induction.tables import Table
 from meta_harness.proposers.mutation.finishing import finished
 from meta_harness.proposers.mutation.sensors import Sensors
 from meta_harness.proposers.mutation.surgery import group
@@ -36,9 +31,6 @@ FEWEST_CASES = 4
 PASSES_FOR_MENDING = 20
 NEARLY_RIGHT = 0.01
 """A large spec that is wrong on a smaller share of the cases is not worth learning anew."""
-MOST_LEVELS = 30
-"""Numbers that take more values than this may be a measure, rather than codes."""
-QUICK_FORMULA_STEPS = 3
 LATER_EFFORTS = (2, 4, 8)
 PASSES_BETWEEN_LESSONS = 5
 """Between lessons, other proposers get this many times the cases in evaluations, for each unit of effort."""
@@ -77,6 +69,12 @@ class _Course:
         for_sensors = sensors and 1 + min(sensors, 3)
         self.room = search.max_nodes and max(1, search.max_nodes - slot.filled(YES).size + 1 - for_sensors)
         self._tests: list[Test] | None = None
+        supporting = 0
+        if search.labels.wants_support:
+            supporting = mask_of([not search.is_repeat[case] for case in cases])
+        self.table = Table(
+            search, self.tree.types(), len(cases), self.subjects, self._tests_for, self.rng, supporting
+        )
         self._trees = 0
         """The most that one lesson has given."""
 
@@ -117,48 +115,7 @@ class _Course:
         return any(fitness and not before.covers(fitness) for fitness in fitnesses)
 
     def _from_stated(self, effort: int) -> Iterator[Node]:
-        """With several outputs, each is learned by itself."""
-        *others, (last, values) = self.stated.items()
-        room = self.room and (self.room - bool(others)) // len(self.stated)
-        done = [
-            nodes[-1]
-            for name, wanted in others
-            if (nodes := list(self._one_output(name, wanted, room, effort)))
-        ]
-        room = self.room and self.room - bool(done) - sum(node.size for node in done)
-        for node in self._one_output(last, values, room, effort):
-            yield Node("sequence", children=(*done, node)) if done else node
-
-    def _one_output(
-        self, output: str, values: Sequence[Any], room: int | None, effort: int
-    ) -> Iterator[Node]:
-        wanted = self.tree.types()[output]
-        found: Iterator[Expr | None] = iter(())
-        if effort == 1 and wanted.base in (ANY, BOOL, INT, FLOAT):
-            columns = [s for s in self.subjects if all(isinstance(value, int | float) for value in s.values)]
-            found = formulas(columns, values)
-        # Most formulas that exist are found at once, and the search for the others takes seconds.
-        is_solved = yield from self._setting(output, islice(found, QUICK_FORMULA_STEPS), room)
-        is_varied = not wanted.values and len(set(values)) > min(len(values) / 2, MOST_LEVELS)
-        is_measure = is_varied and all(map(is_number, values))
-        if effort == 1 and is_measure and not is_solved and (line := linear_fit(self.subjects, values)):
-            expr = Expr("call", (line,), "round") if wanted == INT else line
-            yield Node("set", expr=expr, targets=(output,))
-        if not is_solved and not (is_measure and wanted != INT and len(set(values)) > len(values) / 2):
-            yield from self._learned(constant_answers(output, wanted, values), room, effort)
-        yield from self._setting(output, found, room)
-
-    def _setting(
-        self, output: str, found: Iterable[Expr | None], room: int | None
-    ) -> Generator[Node, None, bool]:
-        """A `set` for each formula that has room. Returns whether there was any."""
-        has_any = False
-        for formula in found:
-            self.search.checkpoint()
-            if formula and formula.size < (room or 100):
-                has_any = True
-                yield Node("set", expr=formula, targets=(output,))
-        return has_any
+        return self.table.setting_all(self.stated, self.room, effort)
 
     def _from_tried(self, answers: list[Answer], effort: int) -> Iterator[Node]:
         nodes, everything = [answer.node for answer in answers], (1 << len(self.cases)) - 1
@@ -171,37 +128,24 @@ class _Course:
                 next(answer.node.expressions()[0].value for answer in answers if answer.right >> case & 1)
                 for case in range(len(self.cases))
             ]
-            yield from self._one_output(nodes[0].targets[0], values, self.room, effort)
+            yield from self.table.setting(nodes[0].targets[0], values, self.room, effort)
             return
         if nodes != [YES, NO]:
-            yield from self._learned(answers, self.room, effort)
+            yield from self.table.choosing(answers, self.room, effort)
             return
         # The tree's own status is the answer. The learner wants steps, so two stand in until it is done.
         steps = [Answer(_STAND_INS[index], answer.right) for index, answer in enumerate(answers)]
-        for node in self._learned(steps, self.room and self.room + 3, effort):
+        for node in self.table.choosing(steps, self.room and self.room + 3, effort):
             yield _succeeds_with(node, _STAND_INS[:1])
 
-    def _learned(self, answers: list[Answer], room: int | None, effort: int) -> Iterator[Node]:
+    def _tests_for(self, answers: list[Answer]) -> list[Test]:
+        """They are found once, since that may take evaluations."""
         search = self.search
-        if len(answers) < 2:
-            yield from (answer.node for answer in answers)
-            return
         if self._tests is None:
             questions = worth_asking(search, self.tree, self.subjects, answers, self.cases)
-            self._tests = worked_out(search, self.subjects) + surveyed(
-                search, self.slot, questions, self.cases
-            )
-        tests = [*self._tests, *numeric_tests(self.subjects, answers)]
-        everything = (1 << len(self.cases)) - 1
-        supporting = 0
-        if search.labels.wants_support:
-            supporting = mask_of([not search.is_repeat[case] for case in self.cases])
-        for node in learn(
-            tests, answers, everything, max_size=room, rng=self.rng, effort=effort, supporting=supporting
-        ):
-            search.checkpoint()
-            if node:
-                yield node
+            self._tests = worked_out(search, self.subjects)
+            self._tests += surveyed(search, self.slot, questions, self.cases)
+        return self._tests
 
 
 _STAND_INS = (Node("action", "yes"), Node("action", "no"))

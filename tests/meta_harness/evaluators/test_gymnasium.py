@@ -119,3 +119,20 @@ def test_a_name_is_enough_for_a_search():
 )
 def test_seeds_are_fresh_by_default_where_the_inputs_are_discrete(name, fresh, is_new):
     assert (Episodes(name, fresh=fresh).fresh_case(7, random.Random(0)) != 7) == is_new
+
+
+def test_an_expert_is_turned_into_a_small_tree():
+    def expert(seen):
+        return np.int64(seen[2] + 0.3 * seen[3] > 0)
+
+    episodes = Episodes("CartPole-v1", actions=["left", "right"], expert=expert, max_steps=100)
+    result = optimize(episodes.spec, episodes, train=range(4), test=range(50, 55), target=100)
+    assert [entry.proposer for entry in result.history if entry.promoted][-1] == "imitate"
+    assert result.test.score == 100
+
+
+@pytest.mark.parametrize("advice", [2, 0.5, "left", None, [0, 1]])
+def test_an_expert_that_gives_no_action_is_named(advice):
+    episodes = Episodes("CartPole-v1", actions=["left", "right"], expert=lambda seen: advice)
+    with pytest.raises(InputError, match="the expert returned"):
+        episodes(Harness(episodes.spec), 0)
