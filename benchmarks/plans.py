@@ -1,6 +1,6 @@
 """Problems that take a policy or a long plan, with default settings and no model.
 
-python benchmarks/plans.py [taxi] [blackjack] [unlock_pickup] [three_cubes] [--seeds N]
+python benchmarks/plans.py [PART…] [--seeds N] [--first SEED]
 """
 
 import argparse
@@ -10,11 +10,13 @@ from collections import defaultdict
 from statistics import mean
 
 import gymnasium
+import plans_checks
 import plans_cubes
 import plans_problems
+from search_problems import Problem
 
 from bt_harness import Harness
-from meta_harness import Budget, optimize
+from meta_harness import Budget, offline_proposers, optimize
 from meta_harness.evaluators.gymnasium import Episodes
 
 FIRST_SEED = 100
@@ -78,22 +80,53 @@ def unlock_pickup(seed: int) -> str:
 def three_cubes(seed: int) -> str:
     result = plans_cubes.three_cubes().search(seed=seed)
     harness = Harness(result.best_spec, library=plans_cubes.library)
-    placed = [plans_cubes.played(harness, start).placed for start in range(1000, 1040)]
+    placed = [plans_cubes.played(harness, start).placed for start in range(1000, 1100)]
     return (
-        f"all three in {placed.count(3)} of 40 unseen episodes and {mean(placed):.2f} on average, "
+        f"all three in {placed.count(3)} of 100 unseen episodes and {mean(placed):.2f} on average, "
         f"in {result.evaluations:,} episodes and {result.best.size} nodes"
     )
 
 
-PARTS = {part.__name__: part for part in (taxi, blackjack, unlock_pickup, three_cubes)}
+def with_and_without(proposer: str, problem: Problem, seed: int) -> str:
+    reports = []
+    for left_out in (None, proposer):
+        proposers = [each for each in offline_proposers() if each.name != left_out]
+        result = problem.search(seed=seed, proposers=proposers)
+        outcome = "solved" if result.stop_reason == "target" else "unsolved"
+        reports.append(
+            f"{outcome} in {result.evaluations:,} episodes, {result.best.size} nodes, "
+            f"{result.test.score:.3f} unseen"
+        )
+    return f"{reports[0]}; without `{proposer}` {reports[1]}"
+
+
+def laboratory(seed: int) -> str:
+    return with_and_without("chain", plans_checks.laboratory(), seed)
+
+
+def corners(seed: int) -> str:
+    return with_and_without("enumerate", plans_checks.corners(), seed)
+
+
+def mountain_car(seed: int) -> str:
+    return with_and_without("enumerate", plans_checks.mountain_car(), seed)
+
+
+def coached_taxi(seed: int) -> str:
+    return with_and_without("imitate", plans_checks.coached_taxi(), seed)
+
+
+KNOWN = taxi, blackjack, unlock_pickup, three_cubes
+PARTS = {part.__name__: part for part in (*KNOWN, laboratory, corners, mountain_car, coached_taxi)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first", type=int, default=FIRST_SEED)
     arguments = parser.parse_args()
     for part in arguments.parts:
-        for seed in range(FIRST_SEED, FIRST_SEED + arguments.seeds):
+        for seed in range(arguments.first, arguments.first + arguments.seeds):
             started = time.process_time()
             print(
                 f"{part}, seed {seed}: {PARTS[part](seed)} ({time.process_time() - started:.0f} s)",

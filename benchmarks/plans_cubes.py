@@ -154,5 +154,6 @@ def evaluate(harness: Harness, seed: int) -> float:
 
 
 def three_cubes() -> Problem:
-    options = {"library": library, "train": range(20), "budget": Budget(evaluations=40_000)}
+    """A tree that places all three cubes costs about 70, and one cube that is left costs 400 or more."""
+    options = {"library": library, "train": range(20), "target": -90, "budget": Budget(evaluations=160_000)}
     return Problem("tree fetch\n  action localize\n", evaluate, options)

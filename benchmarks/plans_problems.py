@@ -1,19 +1,19 @@
 """MiniGrid's UnlockPickup: fetch the key, open the door, put the key down, and take the box behind it."""
 
-from collections import deque
 from collections.abc import Generator
 from copy import copy
 from typing import Literal
 
 from minigrid.core.actions import Actions
 from minigrid.envs import UnlockPickupEnv
-from search_problems import HEADINGS, Problem
+from search_problems import Problem, example
 
 from bt_harness import Harness, Library, Res, Status
 from meta_harness import Budget
 
 Thing = Literal["key", "door", "box"]
 MOST_TICKS = 60
+shortest_way = example("door_key").shortest_way
 
 
 class Rooms(UnlockPickupEnv):
@@ -24,24 +24,6 @@ class Rooms(UnlockPickupEnv):
 
     def do(self, action: Actions) -> None:
         self.reward = self.reward or self.step(action)[1]
-
-    def way_to_face(self, thing: Thing) -> list[Actions] | None:
-        start = (*map(int, self.agent_pos), self.agent_dir)
-        ways, queue = {start: []}, deque([start])
-        while queue:
-            x, y, heading = pose = queue.popleft()
-            ahead = x + HEADINGS[heading][1], y + HEADINGS[heading][0]
-            cell = self.grid.get(*ahead)
-            if cell and cell.type == thing:
-                return ways[pose]
-            moves = {Actions.left: (x, y, (heading - 1) % 4), Actions.right: (x, y, (heading + 1) % 4)}
-            if cell is None or cell.can_overlap():
-                moves[Actions.forward] = (*ahead, heading)
-            for action, next_pose in moves.items():
-                if next_pose not in ways:
-                    ways[next_pose] = [*ways[pose], action]
-                    queue.append(next_pose)
-        return None
 
 
 BLANK = Rooms()
@@ -54,7 +36,7 @@ def _status(has_worked: object) -> Status:
 
 @library.action
 def go_to(rooms: Res[Rooms], thing: Thing) -> Generator[None, None, Status]:
-    way = rooms.way_to_face(thing)
+    way = shortest_way(rooms, thing)
     for action in way or ():
         rooms.do(action)
         yield

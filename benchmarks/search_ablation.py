@@ -16,6 +16,7 @@ from meta_harness.search.parents import NicheParents
 FIRST_SEED = 100
 PROBLEMS = ["door", "pole", "walls", "dials", "router", "carriers", "thermostat", "rover", "prices"]
 PROPOSERS = {"rule learning": "rules", "repair": "repair", "chaining": "chain", "CMA-ES": "tune"}
+PROPOSERS["short programs"] = "enumerate"
 CONFIGS = {
     "racing": SearchConfig(racing=False),
     "skipping unreached cases": SearchConfig(skips_unreached=False),

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from minigrid.core.actions import Actions
 from minigrid.core.constants import DIR_TO_VEC
 from minigrid.envs import DoorKeyEnv
+from minigrid.minigrid_env import MiniGridEnv
 
 from bt_harness import Harness, Library, Res, Status
 from meta_harness import Budget, Optimized, optimize
@@ -23,6 +24,30 @@ tree escape
 Thing = Literal["key", "door", "goal"]
 HEADINGS = [tuple(map(int, vector)) for vector in DIR_TO_VEC]
 MOST_STEPS = 60
+
+
+def pose_in(env: MiniGridEnv) -> tuple[int, ...]:
+    return *map(int, env.agent_pos), env.agent_dir
+
+
+def shortest_way(env: MiniGridEnv, thing: str) -> list[Actions] | None:
+    """The turns and steps after which the agent faces the thing, or None if it cannot get there."""
+    start = pose_in(env)
+    ways, queue = {start: []}, deque([start])
+    while queue:
+        x, y, heading = pose = queue.popleft()
+        ahead = x + HEADINGS[heading][0], y + HEADINGS[heading][1]
+        cell = env.grid.get(*ahead)
+        if cell and cell.type == thing:
+            return ways[pose]
+        moves = {Actions.left: (x, y, (heading - 1) % 4), Actions.right: (x, y, (heading + 1) % 4)}
+        if cell is None or cell.can_overlap():
+            moves[Actions.forward] = (*ahead, heading)
+        for action, next_pose in moves.items():
+            if next_pose not in ways:
+                ways[next_pose] = [*ways[pose], action]
+                queue.append(next_pose)
+    return None
 
 
 class Unseen(DoorKeyEnv):
@@ -44,27 +69,10 @@ class Room:
         return getattr(self.env.grid.get(x, y), "type", None)
 
     def way_to_face(self, thing: Thing) -> list[Actions] | None:
-        start = (*map(int, self.env.agent_pos), self.env.agent_dir)
-        question = thing, start, *(cell.can_overlap() for cell in self.env.grid.grid if cell)
+        question = thing, pose_in(self.env), *(cell.can_overlap() for cell in self.env.grid.grid if cell)
         if question not in self._ways:
-            self._ways[question] = self._shortest_way(start, thing)
+            self._ways[question] = shortest_way(self.env, thing)
         return self._ways[question]
-
-    def _shortest_way(self, start: tuple[int, ...], thing: Thing) -> list[Actions] | None:
-        ways, queue = {start: []}, deque([start])
-        while queue:
-            x, y, heading = pose = queue.popleft()
-            ahead = x + HEADINGS[heading][0], y + HEADINGS[heading][1]
-            if self.thing_at(*ahead) == thing:
-                return ways[pose]
-            moves = {Actions.left: (x, y, (heading - 1) % 4), Actions.right: (x, y, (heading + 1) % 4)}
-            if (cell := self.env.grid.get(*ahead)) is None or cell.can_overlap():
-                moves[Actions.forward] = (*ahead, heading)
-            for action, next_pose in moves.items():
-                if next_pose not in ways:
-                    ways[next_pose] = [*ways[pose], action]
-                    queue.append(next_pose)
-        return None
 
 
 library = Library(builtins=False)
