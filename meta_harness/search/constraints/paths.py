@@ -178,6 +178,15 @@ class Paths:
             [*endings, self._split(when, ("a later pass", until)) if until else (when, NEVER)]
         )
 
+    def _retry(self, node: Node, when: int) -> Ending:
+        """A lone leaf is tried again only if it failed. In a group, one that succeeded may run again too."""
+        passes = self._passes
+        if node.children[0].children or node.children[0].kind == "call":
+            self._passes *= most_passes(node, {}) or math.inf
+        ending = self._run(node.children[0], when)
+        self._passes = passes
+        return ending
+
     def _each(self, node: Node, when: int) -> Ending:
         assert node.expr
         outer, passes = self.symbols, self._passes

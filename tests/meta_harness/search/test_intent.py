@@ -272,3 +272,19 @@ def test_on_random_specs_unreached_rules_keep_their_inputs_errors_never_grow_and
             inputs = {"text": case["text"], "amount": case["amount"]}
             old, new = before.run(inputs), after.run(inputs)
             assert old.error or (not new.error and "team" in new.outputs)
+
+
+def test_a_retry_may_not_repeat_a_side_effect_because_a_later_step_failed(office):
+    base = "tree t(amount: int)\n  sequence\n    action refund(amount)\n    check amount > 100\n"
+
+    class Retrying:
+        name = "retrying"
+
+        def propose(self, search):
+            return [base.replace("\n  ", "\n    ").replace("\n", "\n  retry(times=2, delay=0)\n", 1)]
+
+    def evaluate(harness, amount):
+        return harness.run({"amount": amount}) is None
+
+    result = optimize(base, evaluate, library=office, train=range(3), proposers=[Retrying()])
+    assert "may not run more often" in result.history[1].error
