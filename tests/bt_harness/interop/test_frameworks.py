@@ -78,7 +78,7 @@ def test_dspys_examples_and_metrics_serve_as_they_are(dspy, program):
         team = harness.run(dict(example.inputs())).outputs["result"].team
         return dspy.Prediction(score=team == example.team, feedback=f"It is {example.team}.")
 
-    for evaluator, feedback in [(evaluate, ""), (Metric(), 'team was "billing", wanted "post"')]:
+    for evaluator, feedback in [(evaluate, "It is post."), (Metric(), 'team was "billing", wanted "post"')]:
         measured = measure(wrap(program), evaluator, examples)
         assert (measured.objectives, measured.outcomes[1].feedback) == ([0.5], feedback)
 
