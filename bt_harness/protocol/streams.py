@@ -81,7 +81,7 @@ class Source(Stage):
         super().__init__()
         self._frames: deque[Frame] = deque()
         self._controls = 0
-        self.why_ended = "the tool is closed"
+        self.why_ended = ""  # A `ProcessTool` says here what became of its process, once that has ended.
         # For frames that come from a pipe, its `LineReader.read_here`.
         self.read_here: Callable[[Callable[[], bool], float], None] | None = None
         self._readable = Gate(lambda: bool(self._frames) or self.done.done())

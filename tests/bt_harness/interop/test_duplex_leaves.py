@@ -50,3 +50,17 @@ def test_a_program_is_started_again_after_it_has_exited():
         harness = Harness("tree t(word: str) -> out\n  action echo(from_=word) -> out", library)
         assert harness.run({"word": "die"}).error.retryable
         assert harness.run({"word": "hi"}).outputs == {"out": {"from": "hi"}}
+
+
+COUNT = """
+import json, sys
+for calls, frame in enumerate(map(json.loads, sys.stdin), 1):
+    print(json.dumps({"type": "TOOL_RESULT", "id": frame.get("id"), "content": {"calls": calls}}), flush=True)
+"""
+
+
+def test_one_process_serves_all_calls_of_a_program():
+    library = Library()
+    with add_tool(library, "count", [sys.executable, "-c", COUNT], inputs={}, output="calls"):
+        harness = Harness("tree t -> calls\n  action count -> calls", library)
+        assert [harness.run().outputs["calls"] for _ in range(3)] == [1, 2, 3]
