@@ -64,9 +64,9 @@ def _tree_of_columns(files: Sequence[Path], answers: Sequence[str]) -> Tree:
         limits = f"{MOST_COLUMNS:,} columns and {MOST_CELLS:,} cells"
         raise InputError(f"{files[0]}: to start from a table, it may have at most {limits}")
     if first.is_text and starts_with_names(first.rows):
-        cells = shorten(", ".join(first.rows[0].values()))
+        shown = shorten(", ".join(first.rows[0].values()))
         raise InputError(
-            f"{files[0]}:{first.lines[0]}: this row ({cells}) looks like a second row of the header; "
+            f"{files[0]}:{first.lines[0]}: this row ({shown}) looks like a second row of the header; "
             "keep only the row that names the columns or, if this is a case, move it down"
         )
     outputs = _answer_headings(files[0], headings, answers)
