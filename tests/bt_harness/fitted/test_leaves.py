@@ -14,6 +14,7 @@ import pytest
 from bt_harness import ConfigurationError, Harness, Status
 from bt_harness.files import cache_directory
 from bt_harness.fitted import adopt, archive, copy_files, files, files_of, names_in
+from bt_harness.fitted.classifier import load_classifier
 from bt_harness.fitted.embeddings import load_encoder
 from bt_harness.fitted.examples import store_examples
 from bt_harness.spec import Type
@@ -55,6 +56,15 @@ def test_a_stored_file_answers_as_it_did_when_it_was_made():
     harness = Harness(Path(__file__).parent / "format_1" / "triage.bt")
     outputs = harness.run({"text": "my invoice is wrong"}).outputs
     assert outputs == {"team": "billing", "sure": pytest.approx(0.97156, abs=1e-4)}
+
+
+def test_stored_files_read_other_scripts_and_spellings_as_they_did():
+    spec = Path(__file__).parent / "format_1" / "scripts.bt"
+    mixed = "发票 STRASSENGEBU\u0308HR, счёт 包裹 \uff46\uff45hlt"
+    classifier = load_classifier(files_of(spec)["scripts-64fd5b20092f.model"])
+    assert classifier.predict([mixed]).probabilities[0] == pytest.approx([0.69885, 0.30115], abs=1e-4)
+    outputs = Harness(spec).run({"text": "包裹没到"}).outputs
+    assert (outputs["team"], outputs["shown"]) == ("shipping", "我的包裹没到 -> shipping")
 
 
 def test_bth_check_names_a_missing_file(tmp_path, capsys):
