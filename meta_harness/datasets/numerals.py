@@ -27,6 +27,8 @@ _WITH_MARK = {
     for mark, group in (".,", ",.")
 }
 _CURRENCY = r"[a-z]{0,2}\$|[€£¥₹₩₽₺₪₫฿]|usd|eur|gbp|jpy|chf|cad|aud|cny|inr"
+_WORD = re.compile("[A-Za-z]{4}")
+"""Longer than any currency. It rules out most text at once."""
 _UNIT_BEFORE = re.compile(rf"(?P<sign>[+-]?)(?P<unit>{_CURRENCY}) ?(?P<amount>.+)")
 _UNIT_AFTER = re.compile(rf"(?P<sign>)(?P<amount>.+?) ?(?P<unit>{_CURRENCY}|%)")
 _LOSS = re.compile(r"\((.+)\)|(.+)-")
@@ -80,7 +82,7 @@ def readings(text: str) -> dict[str, float]:
         if len(fraction) == 3 and len(whole) <= 3 and whole[0] != "0":
             return {".": float(text), ",": int(text.replace(".", ""))}
         return {".": float(text)}
-    if len(text) > _LONGEST:
+    if len(text) > _LONGEST or _WORD.search(text):
         return {}
     amount, unit = _split(text)
     found = {}

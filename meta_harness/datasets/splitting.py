@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import random
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -13,7 +12,7 @@ from bt_harness.spec import Tree
 from meta_harness.datasets.cases import Case, wanted_columns
 from meta_harness.datasets.labels import is_whole_table, row_number_columns
 
-VALIDATION_SHARE = 0.15
+VALIDATION_SHARE, MOST_VALIDATION_CASES = 0.15, 3000
 TEST_SHARE, MOST_TEST_CASES = 0.2, 500
 FEWEST_CASES = 100
 """With fewer, most rules would have no held-out case to vouch for them, and so would never be promoted."""
@@ -50,7 +49,7 @@ def hold_out(
         return Split(cases, None, None, f"training on all {len(cases):,} cases: {why}")
     strata = _strata(cases, tree, list(twins.values()), random.Random(seed))
     tested = _draw(strata, min(TEST_SHARE, MOST_TEST_CASES / len(cases)), MOST_TEST_CASES) if test else set()
-    validated = _draw(strata, VALIDATION_SHARE, math.inf) if validation else set()
+    validated = _draw(strata, VALIDATION_SHARE, MOST_VALIDATION_CASES) if validation else set()
     train = [case for index, case in enumerate(cases) if index not in tested and index not in validated]
     held = [f"{len(validated):,} held out for validation"] * validation
     held += [f"{len(tested):,} held out for the test"] * test

@@ -46,3 +46,8 @@ def test_a_whole_truth_table_keeps_every_row(kind):
     assert "every combination" in hold_out(cases, header, seed=0).explanation
     assert hold_out(cases, header, seed=0).validation is None
     assert hold_out(cases[::2] + cases[1::4], header, seed=0).validation
+
+
+def test_a_large_table_gives_no_more_validation_cases_than_tell_specs_apart():
+    cases = [{"x": str(n), "y": n % 2} for n in range(24_000)]
+    assert list(map(len, hold_out(cases, tree("x: str"), seed=0)[:3])) == [20_500, 3000, 500]
