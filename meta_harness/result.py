@@ -178,6 +178,7 @@ class Optimized:
             each other, `"top"` is the highest in the first, and `"value"` the cheapest that is not measurably
             below that.
         removed: The base spec's actions and rules that the best spec lacks, each with the reason.
+        distilled: It comes from `distill`, which has a certificate in the place of a test.
     """
 
     best: Point
@@ -197,6 +198,7 @@ class Optimized:
     error: HarnessError | None = None
     picks: Mapping[str, Point] = field(default_factory=dict)
     removed: Sequence[tuple[str, str]] = ()
+    distilled: bool = False
 
     @property
     def test(self) -> HeldOut | None:
@@ -348,8 +350,7 @@ class Optimized:
     def _test_lines(self) -> list[str]:
         test, base = self.test, self.base.test
         if test is None:
-            # Distilling has a certificate in the place of a test.
-            could_be_tested = self.executed and self.stop_reason not in ("certified", "evidence")
+            could_be_tested = self.executed and not self.distilled
             return ["verdict: untested, since no unseen cases were scored"] if could_be_tested else []
         lines = [f"test: {test.score:.4g} (95%: {test.low:.3g} to {test.high:.3g}; {test.cases:,} cases)"]
         if base:

@@ -64,4 +64,5 @@ def _result(
         minimized=("passed_on",),
         notes=list(notes),
         picks={"best": front[-1]},
+        distilled=True,
     )
