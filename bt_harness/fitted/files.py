@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from bt_harness.errors import ConfigurationError
@@ -18,6 +19,7 @@ MAX_FILE_BYTES = 256_000_000
 
 _NAME = re.compile(r"\w{1,60}-(?P<digest>[0-9a-f]{6,64})\.(?:model|examples)", re.ASCII)
 _DIGEST_LENGTH = 12
+_FOLDER = "fitted"
 
 
 def file_name(node: Node) -> str | None:
@@ -87,11 +89,9 @@ def store(stem: str, suffix: str, content: bytes) -> str:
 
 def find(name: str, spec_file: str) -> Path:
     """The file of this name beside the spec or, failing that, in the user's cache."""
-    _digest_in(name)
-    beside = Path(spec_file).parent / name
+    beside, cached = _places(name, spec_file, cache_directory())
     if beside.is_file():
         return beside
-    cached = _cache() / name
     if cached.is_file():
         return cached
     raise ConfigurationError(
@@ -133,8 +133,15 @@ def _digest_in(name: str) -> str:
     return found["digest"]
 
 
+@lru_cache(maxsize=256)
+def _places(name: str, spec_file: str, cache: Path) -> tuple[Path, Path]:
+    """They are remembered, since making them would take a fifth of a leaf's time."""
+    _digest_in(name)
+    return Path(spec_file).parent / name, cache / _FOLDER / name
+
+
 def _cache() -> Path:
-    return cache_directory() / "fitted"
+    return cache_directory() / _FOLDER
 
 
 def _write_to_cache(name: str, content: bytes) -> Path:

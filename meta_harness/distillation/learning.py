@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from bt_harness.fitted.classifier import Calibration, Classifier, Scores
 from bt_harness.fitted.embeddings import Encoder
 from bt_harness.spec import Type
 from meta_harness.proposers.fitting.answers import Targets, key_of, targets_of
-from meta_harness.proposers.fitting.calibration import fit_classifier, usual_calibration, with_familiarity
+from meta_harness.proposers.fitting.calibration import fit_classifier, usual_calibration
 from meta_harness.proposers.fitting.certificate import Certificate, certify, fewest_handled, plan
 from meta_harness.proposers.fitting.training import Checkpoint, Texts, fit_scorers
 
@@ -50,7 +49,7 @@ class Student:
     """A certified classifier.
 
     Attributes:
-        fitted_on: How many inputs it was fitted on.
+        fitted_on: How many of the teacher's answers it was fitted on.
     """
 
     classifier: Classifier
@@ -166,17 +165,15 @@ class Lessons:
     ) -> tuple[Classifier, list[float]]:
         """The classifier, and the thresholds to try. Neither owes anything to the sample."""
         fit = fit_classifier(read[targets.rows], targets.positions, targets.labels, self._checkpoint)
-        classifier, scores, agrees = fit.classifier, fit.scores, fit.right.astype(float)
-
-        # Those that were asked about are the hard inputs. With a like share of the rest, they are typical.
-        unasked = self._unasked(pool)
-        unasked = unasked[: math.ceil(len(unasked) * len(fit.rows) / len(targets.rows))]
-        if len(unasked):
-            more = read[unasked].scored_by(classifier.scorers)
-            scores = Scores(*map(np.concatenate, zip(scores, more, strict=True)))
-            agrees = np.concatenate([agrees, classifier.calibration.predict(more).confidence])
-            classifier = replace(classifier, calibration=with_familiarity(classifier.calibration, scores))
-        return classifier, plan(classifier.calibration.predict(scores).confidence, agrees, agreement)
+        if len(unasked := self._unasked(pool)):
+            # Self-training. The inputs that were asked about are the hard ones, which give a skewed picture
+            # of each answer. The rest are easy, so the classifier's own guesses can fill that picture in.
+            guesses = fit.classifier.calibration.predict(read[unasked].scored_by(fit.classifier.scorers))
+            rows = np.concatenate([targets.rows, unasked[guesses.familiar]])
+            positions = np.concatenate([targets.positions, guesses.best[guesses.familiar]])
+            trust = np.concatenate([np.ones(len(targets.rows)), guesses.confidence[guesses.familiar]])
+            fit = fit_classifier(read[rows], positions, targets.labels, self._checkpoint, trust=trust)
+        return fit.classifier, plan(fit.held_out.confidence, fit.right, agreement)
 
     def _certify(
         self, classifier: Classifier, thresholds: list[float], sample: list[int], agreement: float

@@ -12,16 +12,19 @@ from bt_harness.fitted.archive import Array
 from bt_harness.fitted.classifier import Calibration, Classifier, Predictions, Scores, curve_terms
 from meta_harness.proposers.fitting.training import Checkpoint, Texts, fit_scorers
 
-_FOLDS = 5
+_FEWEST_FOLDS = 5
 _ENOUGH_HELD_OUT = 1200
 """Once so many cases have been held out, further folds would add time and little else."""
 
 _USUAL_WEIGHTS = {1: [4.0], 4: [1.4, 0.6, 10.0, 0.0]}
 """By the number of scorers: where their weights start, and stay unless the cases say otherwise."""
 _STRAIGHT_CURVE = np.array([1.0, 1.0, 0.0])
-_UNFAMILIAR_SHARE = {1: 0.05, 4: 0.025}
+_UNFAMILIAR_SHARE = {1: 0.075, 4: 0.04}
 """By the number of scorers: the share of ordinary inputs that is given up to catch other subjects.
 N-grams alone tell them apart less well."""
+_FEW_LABELS, _MANY_LABELS = 10, 40
+"""Between these, that share falls in proportion. A subject that the cases lack is likely to be about as
+common as one that they have, so the more they have, the less it is worth to catch one."""
 
 
 @dataclass(frozen=True)
@@ -31,13 +34,15 @@ class Fit:
     Attributes:
         rows: The cases that were held out.
         scores: What the scorers made of those.
-        right: Whether each of those was answered right.
+        right: Whether each of those was answered right or, where its answer is a guess, the chance of that.
+        passes: How many times the work was that of fitting once on all the cases.
     """
 
     classifier: Classifier
     rows: Array
     scores: Scores
     right: Array
+    passes: float
 
     @property
     def held_out(self) -> Predictions:
@@ -45,7 +50,15 @@ class Fit:
         return self.classifier.calibration.predict(self.scores)
 
 
-def fit_classifier(texts: Texts, targets: Array, labels: Sequence[Any], checkpoint: Checkpoint) -> Fit:
+def fit_classifier(
+    texts: Texts,
+    targets: Array,
+    labels: Sequence[Any],
+    checkpoint: Checkpoint,
+    *,
+    trust: Array | None = None,
+    is_draft: bool = False,
+) -> Fit:
     """Fit and calibrate a classifier.
 
     Args:
@@ -53,13 +66,18 @@ def fit_classifier(texts: Texts, targets: Array, labels: Sequence[Any], checkpoi
         targets: For each text, the position of its answer in `labels`.
         labels: At least two answers.
         checkpoint: Called between steps.
+        trust: For each text, the chance that its answer is right, if some answers are only guesses.
+        is_draft: It will be fitted again before it is used. So if there are so many texts that one fold
+            calibrates it, the texts of that fold are not fitted on, which halves the time.
     """
     assigned = _assign_folds(texts, targets)
     held: list[Array] = []
     parts: list[Scores] = []
+    rows_fitted = 0
     for fold in np.unique(assigned):
         inside, outside = np.flatnonzero(assigned != fold), np.flatnonzero(assigned == fold)
         scorers = fit_scorers(texts[inside], targets[inside], labels, checkpoint)
+        rows_fitted += len(inside)
         held.append(outside)
         parts.append(texts[outside].scored_by(scorers))
         if sum(map(len, held)) >= _ENOUGH_HELD_OUT:
@@ -70,9 +88,14 @@ def fit_classifier(texts: Texts, targets: Array, labels: Sequence[Any], checkpoi
     calibration = replace(usual_calibration(scores), vote_weights=_vote_weights(scores.votes, targets[rows]))
     predictions = calibration.predict(scores)
     right = predictions.best == targets[rows]
+    if trust is not None:
+        right = right * trust[rows]
     calibration = replace(calibration, curve=_curve(predictions.probabilities, right))
-    scorers = fit_scorers(texts, targets, labels, checkpoint)
-    return Fit(Classifier(labels, scorers, calibration, texts.encoder), rows, scores, right)
+    if len(held) > 1 or not is_draft:
+        scorers = fit_scorers(texts, targets, labels, checkpoint)
+        rows_fitted += len(texts)
+    classifier = Classifier(labels, scorers, calibration, texts.encoder)
+    return Fit(classifier, rows, scores, right, rows_fitted / len(texts))
 
 
 def usual_calibration(ordinary: Scores) -> Calibration:
@@ -80,28 +103,22 @@ def usual_calibration(ordinary: Scores) -> Calibration:
 
     `ordinary` are the scores of typical inputs that were not fitted on.
     """
-    scorers = ordinary.votes.shape[2]
+    _, labels, scorers = ordinary.votes.shape
+    share = _UNFAMILIAR_SHARE[scorers] * _FEW_LABELS / np.clip(labels, _FEW_LABELS, _MANY_LABELS)
     weights = 1 / np.maximum(ordinary.likeness.std(axis=0), 0.01)
     # The margin keeps rounding from turning away texts that tie with the least familiar one.
-    least = np.quantile(ordinary.likeness @ weights, _UNFAMILIAR_SHARE[scorers], method="lower") - 1e-3
+    least = np.quantile(ordinary.likeness @ weights, share, method="lower") - 1e-3
     return Calibration(np.array(_USUAL_WEIGHTS[scorers]), _STRAIGHT_CURVE, weights, np.asarray(least))
-
-
-def with_familiarity(calibration: Calibration, ordinary: Scores) -> Calibration:
-    """The same probabilities, with what is familiar decided by the scores of other inputs."""
-    return replace(
-        usual_calibration(ordinary), vote_weights=calibration.vote_weights, curve=calibration.curve
-    )
 
 
 def _assign_folds(texts: Texts, targets: Array) -> Array:
     """Each label is spread evenly over the folds, and equal texts share one."""
     shuffled = np.random.default_rng(0).permutation(len(texts))
-    folds = np.empty(len(texts), int)
+    groups = np.empty(len(texts), int)
     seen: dict[bytes, int] = {}
     for row in shuffled[np.argsort(targets[shuffled], kind="stable")]:
-        folds[row] = seen.setdefault(texts.ngrams[row].hashes.tobytes(), len(seen) % _FOLDS)
-    return folds
+        groups[row] = seen.setdefault(texts.ngrams[row].hashes.tobytes(), len(seen))
+    return groups % max(_FEWEST_FOLDS, len(seen) // _ENOUGH_HELD_OUT)
 
 
 def _vote_weights(votes: Array, targets: Array) -> Array:

@@ -31,6 +31,8 @@ _CHARACTERS_A_SECOND = 80_000
 _TEXTS_TIMED = 50
 _EMBEDDING_SHARE = 0.55
 """Of the seconds that are left, what embedding the training cases may take."""
+_REFIT_PASSES = 1.4
+"""Fitting again takes in the validation cases too, and has to read them all."""
 _MOST_EXAMPLES, _LONGEST_EXAMPLE = 5000, 2000
 
 
@@ -102,10 +104,12 @@ class Fitter:
             return None
         self._choose_encoder(search, texts)
         read = Texts.read(texts, self._encoder, search.checkpoint)
-        began = time.monotonic()
-        fit = fit_classifier(read, targets.positions, targets.labels, search.checkpoint)
-        if lesson.output:
-            self.seconds_to_refit += 0.75 * (time.monotonic() - began)
+        began, will_be_refitted = time.monotonic(), lesson.output is not None
+        fit = fit_classifier(
+            read, targets.positions, targets.labels, search.checkpoint, is_draft=will_be_refitted
+        )
+        if will_be_refitted:
+            self.seconds_to_refit += _REFIT_PASSES * (time.monotonic() - began) / fit.passes
         if fit.right.mean() <= np.bincount(targets.positions[fit.rows]).max() / len(fit.rows):
             return None
         file = fit.classifier.store(self._stem)

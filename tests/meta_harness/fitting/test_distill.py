@@ -9,6 +9,9 @@ import pytest
 
 from bt_harness import ConfigurationError, Harness, InputError, Library, SearchError
 from bt_harness.files import cache_directory
+from bt_harness.fitted import files_of
+from bt_harness.fitted.classifier import load_classifier
+from bt_harness.fitted.ngrams import ngrams_of
 from bt_harness.testing import ScriptedModel
 from meta_harness import Budget, distill
 from meta_harness.cli import main
@@ -67,6 +70,24 @@ def test_with_too_little_evidence_the_agent_is_left_alone_and_nothing_is_paid():
         result = distill(ASKING, inputs, model=(model := ScriptedModel()), budget=budget)
         assert (result.best_spec, result.improvements, model.requests) == (ASKING, 0, [])
         assert why in result.summary()
+
+
+def test_a_budget_that_ends_first_gives_no_verdict():
+    result = distill(ASKING, LOGS, budget=Budget(seconds=0.001))
+    assert (result.best_spec, result.stop_reason) == (ASKING, "seconds")
+    assert result.summary().endswith("The agent is left as it is.")
+
+
+def test_it_learns_the_words_of_inputs_that_it_did_not_ask_about():
+    logs = tickets(900)
+    for number, case in enumerate(logs):
+        case["text"] += f" #{list(TEAMS).index(case['team'])}{number % 100:02}"
+    result = distill(ASKING, [case["text"] for case in logs], 0.9, model=oracle(logs), budget=Budget(300))
+    (file,) = files_of(result.best_spec).values()
+    codes = [case["text"].partition("#")[2] for case in logs]
+    hashes = load_classifier(file).scorers.vocabulary.hashes
+    known = {code for code in codes if set(ngrams_of(code).hashes) <= set(hashes)}
+    assert len(known) > 250  # Of 300. Under 200 inputs were asked about and fitted on.
 
 
 def test_an_agent_that_answers_at_random_is_left_alone():
