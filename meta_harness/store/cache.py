@@ -68,6 +68,7 @@ class StoredEvaluations:
     def note(self, request: Request, case: int, result: Evaluation | BaseException) -> None:
         row = packed(result) if isinstance(result, Evaluation) else None
         line = orjson.dumps((case, request.seed, request.detail, row), default=float)
+        line = bytes(memoryview(line))  # orjson's bytes keep a buffer of 4 KB, however short they are.
         self._store.journal.add_evaluation(self._named(request.spec)[2], line)
         if time.monotonic() > self._clock_due:
             self.note_spent()
