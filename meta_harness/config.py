@@ -187,6 +187,8 @@ class SearchConfig:
     """The same for one that pays for a model, with no budget in tokens or dollars."""
     evaluations_against_a_classifier: int = 10_000
     """After so many, a search on text alone ends if rules score less in training than a classifier unseen."""
+    proposals_against_a_classifier: int = 30
+    """Or after so many proposals in a row with no gain, which comes first where cases are few."""
     trimming_share: float = 0.1
     """Of the evaluations that it took to reach the target, spent afterward on making the spec smaller."""
     progress_seconds: float = 0.1

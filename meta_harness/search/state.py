@@ -183,11 +183,16 @@ class State:
             return False
         entry = best.candidate.spec.entry
         classified = {node.targets[0] for _, node in entry.root.walk() if always_answers(node)}
+        fruitless = self.counts.proposals - self.counts.proposals_at_last_gain
+        rules_had_their_chance = (
+            self.meter.evaluations >= problem.config.evaluations_against_a_classifier
+            or fruitless >= problem.config.proposals_against_a_classifier
+        )
         return (
             len(population.scale.labels) == 1
             and [symbol.type.name for symbol in entry.inputs] == ["str"]
             and classified.issuperset(entry.outputs)
-            and self.meter.evaluations >= problem.config.evaluations_against_a_classifier
+            and rules_had_their_chance
             and best.fitness.rank > population.best.train.rank
         )
 

@@ -37,6 +37,13 @@ def test_a_table_of_texts_gets_a_classifier_by_default(tmp_path):
     assert len(list(tmp_path.glob("*.model"))) == 1
 
 
+def test_a_search_on_few_texts_ends_soon_after_a_classifier_has_won():
+    cases = tickets(240, vague=0.1)
+    result = optimize(PLACEHOLDER, answered_right, train=cases[:40], validation=cases[40:])
+    assert result.stop_reason == "fitted"
+    assert result.proposals < 100
+
+
 def test_the_winner_is_fitted_again_with_the_validation_cases():
     cases = tickets(300)
     late = [{"text": f"call my lawyer about case {number}", "team": "human"} for number in range(8)]
