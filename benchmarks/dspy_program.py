@@ -72,16 +72,16 @@ def metric(example: dspy.Example, prediction: dspy.Prediction) -> dspy.Predictio
 
 
 class BareAdapter(dspy.Adapter):
-    """Sends a predictor's one input with no markup, and takes the whole reply as its one output.
+    """Sends a predictor's one input and a line on its one output, which is then the whole reply.
 
-    DSPy's own adapters add some sixty tokens to each call, which would triple the run on a slow model.
+    DSPy's own adapters add about a hundred tokens to each call, which is too slow for a model on a CPU.
     """
 
     def format(self, signature: Any, demos: list[dict[str, Any]], inputs: dict[str, Any]) -> Prompt:
         ((name, field),) = signature.output_fields.items()
-        (given,) = inputs.values()
-        system = f"{signature.instructions}\n\nThe {name} is {field.json_schema_extra['desc']}."
-        return Prompt(system=system, messages=(user_message(f"{given}\n\nReply with the {name} alone."),))
+        ((label, given),) = inputs.items()
+        message = f"{label}: {given}\n\nReply with only the {name}: {field.json_schema_extra['desc']}."
+        return Prompt(system=signature.instructions, messages=(user_message(message),))
 
     def parse(self, signature: Any, completion: str) -> dict[str, Any]:
         return dict.fromkeys(signature.output_fields, completion.strip())
