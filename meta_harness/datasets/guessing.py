@@ -11,7 +11,7 @@ from bt_harness.images import Image
 from bt_harness.spec import Type
 from bt_harness.spec.types import ANY, BOOL, DICT, FLOAT, IMAGE, INT, STR, list_of
 from meta_harness.datasets.cells import GAPS
-from meta_harness.datasets.formats.header import may_be_names
+from meta_harness.datasets.formats.header import may_be_name
 from meta_harness.datasets.numerals import PERCENT, UNSURE, readings
 from meta_harness.datasets.spelling import folded, loosely
 
@@ -93,12 +93,16 @@ def starts_with_names(rows: Sequence[Mapping[str, str]]) -> bool:
     """Whether the first row of a text table is the second row of its header, with names or units."""
     if len(rows) < _FEWEST_ROWS_COMPARED:
         return False
-    headings = list(rows[0])
-    first, *below = ([row.get(heading, "") for heading in headings] for row in rows[:_MOST_ROWS_COMPARED])
-    if not may_be_names(first, below):
-        return False
+    odd_cells = 0
+    for heading, cell in rows[0].items():
+        if loosely(cell) in GAPS:
+            continue
+        column = [row.get(heading, "") for row in rows[1:_MOST_ROWS_COMPARED]]
+        if not may_be_name(cell, column):
+            return False
+        odd_cells += _stands_out(cell, column)
     # One odd cell is a rare label or a short text. Two in one row, and that the first, are no accident.
-    return sum(map(_stands_out, first, zip(*below, strict=True))) >= 2
+    return odd_cells >= 2
 
 
 def _stands_out(word: str, column: Sequence[str]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple
 
 from bt_harness.errors import InputError
@@ -54,18 +54,14 @@ def best_header(candidates: Callable[[], Iterable[Candidate]], names: Collection
     below = [row for row in below if row.filled]
     if len(below) < 2 or len(below[0].cells) != len(best.cells):
         return best
-    return below[0] if may_be_names(below[0].cells, [row.cells for row in below[1:]]) else best
+    columns = zip_longest(*(row.cells for row in below), fillvalue="")
+    return below[0] if all(may_be_name(cell, column) for cell, *column in columns) else best
 
 
-def may_be_names(cells: Sequence[str], rows_below: Iterable[Sequence[str]]) -> bool:
-    """Whether a row could be a header: its cells are short words that differ, and that no row below has."""
-    names = [cell.strip() for cell in cells]
-    if len(set(names)) < len(names):
-        return False
-    for name in names:
-        if not 0 < len(name) <= _LONGEST_NAME or readings(name):
-            return False
-    return not any(name == cell.strip() for row in rows_below for name, cell in zip(names, row, strict=False))
+def may_be_name(cell: str, column: Iterable[str]) -> bool:
+    """Whether a cell could head a column: it is short, it is no number, and the column does not repeat it."""
+    name = cell.strip()
+    return 0 < len(name) <= _LONGEST_NAME and not readings(name) and name not in map(str.strip, column)
 
 
 def _may_name_groups(cells: Sequence[str]) -> bool:

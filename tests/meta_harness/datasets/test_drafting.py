@@ -101,6 +101,11 @@ def test_two_full_rows_of_header_are_not_guessed_at(tmp_path, header):
         drafted(tmp_path, f"{header}\n{ROWS}")
 
 
+def test_a_row_of_units_is_no_case(draft):
+    with pytest.raises(InputError, match="second row of the header"):
+        draft({"kind": ["", *LABELS], "width": ["cm", *SIZES], "height": ["cm", *SIZES]})
+
+
 @pytest.mark.parametrize("start", ["text,,label\nhi,big,a", "text,size,label\nhi,3,rare"])
 def test_an_unusual_first_case_is_no_header(tmp_path, start):
     assert drafted(tmp_path, f"{start}\n{ROWS}").startswith("tree t(text: str")
