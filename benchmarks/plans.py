@@ -24,6 +24,12 @@ FIRST_SEED = 100
 FIRST_UNSEEN = 10**6
 
 
+def own_cases(problem: Problem, seed: int) -> range:
+    """Building a plan draws no random numbers, so runs would be alike if they shared their training cases."""
+    count = len(problem.options["train"])
+    return range(2000 + count * seed, 2000 + count * (seed + 1))
+
+
 def q_learning(name: str, episodes: int, rate: float, unseen: range, seed: int) -> float:
     """The greedy policy's mean reward. Exploration falls from always to a tenth, halfway through."""
     environment, rng = gymnasium.make(name, disable_env_checker=True), random.Random(seed)
@@ -68,7 +74,8 @@ def blackjack(seed: int) -> str:
 
 
 def unlock_pickup(seed: int) -> str:
-    result = plans_problems.unlock_pickup().search(seed=seed)
+    problem = plans_problems.unlock_pickup()
+    result = problem.search(seed=seed, train=own_cases(problem, seed))
     harness = Harness(result.best_spec, library=plans_problems.library)
     solved = sum(plans_problems.evaluate(harness, layout) > 0 for layout in range(1000, 1100))
     return (
@@ -78,7 +85,8 @@ def unlock_pickup(seed: int) -> str:
 
 
 def three_cubes(seed: int) -> str:
-    result = plans_cubes.three_cubes().search(seed=seed)
+    problem = plans_cubes.three_cubes()
+    result = problem.search(seed=seed, train=own_cases(problem, seed))
     harness = Harness(result.best_spec, library=plans_cubes.library)
     placed = [plans_cubes.played(harness, start).placed for start in range(1000, 1100)]
     return (
@@ -91,7 +99,7 @@ def with_and_without(proposer: str, problem: Problem, seed: int) -> str:
     reports = []
     for left_out in (None, proposer):
         proposers = [each for each in offline_proposers() if each.name != left_out]
-        result = problem.search(seed=seed, proposers=proposers)
+        result = problem.search(seed=seed, train=own_cases(problem, seed), proposers=proposers)
         outcome = "solved" if result.stop_reason == "target" else "unsolved"
         reports.append(
             f"{outcome} in {result.evaluations:,} episodes, {result.best.size} nodes, "
