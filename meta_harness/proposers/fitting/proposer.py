@@ -192,7 +192,9 @@ def _status_of(search: SearchView, spec: Spec) -> str:
 
 def _leads(search: SearchView, parent: Candidate, stage: Stage, fitted: Fitted) -> bool:
     """Whether a classifier alone seems at least as good as the model, on training or validation cases."""
-    if fitted.right.mean() >= parent.train.score:
+    # Laplace's rule of succession: a model that got a sample of eight right is not yet perfect.
+    count = len(parent.outcomes)
+    if fitted.right.mean() >= (parent.train.score * count + 1) / (count + 2):
         return True
     return _status_of(search, _with_classifiers({stage: fitted}, 0)) == "promoted"
 
