@@ -26,6 +26,8 @@ from meta_harness.search.candidate import Candidate
 
 _LONGEST_WORDING = 120
 """Of a prompt's own text, in a trace. The listing has it whole."""
+_WORTH_CLIPPING = 30
+"""Fewer characters than this are no longer than the mark that would replace them."""
 
 
 class Evidence:
@@ -125,7 +127,7 @@ def _traced(search: SearchView) -> WeakKeyDictionary[Candidate, dict[int, Evalua
 def clipped(text: str, room: int) -> str:
     """Keeps both ends: how a run ended matters as much as how it began."""
     text = without_images(text)
-    if len(text) <= room:
+    if len(text) <= room + _WORTH_CLIPPING:
         return text
     return f"{text[: room // 2]} […{len(text) - room:,} characters…] {text[len(text) - room // 2 :]}"
 

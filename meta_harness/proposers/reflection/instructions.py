@@ -56,7 +56,11 @@ def _reply_format(search: SearchView, is_brief: bool) -> str:
     lines = [_REPLY, f"The ops: {'; '.join(ops)}.", "Change a long prompt only by patches."]
     if search.edits.structure:
         lines.append(_TEXT)
-    lines += [BRIEF_LOOKS] if is_brief else [_SEVERAL, LOOKS]
+    if not is_brief:
+        lines += [_SEVERAL, LOOKS]
+    elif search.edits.structure:
+        # With only prompts to change, a model spends every look on trying them, which a race does for less.
+        lines.append(BRIEF_LOOKS)
     return "\n".join(lines)
 
 

@@ -115,7 +115,7 @@ def test_where_the_tree_is_fixed_it_is_not_taught_to_build_one():
     change = edit("append", node=1, name="system", value="Be exact.")
     system = search(reply(change), spec=ASKING, edits=Edits(structure=False))[2][0].messages[0]["content"]
     assert "action llm(" in system
-    assert not any(word in system for word in ["selector", "mentions", "rewrite", "sandbox"])
+    assert not any(word in system for word in ["selector", "mentions", "rewrite", "sandbox", "look"])
 
 
 def test_of_the_cases_that_were_not_run_it_is_shown_each_wording():
