@@ -26,7 +26,7 @@ from meta_harness.search.significance import mean_interval, paired_interval
 
 PURPOSE = "Give each customer's order the remedy that the shop's policy calls for. The model is small."
 REPLY_TOKENS = 80
-TRIALS = Trials(timeout=3600, failed_score=0)
+TRIALS = Trials(timeout=3600, concurrency=2, failed_score=0)
 
 
 def conversation(model: Model) -> Conversation:
