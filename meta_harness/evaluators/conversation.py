@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from meta_harness.evaluation.scores import Score
 Case = Mapping[str, Any]
 
 _DONE = "[DONE]"
+_DONE_IN_ANY_CASE = re.compile(re.escape(_DONE), re.IGNORECASE)
 _ROLE = f"""You play a user who is talking to an agent. Your situation and goal:
 
 {{goal}}
@@ -103,8 +105,8 @@ class Conversation:
             else:
                 said = self._ask_user(case, exchanges, question.answer_schema if question else None)
             # "Yes, go ahead. [DONE]" still has to reach the agent.
-            is_last = isinstance(said, str) and _DONE in said
-            if is_last and not (said := said.replace(_DONE, "").strip()):
+            is_last = isinstance(said, str) and bool(_DONE_IN_ANY_CASE.search(said))
+            if is_last and not (said := _DONE_IN_ANY_CASE.sub("", said).strip()):
                 break
             if question:
                 turn = session.answer(said, question.id, resources=resources)

@@ -77,8 +77,9 @@ def test_a_case_may_open_and_turns_are_limited():
     assert "User: Hello" in score.feedback
 
 
-def test_last_words_reach_the_agent():
-    user = ScriptedModel("Refund me.", "A7 [DONE]")
+@pytest.mark.parametrize("done", ["[DONE]", "[Done]"])
+def test_last_words_reach_the_agent(done):
+    user = ScriptedModel("Refund me.", f"A7 {done}")
     assert support(user)(Harness(SUPPORT, library), CASE).objectives == 1
 
 
