@@ -142,7 +142,7 @@ def tested(model: Model, test: Cases, peer: Run, ours: Run) -> dict[str, dict[st
 
 
 def main() -> None:
-    parser = search_parser(__doc__, tokens=40_000, cases=Sizes(100, 20, 40))
+    parser = search_parser(__doc__, tokens=40_000, cases=Sizes(100, 20, 30))
     parser.add_argument("--sides", nargs="*", choices=SIDES, default=list(SIDES))
     given = parser.parse_args()
     small, strong = recorded_models(given)

@@ -18,7 +18,7 @@ from real_models import recorded_models, search_parser
 from support_shop import FIRST_AGENT, Case, check, customers, library, open_shop
 
 from bt_harness import Harness, Model
-from meta_harness import Budget, Trials, measure, optimize
+from meta_harness import Budget, Edits, Trials, measure, optimize
 from meta_harness.evaluation.scores import Evaluation
 from meta_harness.evaluators.conversation import Conversation
 from meta_harness.result import Progress
@@ -46,6 +46,8 @@ def search(model: Model, proposer: Model, sizes: Sizes, tokens: int) -> Run:
         proposer_model=proposer,
         target=1,
         budget=Budget(tokens=tokens),
+        # The shop is made anew for each case, so no action can do harm.
+        edits=Edits(actions=["agent", "refund", "replace", "escalate"]),
         trials=TRIALS,
         on_progress=lambda now: firsts.setdefault(now.best_id, now),
     )
@@ -78,7 +80,7 @@ def report(run: Run, first: list[Evaluation], winner: list[Evaluation]) -> None:
 
 
 def main() -> None:
-    given = search_parser(__doc__, tokens=50_000, cases=Sizes(30, 6, 12)).parse_args()
+    given = search_parser(__doc__, tokens=60_000, cases=Sizes(30, 6, 12)).parse_args()
     small, strong = recorded_models(given)
     model = partial(at_full_price, small, price=SMALL, max_tokens=REPLY_TOKENS, native_tools=True)
     sizes, path = Sizes(*given.cases), given.folder / "search.json"
