@@ -80,7 +80,7 @@ def report(run: Run, first: list[Evaluation], winner: list[Evaluation]) -> None:
 
 
 def main() -> None:
-    given = search_parser(__doc__, tokens=60_000, cases=Sizes(30, 6, 12)).parse_args()
+    given = search_parser(__doc__, tokens=60_000, cases=Sizes(30, 6, 24)).parse_args()
     small, strong = recorded_models(given)
     model = partial(at_full_price, small, price=SMALL, max_tokens=REPLY_TOKENS, native_tools=True)
     sizes, path = Sizes(*given.cases), given.folder / "search.json"
