@@ -91,7 +91,10 @@ def _assignment(search: SearchView) -> str:
 
     addable = {leaf.name for leaf in search.addable}
     if confined := [leaf.name for leaf in search.leaves if leaf.name not in addable]:
-        lines.append(f"These have side effects, and stay behind their tests: {', '.join(confined)}.")
+        lines.append(
+            f"These have side effects: {', '.join(confined)}. Keep each behind its tests, add no call of it, "
+            "and change only its prompts and ranged numbers."
+        )
     if edits.nodes is not None:
         lines.append(f"Add no nodes but these: {', '.join(edits.nodes)}.")
     if search.max_nodes:
