@@ -75,6 +75,9 @@ class Fitting(OfflineProposer):
         # What follows costs tokens, which a proposing model is likely to spend better.
         while search.proposer_model and not search.turn:
             yield None
+        if search.best_asking.id != parent.id:  # It has been bettered meanwhile, so begin again from there.
+            done.discard(calls)
+            return
         if search.edits.prompts:
             leaders = {stage: fit for stage, fit in fits.items() if _leads(search, parent, stage, fit)}
             for spot in parent.spots:

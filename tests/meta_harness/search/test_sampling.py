@@ -10,6 +10,7 @@ from bt_harness import BudgetError, Model
 from bt_harness.models import Completion
 from bt_harness.testing import ScriptedModel
 from meta_harness import Budget, Proposal, answered_right, optimize
+from meta_harness.proposers.fitting.proposer import Fitting
 from meta_harness.proposers.induction.cascade import Cascade
 from meta_harness.proposers.mutation.pruning import Pruning, Trimming
 from meta_harness.proposers.prompts import PromptEdits
@@ -274,3 +275,30 @@ def test_what_is_held_back_covers_the_worst_case_of_the_proposers_prompt():
     result = search(model, proposers=[], **options)
     assert result.best_score == 1
     assert result.tokens <= 14_500
+
+
+def test_similar_examples_are_not_paid_for_on_a_spec_that_the_model_has_bettered():
+    def answer(request):
+        is_known = "Think" in request.prompt and not request.messages[-1]["content"].endswith("7")
+        return request.messages[-1]["content"].upper() if is_known else "other"
+
+    edit = {"op": "argument", "node": 1, "name": "system", "value": "Think."}
+    proposer = ScriptedModel(when={"": {"edits": [edit]}})
+    cases = [{"text": f"word {n}", "team": f"WORD {n}"} for n in range(80)]
+    free_text = SPEC.replace('"billing" | "bug" | "other"', "str")
+    model = Model(
+        "guesser", create_adapter=lambda config: lambda request: Completion(answer(request), PRICE, 0)
+    )
+    result = optimize(
+        free_text,
+        answered_right,
+        train=cases[:60],
+        validation=cases[60:],
+        model=model,
+        proposer_model=proposer,
+        proposers=[Fitting()],
+        budget=Budget(tokens=20_000),
+    )
+    with_examples = [entry.spec for entry in result.history if "similar_examples" in entry.spec]
+    assert with_examples
+    assert all("Think." in spec for spec in with_examples)
