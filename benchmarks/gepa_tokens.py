@@ -7,7 +7,6 @@ command resumes a run that was cut short. Needs the `bench` extra.
 GEPA's candidates are Python that a model wrote, and they run unconfined, as they do for its users.
 """
 
-import argparse
 import json
 import sys
 from contextlib import redirect_stdout
@@ -18,6 +17,7 @@ from typing import Any
 
 from gepa_searches import SIDES, Run, Step, at_full_price
 from gepa_tasks import TASKS, Case, Sizes, Task
+from real_models import recorded_models, search_parser
 
 from bt_harness import Model
 from bt_harness.models import Price
@@ -91,19 +91,12 @@ def report(tasks: dict[str, dict[str, Row]]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="keeps replies and results; use a new one for new settings")
-    parser.add_argument("--model", required=True, help="the agent's")
-    parser.add_argument("--proposer-model", required=True)
-    parser.add_argument("--proposer-url", help="its server, if that is not the usual one")
+    parser = search_parser(__doc__, tokens=130_000, cases=Sizes(100, 30, 100))
     parser.add_argument("--tasks", nargs="*", choices=TASKS, default=list(TASKS))
     parser.add_argument("--sides", nargs="*", choices=SIDES, default=list(SIDES))
-    parser.add_argument("--tokens", type=int, default=130_000, help="the ceiling of each search")
-    parser.add_argument("--cases", nargs=3, type=int, default=[100, 30, 100], metavar=Sizes._fields)
     given = parser.parse_args()
-    kept = {"record": given.folder / "calls.sqlite", "timeout": 3600}
-    model = partial(at_full_price, Model(given.model, **kept), price=SMALL, max_tokens=REPLY_TOKENS)
-    strong = Model(given.proposer_model, base_url=given.proposer_url, **kept)
+    small, strong = recorded_models(given)
+    model = partial(at_full_price, small, price=SMALL, max_tokens=REPLY_TOKENS)
     proposer = partial(at_full_price, strong, price=FRONTIER)
     for name in given.tasks:
         task = TASKS[name](Sizes(*given.cases))
