@@ -30,6 +30,7 @@ bench: .venv/.bench
 	$(BIN)/python benchmarks/interfaces.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/search_ablation.py
+	$(BIN)/python benchmarks/plans.py
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/server.py
 	$(BIN)/python benchmarks/server_scars.py
