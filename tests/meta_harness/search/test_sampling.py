@@ -252,6 +252,7 @@ def test_a_spec_that_can_no_longer_draw_level_leaves_the_validation_at_once():
 def test_a_classifier_is_tried_before_the_proposing_model_is_paid():
     proposer = ScriptedModel("No.")
     result = search(guesser(), proposer_model=proposer)
+    assert proposer.requests == []
     assert (result.best_score, result.stop_reason) == (1, "solved")
     assert result.tokens == (8 + 40) * PRICE
 
@@ -279,7 +280,7 @@ def test_what_is_held_back_covers_the_worst_case_of_the_proposers_prompt():
 
 def test_similar_examples_are_not_paid_for_on_a_spec_that_the_model_has_bettered():
     def answer(request):
-        is_known = "Think" in request.prompt and not request.messages[-1]["content"].endswith("7")
+        is_known = "Think" in request.prompt and request.messages[-1]["content"][-1] in "024"
         return request.messages[-1]["content"].upper() if is_known else "other"
 
     edit = {"op": "argument", "node": 1, "name": "system", "value": "Think."}
