@@ -134,7 +134,7 @@ class Race:
                     total = len(self._gains.keys() | cases)
                     is_beaten = not _may_win(self._gains, met, total)
                 if unmet and is_beaten:
-                    self.drop()
+                    # The cases met are no random sample, so the rest are taken to be level.
                     self.estimate = [sum(self.first_gains.values()) / len(self._rival)]
                     return
 
