@@ -1,9 +1,10 @@
-"""The two searches that `gepa_tokens.py` compares, and how each side's agents are run."""
+"""The searches that `gepa_tokens.py` compares, and how each side's agents are run."""
 
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from gepa.optimize_anything import EngineConfig, GEPAConfig, ReflectionConfig, optimize_anything
@@ -66,7 +67,7 @@ def _score_spec(task: Task, model: Model, spec: str, case: Case) -> Score:
     return _evaluate(task, Harness(spec, task.library, model=model), case)
 
 
-def _search_ours(task: Task, model: Model, proposer: Model, tokens: int) -> Run:
+def _search_ours(task: Task, model: Model, proposer: Model, tokens: int, **options: Any) -> Run:
     firsts: dict[int, Progress] = {}
     result = optimize(
         task.spec(task.prompt),
@@ -79,6 +80,7 @@ def _search_ours(task: Task, model: Model, proposer: Model, tokens: int) -> Run:
         proposer_model=proposer,
         budget=Budget(tokens=tokens),
         on_progress=lambda now: firsts.setdefault(now.best_id, now),
+        **options,
     )
     if result.error:
         raise result.error
@@ -164,4 +166,9 @@ def at_full_price(model: Model, **options: Any) -> Model:
     return Model("priced", create_adapter=lambda config: model.complete, timeout=3600, **options)
 
 
-SIDES = {"gepa": Side(_search_gepa, _score_candidate), "ours": Side(_search_ours, _score_spec)}
+SIDES = {
+    "gepa": Side(_search_gepa, _score_candidate),
+    "ours": Side(_search_ours, _score_spec),
+    "alone": Side(partial(_search_ours, proposers=[]), _score_spec),
+}
+"""`alone` is our search with the model as its only proposer."""

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import random
 import sys
 from collections.abc import Callable
@@ -11,11 +10,13 @@ from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from word_problems import DATA, problems
+
 from bt_harness import Library
 from meta_harness import Score
+from meta_harness.evaluation.metrics import TokenF1
 
 ROOT = Path(__file__).parents[1]
-DATA = Path(os.environ.get("BTH_DATA") or ROOT.parent / "shared" / "data")
 sys.path.insert(0, str(ROOT / "examples" / "due_dates"))
 
 import invoices  # noqa: E402
@@ -46,11 +47,13 @@ class Task:
     as_python: bool = False
     library: Library = field(default_factory=Library)
     compare: Callable[[Any, Any], float] = exactly
+    reply_tokens: int = 100
 
     @property
     def purpose(self) -> str:
         """What both proposers are told."""
-        return f"{self.prompt} The agent's model is small, and its replies must stay under 100 tokens."
+        limit = f"its replies must stay under {self.reply_tokens} tokens"
+        return f"{self.prompt} The agent's model is small, and {limit}."
 
     def spec(self, prompt: str) -> str:
         # To GEPA a prompt is plain text, so its braces must not open holes.
@@ -173,4 +176,55 @@ def amounts(sizes: Sizes) -> Task:
     return Task(prompt, "float", *_made_up(_claims, sizes), as_python=True, compare=_to_the_cent)
 
 
-TASKS = {"dates": dates, "intents": intents, "amounts": amounts, "slots": slots}
+def gsm8k(sizes: Sizes) -> Task:
+    """Word problems, which the first agent answers without working them out."""
+    known, unseen = (
+        [{"text": problem.question, "answer": problem.answer} for problem in problems(split, count)]
+        for split, count in [("train", sizes.train + sizes.validation), ("test", sizes.test)]
+    )
+    cases = _public(known, unseen, sizes)
+    return Task("Solve this word problem.", "float", *cases, as_python=True, reply_tokens=400)
+
+
+def xquad(sizes: Sizes) -> Task:
+    """Questions on 240 paragraphs, which a tool can find. The test is on other articles than the rest."""
+    articles = json.loads((DATA / "xquad" / "xquad.en.json").read_text(encoding="utf-8"))["data"]
+    known, unseen = _questions(articles[::2]), _questions(articles[1::2])
+    paragraphs = [paragraph["context"] for article in articles for paragraph in article["paragraphs"]]
+    return Task(
+        "Answer this question in as few words as possible.",
+        "str",
+        *_public(known, unseen, sizes),
+        as_python=True,
+        library=_encyclopedia(paragraphs),
+        compare=lambda given, right: TokenF1().grade(given or "", right, {})[0],
+    )
+
+
+def _questions(articles: list[dict]) -> list[Case]:
+    cases = [
+        {"text": asked["question"], "answer": asked["answers"][0]["text"]}
+        for article in articles
+        for paragraph in article["paragraphs"]
+        for asked in paragraph["qas"]
+    ]
+    random.Random(0).shuffle(cases)
+    return cases
+
+
+def _encyclopedia(paragraphs: list[str]) -> Library:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    words = TfidfVectorizer(stop_words="english", sublinear_tf=True)
+    index, library = words.fit_transform(paragraphs), Library()
+
+    @library.action(pure=True)
+    def look_up(query: str, count: int) -> list[str]:
+        """The encyclopedia's `count` paragraphs that share the most words with the query, the best first."""
+        likeness = (index @ words.transform([query]).T).toarray().ravel()
+        return [paragraphs[number] for number in (-likeness).argsort(kind="stable")[:count]]
+
+    return library
+
+
+TASKS = {task.__name__: task for task in (dates, intents, amounts, slots, xquad, gsm8k)}

@@ -26,7 +26,6 @@ from meta_harness.search.significance import mean_interval, paired_interval
 
 SMALL, FRONTIER = Price(0.10, 0.40), Price(5, 25)
 """The list prices of GPT-4.1 nano and Claude Opus 4.5, in dollars for a million tokens."""
-REPLY_TOKENS = 100
 PEER = "GEPA"
 
 Row = dict[str, Any]
@@ -37,8 +36,9 @@ def load(path: Path) -> Run:
     return Run([Step(*step) for step in steps], tokens, usd)
 
 
-def tested(task: Task, model: Model, peer: Run, ours: Run) -> dict[str, Row]:
+def tested(task: Task, model: Model, runs: dict[str, Run]) -> dict[str, Row]:
     """Each side's winner on the test cases, and what ours had with the tokens that the peer's took."""
+    peer, ours, alone = runs["gepa"], runs["ours"], runs["alone"]
 
     def scored(side: str, agent: str, cases: list[Case], model: Model) -> list[float]:
         return [SIDES[side].score(task, model, agent, case).objectives for case in cases]
@@ -58,6 +58,7 @@ def tested(task: Task, model: Model, peer: Run, ours: Run) -> dict[str, Row]:
     return {
         PEER: row("gepa", winner, peer.tokens),
         "Ours": row("ours", ours.steps[-1], ours.tokens),
+        "Our model proposer alone": row("alone", alone.steps[-1], alone.tokens),
         "Ours, as many tokens": row("ours", within(winner.tokens)),
         "Ours, half as many": row("ours", within(winner.tokens / 2)),
     }
@@ -96,10 +97,10 @@ def main() -> None:
     parser.add_argument("--sides", nargs="*", choices=SIDES, default=list(SIDES))
     given = parser.parse_args()
     small, strong = recorded_models(given)
-    model = partial(at_full_price, small, price=SMALL, max_tokens=REPLY_TOKENS)
     proposer = partial(at_full_price, strong, price=FRONTIER)
     for name in given.tasks:
         task = TASKS[name](Sizes(*given.cases))
+        model = partial(at_full_price, small, price=SMALL, max_tokens=task.reply_tokens)
         paths = {side: given.folder / f"{name}-{side}.json" for side in SIDES}
         for side in given.sides:
             if not paths[side].exists():
@@ -107,7 +108,7 @@ def main() -> None:
                     run = SIDES[side].search(task, model(), proposer(), given.tokens)
                 paths[side].write_text(json.dumps(run))
         if all(path.exists() for path in paths.values()):
-            rows = tested(task, model(), load(paths["gepa"]), load(paths["ours"]))
+            rows = tested(task, model(), {side: load(path) for side, path in paths.items()})
             (given.folder / f"{name}.json").write_text(json.dumps(rows))
     results = {name: given.folder / f"{name}.json" for name in TASKS}
     report({name: json.loads(path.read_text()) for name, path in results.items() if path.exists()})

@@ -3,7 +3,8 @@
 python benchmarks/polaris_accuracy.py --model gpt-5.4-mini --cases 50 --results polaris.sqlite
 
 one call   A worked answer at temperature 0.
-vote       The commonest of as many worked answers, at temperature 0.8, as the pipeline's mean tokens buy.
+vote       The commonest of three worked answers at temperature 0.8, and of as many as the pipeline's mean
+           tokens buy. Like the leaf `vote`, it draws no more once the winner is certain.
 flat       Three of those answers, and a panel that picks among them if they differ. It pays for both.
 pipeline   specs/polaris/pipeline.bt. `--spec` adds variants of it, such as one that a search returned.
 
@@ -13,9 +14,6 @@ these problems: GSM8K's training file is there for that.
 
 import argparse
 import json
-import os
-import random
-import re
 import sqlite3
 import sys
 from collections import Counter
@@ -27,25 +25,18 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-import numpy as np
-from scipy.stats import binomtest
+from word_problems import Problem, final_number, problems
 
 from bt_harness import Harness, HarnessError, Model, ModelError, Result, polaris
 from bt_harness.errors import SPOILED_REPLY_CODES
+from meta_harness.search.significance import mean_interval, paired_interval
 
-DATA = Path(os.environ.get("BTH_DATA") or Path(__file__).parents[2] / "shared" / "data")
 INSTRUCTION = 'Work it out step by step, briefly. End with the line "Answer: NUMBER".'
 SOLVER = """tree solve(question: str, temperature: float, max_tokens: int = null) -> answer
   symbol answer: str
   action llm("{question}", temperature=temperature, max_tokens=max_tokens) -> answer
 """
 VOTE_TEMPERATURE, FLAT_CANDIDATES = 0.8, 3
-_NUMBER = r"-?\d[\d,]*(?:\.\d+)?"
-
-
-class Problem(NamedTuple):
-    question: str
-    answer: float
 
 
 class Attempt(NamedTuple):
@@ -55,23 +46,9 @@ class Attempt(NamedTuple):
     tokens: int
 
 
-def problems(count: int, seed: int) -> list[Problem]:
-    """A smaller count gives the start of a larger one, so that a run can be extended."""
-    rows = [json.loads(line) for line in (DATA / "gsm8k" / "test.jsonl").read_text("utf-8").splitlines()]
-    if not 2 <= count <= len(rows):
-        raise SystemExit(f"--cases must be from 2 to {len(rows)}")
-    random.Random(seed).shuffle(rows)
-    return [Problem(row["question"], _number(row["answer"].rpartition("####")[2])) for row in rows[:count]]
-
-
-def final_number(text: str) -> float | None:
-    """The number after the last "Answer:", or else the last one. Every method is read this way."""
-    found = re.findall(rf"answer\W*:[^\d\n-]*({_NUMBER})", text, re.IGNORECASE) or re.findall(_NUMBER, text)
-    return _number(found[-1]) if found else None
-
-
-def _number(text: str) -> float:
-    return float(text.replace(",", ""))
+def posed(problem: Problem) -> str:
+    """What every method is asked."""
+    return f"{problem.question}\n\n{INSTRUCTION}"
 
 
 class Methods:
@@ -92,7 +69,7 @@ class Methods:
 
     def one_call(self, problem: Problem, temperature: float = 0, sample: int = 0) -> Attempt:
         inputs = {
-            "question": f"{problem.question}\n\n{INSTRUCTION}",
+            "question": posed(problem),
             "temperature": temperature,
             "max_tokens": self.options.max_tokens,
         }
@@ -103,21 +80,29 @@ class Methods:
 
     def vote(self, problem: Problem, count: int) -> Attempt:
         """Among equals, the answer that was drawn first wins."""
-        samples = self.samples(problem, count)
-        tally = Counter(sample.answer for sample in samples if sample.answer is not None)
-        return Attempt(max(tally, key=tally.get, default=None), sum(sample.tokens for sample in samples))
+        tally, tokens = Counter(), 0
+        for drawn in range(1, count + 1):
+            sample = self.one_call(problem, VOTE_TEMPERATURE, drawn - 1)
+            tokens += sample.tokens
+            if sample.answer is not None:
+                tally[sample.answer] += 1
+            first, second, *_ = [*sorted(tally.values(), reverse=True), 0, 0]
+            if first - second > count - drawn:
+                break
+        return Attempt(max(tally, key=tally.get, default=None), tokens)
 
     def flat(self, problem: Problem) -> Attempt:
-        candidates = sorted({sample.answer for sample in self.samples(problem, FLAT_CANDIDATES)} - {None})
-        drawn = self.vote(problem, FLAT_CANDIDATES)
+        samples = self.samples(problem, FLAT_CANDIDATES)
+        candidates = sorted({sample.answer for sample in samples} - {None})
+        tokens = sum(sample.tokens for sample in samples)
         if len(candidates) < 2:
-            return drawn
+            return Attempt(min(candidates, default=None), tokens)
         inputs = {"question": problem.question, "actions": [f"{each:.15g}" for each in candidates]}
         picked = self._attempt(self.panel, inputs)
-        return Attempt(picked.answer, drawn.tokens + picked.tokens)
+        return Attempt(picked.answer, tokens + picked.tokens)
 
     def pipeline(self, problem: Problem, harness: Harness) -> Attempt:
-        return self._attempt(harness, {"question": f"{problem.question}\n\n{INSTRUCTION}"})
+        return self._attempt(harness, {"question": posed(problem)})
 
     def _attempt(self, harness: Harness, inputs: dict, sample: int = 0) -> Attempt:
         key = json.dumps([self.options.model, self.options.base_url, str(harness.spec), inputs, sample])
@@ -148,7 +133,7 @@ def _read(result: Result) -> Attempt:
 
 
 def compare(options: argparse.Namespace) -> tuple[list[Problem], dict[str, list[Attempt]]]:
-    cases, methods = problems(options.cases, options.seed), Methods(options)
+    cases, methods = problems("test", options.cases, options.seed), Methods(options)
     variants = {str(path): methods.harness(path) for path in options.spec}
 
     def run(name: str, method: Callable[[Problem], object]) -> list:
@@ -167,6 +152,7 @@ def compare(options: argparse.Namespace) -> tuple[list[Problem], dict[str, list[
     count = max(1, round(fmean(attempt.tokens for attempt in pipeline) / per_sample))
     attempts = {
         "one call": one_call,
+        f"vote of {FLAT_CANDIDATES}": run("vote", partial(methods.vote, count=FLAT_CANDIDATES)),
         f"vote of {count}": run("vote", partial(methods.vote, count=count)),
         "flat": flat,
         "pipeline": pipeline,
@@ -176,17 +162,9 @@ def compare(options: argparse.Namespace) -> tuple[list[Problem], dict[str, list[
     return cases, attempts
 
 
-def paired_difference(right: Sequence[bool], baseline: Sequence[bool]) -> tuple[float, float, float]:
-    """The gain in accuracy, and its 95% interval by the Bonett-Price method, which holds for few cases."""
-    gaps = np.array(right, int) - np.array(baseline, int)
-    wins, losses = ((np.sum(gaps == side) + 1) / (len(gaps) + 2) for side in (1, -1))
-    margin = 1.96 * np.sqrt((wins + losses - (wins - losses) ** 2) / (len(gaps) + 2))
-    return gaps.mean(), max(wins - losses - margin, -1), min(wins - losses + margin, 1)
-
-
 def table(cases: Sequence[Problem], attempts: dict[str, list[Attempt]]) -> str:
     right = {
-        name: [attempt.answer == case.answer for attempt, case in zip(made, cases, strict=True)]
+        name: [float(attempt.answer == case.answer) for attempt, case in zip(made, cases, strict=True)]
         for name, made in attempts.items()
     }
     lines = [
@@ -194,11 +172,11 @@ def table(cases: Sequence[Problem], attempts: dict[str, list[Attempt]]) -> str:
         "|---|---|---|--:|--:|",
     ]
     for name, made in attempts.items():
-        low, high = binomtest(sum(right[name]), len(cases)).proportion_ci(method="wilson")
-        gain = "{:+.2f} ({:+.2f} to {:+.2f})".format(*paired_difference(right[name], right["pipeline"]))
+        gains = [own - other for own, other in zip(right[name], right["pipeline"], strict=True)]
+        gain = "{:+.2f} ({:+.2f} to {:+.2f})".format(*paired_interval(gains))
         cells = [
             name,
-            f"{fmean(right[name]):.2f} ({low:.2f} to {high:.2f})",
+            "{:.2f} ({:.2f} to {:.2f})".format(*mean_interval(right[name])),
             "" if name == "pipeline" else gain,
             str(sum(attempt.answer is None for attempt in made)),
             f"{fmean(attempt.tokens for attempt in made):,.0f}",

@@ -1,0 +1,36 @@
+"""The word problems of GSM8K (Cobbe et al. 2021, MIT), and how a number is read from a worked answer."""
+
+import json
+import os
+import random
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+DATA = Path(os.environ.get("BTH_DATA") or Path(__file__).parents[2] / "shared" / "data")
+_NUMBER = r"-?\d[\d,]*(?:\.\d+)?"
+
+
+class Problem(NamedTuple):
+    question: str
+    answer: float
+
+
+def problems(split: str, count: int, seed: int = 0) -> list[Problem]:
+    """From the file `train` or `test`. A smaller count gives the start of a larger one."""
+    lines = (DATA / "gsm8k" / f"{split}.jsonl").read_text("utf-8").splitlines()
+    rows = [json.loads(line) for line in lines]
+    if not 2 <= count <= len(rows):
+        raise SystemExit(f"give from 2 to {len(rows)} problems of GSM8K's {split} file")
+    random.Random(seed).shuffle(rows)
+    return [Problem(row["question"], _number(row["answer"].rpartition("####")[2])) for row in rows[:count]]
+
+
+def final_number(text: str) -> float | None:
+    """The number after the last "Answer:", or else the last one."""
+    found = re.findall(rf"answer\W*:[^\d\n-]*({_NUMBER})", text, re.IGNORECASE) or re.findall(_NUMBER, text)
+    return _number(found[-1]) if found else None
+
+
+def _number(text: str) -> float:
+    return float(text.replace(",", ""))
