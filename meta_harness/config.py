@@ -30,10 +30,12 @@ def require_positive(name: str, value: object, *, whole: bool = False, zero: boo
         number: Any = value
         if LARGEST < number < math.inf:
             raise ConfigurationError(f"{name} must be at most {LARGEST:.0e}")
-        if (number >= 0 if zero else number > 0) and (not whole or isinstance(value, Integral)):
+        is_large_enough = number > 0 or (zero and number == 0)
+        if is_large_enough and (not whole or isinstance(value, Integral)):
             return
-    wanted = f"a {'whole ' * whole}number, {'zero or more' if zero else 'above zero'}"
-    raise ConfigurationError(f"{name} must be {wanted}, not {value!r}")
+    kind = "a whole number" if whole else "a number"
+    least = "zero or more" if zero else "above zero"
+    raise ConfigurationError(f"{name} must be {kind}, {least}, not {value!r}")
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,8 @@ def create_meta_bt_harness_tool(
             )
         else:
             model = None
-    proposer_model, remote = model, None if evaluator is None else Remote(evaluator)
+    proposer_model = model
+    remote = None if evaluator is None else Remote(evaluator)
     defaults: dict[str, Any] = {
         "task": task,
         "baseSpec": base_spec,

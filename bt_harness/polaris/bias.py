@@ -137,9 +137,13 @@ def _test(
     # A pull toward something also weakens the item's own weight. Left out, that would count as noise.
     pulled = _regress(gap, np.column_stack([design, peers - peers.mean()]))
     for term in plain:
-        is_pull = BIAS_TYPES[term] in _PULLS
-        effect, t_value, freedom = (pulled if is_pull else plain)[term]
-        yield term, effect, float(stdtr(freedom, -t_value) if is_pull else 2 * stdtr(freedom, -abs(t_value)))
+        if BIAS_TYPES[term] in _PULLS:
+            # Only a pull toward something is a bias, so this test is one-sided.
+            effect, t_value, freedom = pulled[term]
+            yield term, effect, float(stdtr(freedom, -t_value))
+        else:
+            effect, t_value, freedom = plain[term]
+            yield term, effect, float(2 * stdtr(freedom, -abs(t_value)))
 
 
 def _regress(values: NDArray[Any], design: NDArray[Any]) -> dict[int, tuple[float, float, int]]:

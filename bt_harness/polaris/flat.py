@@ -54,9 +54,9 @@ async def poll(
     material = passages(Draft(draft=draft)) if draft else []
     brief = turn.brief(prompt, temperature, material=material, criteria=now.task.criteria)
     panel, actions = panel_of(now, personas, agents, model), turn.shuffled(now.actions)
-    told = (
-        {} if anchor is None else {agent.name: min(max(anchor, 0), 1) for agent in turn.shuffled(panel)[::2]}
-    )
+    told = {}
+    if anchor is not None:
+        told = {agent.name: min(max(anchor, 0), 1) for agent in turn.shuffled(panel)[::2]}
     speakers = []
     for seat, agent in enumerate(panel):
         # Each agent's list starts at another action, so that a taste for the first cancels out.

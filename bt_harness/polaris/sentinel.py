@@ -49,7 +49,8 @@ def sentinel(
     else:
         explored = now.last(Explorations)
         items = _inquired(watched.payload) if isinstance(watched.payload, Fragments) else {}
-        texts, confidences = [p.text for p in passages(explored.payload if explored else None)], []
+        texts = [passage.text for passage in passages(explored.payload)] if explored else []
+        confidences = []
 
     findings = find_biases(memory.observe(watched.source_layer, list(items.values())))
     latest = zip(reversed(items), reversed(findings.corrections), strict=False)

@@ -72,7 +72,7 @@ def as_markdown(verdicts: Sequence[Verdict]) -> str:
     for verdict in verdicts:
         cells = [
             _code(verdict.spec).replace("|", "\\|"),
-            "pass" if not verdict.problems else "**fail**" if verdict.valid else "**invalid**",
+            _result(verdict),
             f"{verdict.score:.4g}" if verdict.objectives else "",
             f"{verdict.old.score:.4g}" if verdict.old else "",
             _basis(verdict) if verdict.objectives else "",
@@ -85,6 +85,12 @@ def as_markdown(verdicts: Sequence[Verdict]) -> str:
     return re.sub(_UNWRITABLE, _UNKNOWN, "\n".join(lines) + "\n")
 
 
+def _result(verdict: Verdict) -> str:
+    if not verdict.problems:
+        return "pass"
+    return "**fail**" if verdict.valid else "**invalid**"
+
+
 def _code(text: str) -> str:
     """A code span shows no link, image, mention or tag."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
@@ -92,8 +98,10 @@ def _code(text: str) -> str:
 
 
 def _basis(verdict: Verdict) -> str:
+    if not verdict.executed:
+        return "structure only, not executed"
     count = len(verdict.cases)
-    return f"{count:,} case{'s' * (count != 1)}" if verdict.executed else "structure only, not executed"
+    return "1 case" if count == 1 else f"{count:,} cases"
 
 
 def _figures(verdict: Verdict) -> str:

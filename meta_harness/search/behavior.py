@@ -55,8 +55,10 @@ class _Diagram:
         elif kind == "branch":
             otherwise = self.of(children[2], won, lost) if len(children) > 2 else lost
             return self.of(children[0], self.of(children[1], won, lost), otherwise)
-        elif kind in ("invert", "optional"):
-            return self.of(children[0], *((lost, won) if kind == "invert" else (won, won)))
+        elif kind == "invert":
+            return self.of(children[0], lost, won)
+        elif kind == "optional":
+            return self.of(children[0], won, won)
         elif (passes := _unrolled_passes(node)) and self._steps < _MOST_STEPS:
             for _ in range(passes):
                 won = self.of(children[0], won, lost)

@@ -148,9 +148,10 @@ class Entry:
         foreseen = len(set(fixed).intersection(predicted))
         self.predicted = tuple(predicted)
         self.fixed, self.broken = tuple(fixed[:_CASES_NAMED]), tuple(broken[:_CASES_NAMED])
-        said = f"{foreseen} of the {len(predicted)} that it predicted, and {len(fixed) - foreseen} more"
-        self.note = f"of {len(gains)} cases it fixed {said if predicted else len(fixed)}"
-        self.note += f"; it broke {len(broken)}"
+        count = str(len(fixed))
+        if predicted:
+            count = f"{foreseen} of the {len(predicted)} that it predicted, and {len(fixed) - foreseen} more"
+        self.note = f"of {len(gains)} cases it fixed {count}; it broke {len(broken)}"
 
     def to_json(self) -> dict[str, Any]:
         """The entry as the meta tool sends it."""

@@ -7,7 +7,6 @@ takes up any stored leader that it has not found again, as after a change of rel
 
 from __future__ import annotations
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bt_harness import Spec
-from bt_harness.errors import BudgetError, ConfigurationError, HarnessError, SearchError, SpecError
+from bt_harness.errors import ConfigurationError, HarnessError, SearchError, SpecError
 from bt_harness.fitted import adopt, copy_files, names_in
 from bt_harness.spec import load_spec
 from meta_harness.evaluation.budget import Meter
@@ -78,7 +77,7 @@ def _has_finished(reason: str, before: Mapping[str, Any], now: Mapping[str, Any]
     """Whether what ended the run under its earlier settings would end it under these."""
     if reason in before["budget"]:
         old, new = (settings["budget"][reason] for settings in (before, now))
-        return old is not None and (math.inf if new is None else new) <= old
+        return old is not None and new is not None and new <= old
     if reason == "target":
         return bool(before["target"] == now["target"])
     deciding = ("budget", "target", "task", "proposer_model", "proposers")
@@ -223,15 +222,12 @@ class Checkpoint:
         train = store.outcomes(id, "train")
         if population.is_sampled:
             train = []
-            with suppress(BudgetError, HarnessError):  # Then it is only no parent.
-                train = (
-                    state.evaluate_now(state.request(harness), population.numbers)
-                    if entry.evaluations
-                    else []
-                )
-        candidate = Candidate(
-            entry, spec, train, population.scale.fitness(train) if train else population.base.train
-        )
+            if entry.evaluations:
+                # Without scores in training it can still be the best spec, though no parent.
+                with suppress(HarnessError):
+                    train = state.evaluate_now(state.request(harness), population.numbers)
+        training_fitness = population.scale.fitness(train) if train else population.base.train
+        candidate = Candidate(entry, spec, train, training_fitness)
         state.constraints.review(candidate, population.base)
         evaluations = store.outcomes(id, store.checked_split)
         fitness = population.scale.fitness(evaluations)

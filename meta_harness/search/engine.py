@@ -25,7 +25,6 @@ from meta_harness.search.scheduler import FRUITLESS_TURNS
 from meta_harness.search.selecting import catch_up, crown
 from meta_harness.search.start import start
 from meta_harness.search.state import Round, State
-from meta_harness.search.stopping import reaches
 
 if TYPE_CHECKING:
     from meta_harness.search.checkpoint import Checkpoint
@@ -77,16 +76,18 @@ class Search:
             state.checkpoint.note_base(state.board, state.population.is_sampled)
         if state.problem.rounds == 0:
             state.stop("rounds")
-        elif reaches(state.board.best.fitness, state.problem.target):
+        elif state.has_reached_the_target:
             state.stop("target")
         elif _sees_no_spending(state):
             state.stop("unmetered")
         state.report_progress(at_once=True)
         lanes = list(range(len(state.policies.scheduler.lanes)))
         ended = _meta_harness().run({"lanes": lanes}, [state])
-        if ended.error:
+        if isinstance(ended.error, NodeError) and ended.error.__cause__:
             # The place in `meta.bt` would tell users nothing.
-            raise ended.error.__cause__ or ended.error if isinstance(ended.error, NodeError) else ended.error
+            raise ended.error.__cause__
+        if ended.error:
+            raise ended.error
         return finished(state)
 
 
@@ -137,7 +138,8 @@ def end_round(state: Res[State]) -> bool:
         return True
     if state.before_round:
         state.before_round()
-    state.round, state.policies.scheduler.fruitless_turns = Round(), 0
+    state.round = Round()
+    state.policies.scheduler.fruitless_turns = 0
     state.counts.round += 1
     return False
 
@@ -146,22 +148,19 @@ def end_round(state: Res[State]) -> bool:
 def finish(state: Res[State]) -> None:
     """Settles why the search ended, and which spec is the best."""
     catch_up(state)
-    if state.stop_reason not in ("cancelled", "outage") and reaches(
-        state.board.best.fitness, state.problem.target
-    ):
+    if state.has_reached_the_target and not state.is_cut_off:
         state.stop_reason = "target"
     state.report_progress(at_once=True)
 
 
 def _reason_to_stop(state: State) -> str:
     scheduler, counts, meter = state.policies.scheduler, state.counts, state.meter
-    if reaches(state.board.best.fitness, state.problem.target):
+    if state.has_reached_the_target:
         if counts.trims_until is None:
             counts.trims_until = meter.evaluations * (1 + state.problem.config.trimming_share)
             scheduler.fruitless_turns = 0
-        has_room = (
-            meter.evaluations + len(state.population.cases) + state.cost_of_a_check <= counts.trims_until
-        )
+        one_more_trial = len(state.population.cases) + state.cost_of_a_check
+        has_room = meter.evaluations + one_more_trial <= counts.trims_until
         if not state.trials and (scheduler.fruitless_turns or not has_room):
             return "target"
         return ""
@@ -178,16 +177,10 @@ def _reason_to_stop(state: State) -> str:
 def _sees_no_spending(state: State) -> bool:
     """A budget in tokens or dollars is no ceiling for leaves whose model calls nobody reports."""
     problem, actions = state.problem, state.constraints.actions
-    if (
-        not (problem.budget.tokens or problem.budget.usd)
-        or problem.evaluate is None
-        or not problem.runs_specs
-    ):
+    has_ceiling = problem.budget.tokens or problem.budget.usd
+    if not has_ceiling or problem.evaluate is None or not problem.runs_specs:
         return False
-    if any(
-        evaluation.tokens != 0 or evaluation.all_usd or evaluation.all_tokens
-        for evaluation in state.population.base.outcomes
-    ):
+    if any(each.tokens != 0 or each.all_usd or each.all_tokens for each in state.population.base.outcomes):
         return False
     in_use = [leaf for leaf in actions.leaves if leaf.name in state.harness.leaves]
     opaque = [leaf.name for leaf in in_use if actions.has_effects(leaf) and not leaf.calls_model]
@@ -206,7 +199,7 @@ def _sees_no_spending(state: State) -> bool:
 
 def _should_grow(state: State) -> bool:
     population, policies = state.population, state.policies
-    if state.stop_reason or not population.spare_numbers or state.counts.trims_until is not None:
+    if state.stop_reason or not population.spare_numbers or state.is_trimming:
         return False
     # A free proposer may end the search before a larger sample is paid for.
     if policies.scheduler.awaits_the_first_call and not policies.scheduler.eager_are_done:

@@ -156,7 +156,7 @@ def _may_start(state: State, lane: Lane) -> bool:
     scheduler, has_rounds = state.policies.scheduler, state.problem.rounds is not None
     if state.is_pausing:
         return False
-    if state.counts.trims_until is not None:
+    if state.is_trimming:
         return not (lane.is_async or state.trials or scheduler.fruitless_turns)
     # What is paid for is judged, and built on, before its lane spends more.
     if lane.last_trial in state.trials and (lane.is_async or state.population.is_paid) and not has_rounds:
@@ -218,7 +218,7 @@ def _ask(state: State, parent: Candidate) -> Trial | None:
 
 def _sources_to_ask(state: State) -> Iterable[Source]:
     scheduler, meter, budget = state.policies.scheduler, state.meter, state.problem.budget
-    if state.counts.trims_until is not None:
+    if state.is_trimming:
         return scheduler.shrinking
     is_paid = state.population.is_paid
     is_late = meter.evaluations > TRIMMING_FROM * (budget.evaluations or math.inf)
@@ -232,9 +232,8 @@ def _proposals_of(state: State, source: Source) -> list[Any]:
     if source.stream is None:
         made: Any = source.proposer.propose(state.view)
         if isawaitable(made):
-            made = list(
-                _answer(state, Task(shared_loop(loop_of(source.proposer.propose)), lambda: made)) or ()
-            )
+            task = Task(shared_loop(loop_of(source.proposer.propose)), lambda: made)
+            made = list(_answer(state, task) or ())
         if made is None or isinstance(made, Sized) or not isinstance(made, Iterator):
             return _listed(source, made)
         source.stream = made
@@ -324,10 +323,12 @@ def _admit(state: State, source: Source, proposal: Any) -> Trial | None:
     )
     if proposal.is_fitted and not state.problem.validation:
         problem = problem or "a fitted spec can be judged only on validation cases, and there are none"
+    harness = None
     try:
-        harness = None if problem else state.constraints.admit(load_spec(proposal.spec))
+        if not problem:
+            harness = state.constraints.admit(load_spec(proposal.spec))
     except SpecError as error:
-        harness, problem = None, str(error)
+        problem = str(error)
     if harness is None:
         state.record(_new_entry(state, source, proposal, proposal.spec, problem))
         return _passed_over(proposal)
@@ -347,7 +348,8 @@ def _admit(state: State, source: Source, proposal: Any) -> Trial | None:
         state.authored.update(n for tree in spec.trees for _, n in tree.root.walk() if n not in inherited)
     entry = _new_entry(state, source, proposal, spec)
     state.trials[entry.id] = trial = Trial(proposal, source, entry, harness, parent, screening)
-    source.open_trials, source.misses = source.open_trials + 1, 0
+    source.open_trials += 1
+    source.misses = 0
     return trial
 
 
@@ -367,7 +369,9 @@ def _changes_blindly(state: State, source: Source, spec: Spec, parent: Candidate
 
 def _new_entry(state: State, source: Source, proposal: Proposal, spec: Spec | str, error: str = "") -> Entry:
     counts = state.counts
-    round = counts.round if state.problem.rounds is not None else counts.proposals // _round_size(state) + 1
+    round = counts.round
+    if state.problem.rounds is None:
+        round = counts.proposals // _round_size(state) + 1
     counts.proposals += 1
     state.round.proposals += 1
     id = state.checkpoint.id_for(spec) if state.checkpoint else counts.proposals
@@ -382,7 +386,8 @@ def _run_race(state: State, trial: Trial, screening: Screening) -> Steps:
     def meet(cases: list[int]) -> Steps:
         nonlocal committed
         paid = min(committed - 1, len(cases))
-        committed, counts.committed = committed - paid, counts.committed - paid
+        committed -= paid
+        counts.committed -= paid
         numbers = [population.numbers[case] for case in cases]
         evaluations = yield from state.evaluate(request, numbers, state.cost_of_a_check)
         course.note(cases, evaluations)
@@ -393,26 +398,22 @@ def _run_race(state: State, trial: Trial, screening: Screening) -> Steps:
         )
 
     counts.committed += committed
-    is_trimming = counts.trims_until is not None
+    was_trimming = state.is_trimming
     try:
         while not trial.entry.error and (cases := course.next_cases()):
-            if state.stop_reason not in ("", "evaluations", "stalled") or is_trimming != (
-                counts.trims_until is not None
-            ):
+            may_finish = state.stop_reason in ("", "evaluations", "stalled")
+            if not may_finish or state.is_trimming != was_trimming:
                 course.drop()
                 return
             yield from meet(cases)
-        if course.estimate is None and screening.control is not None and not trial.entry.error:
-            yield from meet([screening.control])
-            if (
-                course.evaluations[screening.control].objectives
-                != screening.assumed(screening.control).objectives
-            ):
+        control = screening.control
+        if course.estimate is None and control is not None and not trial.entry.error:
+            yield from meet([control])
+            if course.evaluations[control].objectives != screening.assumed(control).objectives:
                 # The evaluator is noisy, or reads the spec.
                 population.trusts_runs = state.tried.by_behavior = False
-                yield from meet(
-                    [case for case in range(len(population.cases)) if case not in course.evaluations]
-                )
+                skipped = [case for case in range(len(population.cases)) if case not in course.evaluations]
+                yield from meet(skipped)
     finally:
         counts.committed -= committed
 
@@ -450,7 +451,8 @@ def _review(state: State, trial: Trial) -> None:
         if trial.source.is_offline and population.labels.wants_support and not population.is_sampled:
             entry.error = entry.error or lone_rule(population, candidate, trial.parent)
     if entry.error:
-        entry.status, entry.score, entry.objective_scores, trial.candidate = "invalid", 0, (), None
+        entry.status, entry.score, entry.objective_scores = "invalid", 0, ()
+        trial.candidate = None
     elif candidate and candidate.outcomes and population.archive.add(candidate):
         entry.status = "kept"
         is_leading, new, old = candidate in population.front, candidate.train, trial.parent.train

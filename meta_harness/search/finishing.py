@@ -36,7 +36,7 @@ class Tested(NamedTuple):
 
 def finished(state: State) -> Optimized:
     """The result of a search that has stopped by itself."""
-    if state.stop_reason in ("cancelled", "outage"):
+    if state.is_cut_off:
         return result_of(state)
     # A test score that is nearly done is worth more than the last second of the budget.
     tests = len(state.test_numbers) * len({0, *(pick.id for pick in picks_of(state).values())})
@@ -47,10 +47,11 @@ def finished(state: State) -> Optimized:
     state.meter.hold(Reserve(seconds=-math.inf))
     picks = {pick.id: pick for pick in (state.board.base, *picks_of(state).values())}
     tested = {id: Tested(_refitted(state, pick)) for id, pick in picks.items()}
-    with state.until_stopped():
-        for id, (spec, _) in tested.items() if state.test_numbers and not state.error else ():
-            harness = state.harness.edited(spec) if id else state.harness
-            tested[id] = Tested(spec, state.evaluate_now(state.request(harness), state.test_numbers))
+    if state.test_numbers and not state.error:
+        with state.until_stopped():
+            for id, (spec, _) in tested.items():
+                harness = state.harness.edited(spec) if id else state.harness
+                tested[id] = Tested(spec, state.evaluate_now(state.request(harness), state.test_numbers))
     if state.checkpoint and not state.error:
         state.checkpoint.note_evidence(state, {id: each.evaluations for id, each in tested.items()})
     return result_of(state, tested)
@@ -183,7 +184,9 @@ def _point(state: State, member: Validated, tested: Mapping[int, Tested], repeat
     population, candidate, scale = state.population, member.candidate, state.population.scale
     spec, evaluations = tested.get(member.id, Tested(candidate.spec))
     if population.labels and member.id in tested and member.id and scale.highest[0] == 1:
-        met = [*candidate.outcomes, *(member.evaluations if state.problem.validation else ())]
+        met = list(candidate.outcomes)
+        if state.problem.validation:
+            met += member.evaluations
         if any(evaluation.objectives and evaluation.objectives[0] == 1 for evaluation in met):
             spec = with_coverage(spec, state.harness.spec, met, lambda each: scale.first(each) == 1)
     point = Point(member.id, str(spec), member.fitness.score, member.fitness.objectives, member.size)
@@ -220,9 +223,10 @@ def _removed(state: State) -> Iterator[tuple[str, str]]:
     base, best, constraints = state.population.base, state.board.best.candidate, state.constraints
     kept = rules_of(best.spec, best.spots)
     keys, names = {rule.key for rule in kept}, {rule.spot.node.name for rule in kept}
-    for branch in constraints.guards.released if constraints.guards else ():
-        if branch.rule.key not in keys:
-            yield str(branch.rule), f"{len(branch.wrong):,} of its {len(branch.cases):,} cases were wrong"
+    if constraints.guards:
+        for branch in constraints.guards.released:
+            if branch.rule.key not in keys:
+                yield str(branch.rule), f"{len(branch.wrong):,} of its {len(branch.cases):,} cases were wrong"
     leaves = {leaf.name: leaf for leaf in constraints.actions.leaves}
     for node in {spot.node.name: spot.node for spot in base.spots if spot.node.kind == "action"}.values():
         if node.name not in names:

@@ -80,7 +80,10 @@ class Frontier(Generic[T]):
             return
         self._reached.add(numbers)
         pairs = list(combinations(numbers[-MOST_PAIRED_FACTS:], 2))
-        rank = -1 if len(self._numbers) > known else min(map(self._pairs.__getitem__, pairs), default=0)
+        if len(self._numbers) > known:
+            rank = -1  # A fact that was never seen comes before any pair.
+        else:
+            rank = min(map(self._pairs.__getitem__, pairs), default=0)
         self._pairs.update(pairs)
         heappush(self._queue, (rank, -max(numbers, default=0), len(self._reached), plan))
 
@@ -91,7 +94,9 @@ class Frontier(Generic[T]):
 def _call_in(leaf: Node) -> Hashable:
     """Numbers and free text would make every call an event of its own."""
     words = [a.value.value for a in leaf.arguments if isinstance(a.value.value, str)]
-    return (leaf.name, *words) if leaf.kind == "action" and sum(map(len, words)) < 30 else leaf.name
+    if leaf.kind == "action" and sum(map(len, words)) < 30:
+        return leaf.name, *words
+    return leaf.name
 
 
 def _possible(spots: Sequence[Spot]) -> Iterator[tuple[Hashable, int]]:

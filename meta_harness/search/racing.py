@@ -233,7 +233,10 @@ def _telling_cases(
     aimed: Sequence[int],
 ) -> list[int]:
     aimed = [case for case in aimed if case in order]
-    enough = len(aimed) + 1 if aimed else min(config.telling_cases, 2 + len(population.cases) // 4)
+    if aimed:
+        enough = len(aimed) + 1
+    else:
+        enough = min(config.telling_cases, 2 + len(population.cases) // 4)
     weak = set(population.weak_cases(parent))
     telling = list(aimed)
     for case in order:

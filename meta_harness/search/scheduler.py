@@ -62,6 +62,14 @@ class Lane:
     last_trial: int | None = None
 
 
+@dataclass
+class Account:
+    """What the proposers of one kind have spent together, and how often they have gained."""
+
+    tokens: int = 0
+    gains: int = 0
+
+
 class Scheduler:
     """Shares the search's cost among the proposers, by their weights and their gains.
 
@@ -82,16 +90,17 @@ class Scheduler:
         """Of async proposers, so far."""
         self.shrinking = [source for source in self.sources if getattr(source.proposer, "shrinks", False)]
         self.width = lanes
-        self.async_lanes = [Lane(True) for _ in range(calls if self.async_sources else 0)]
-        self.lanes = [*self.async_lanes, *(Lane(False) for _ in range(lanes))]
+        if not self.async_sources:
+            calls = 0
+        self.async_lanes = [Lane(is_async=True) for _ in range(calls)]
+        self.lanes = [*self.async_lanes, *(Lane(is_async=False) for _ in range(lanes))]
         self.fruitless_turns = 0
         self.refusal = ""
         """The budget that had no room for a proposing model's next call."""
         self._config, self._rng = config, rng
         self._turn = self._last_answer = self._calls_in_vain = 0
         self._eager_have_passed = False
-        self._tokens = {True: 0, False: 0}
-        self._gains = {True: 0, False: 0}
+        self._async, self._offline = Account(), Account()
 
     def sources_to_ask(self, step: int, is_paid: bool, first: Sequence[Source] = ()) -> Iterator[Source]:
         """The synchronous proposers to ask in one turn, until one has something new."""
@@ -99,7 +108,7 @@ class Scheduler:
         self._eager_have_passed = False
         model_leads = is_paid and self.is_calling_worthwhile
         eager, others = self._eager, self._others
-        if model_leads and not self._tokens[True]:
+        if model_leads and not self._async.tokens:
             # No blind edit is paid for before the model has had its turn.
             eager, others = [source for source in eager if source.is_free], []
         yield from [source for source in (*eager, *others) if source.queue]
@@ -174,7 +183,8 @@ class Scheduler:
 
     def note_turn(self, source: Source, had_something: bool, was_paid: bool = False) -> None:
         """A proposer that keeps having nothing new rests, for longer each time."""
-        source.cost, source.turns = source.cost * MEMORY, source.turns * MEMORY + 1
+        source.turns = source.turns * MEMORY + 1
+        source.cost *= MEMORY
         source.gained *= MEMORY
         if had_something:
             source.misses = 0
@@ -186,7 +196,7 @@ class Scheduler:
     def charge(self, source: Source, evaluations: int, tokens: int) -> None:
         """Put down to a proposer what it, or a proposal of its, has cost."""
         source.cost += evaluations + tokens / TOKENS_PER_EVALUATION
-        self._tokens[source.is_async] += tokens
+        self._account_of(source).tokens += tokens
 
     def credit(self, source: Source, is_leading: bool, beats_its_parent: bool) -> None:
         """Put down to a proposer that a spec of its has entered the archive."""
@@ -197,8 +207,9 @@ class Scheduler:
 
     def note_gain(self, source: Source) -> None:
         """The best spec or the front has changed, so every proposer has something new to work on."""
-        self._gains[source.is_async] += 1
-        self._calls_in_vain = 0 if source.is_async else self._calls_in_vain
+        self._account_of(source).gains += 1
+        if source.is_async:
+            self._calls_in_vain = 0
         self.note_news()
         for each in self.async_sources:
             each.misses = 0
@@ -206,12 +217,15 @@ class Scheduler:
     @property
     def tokens(self) -> int:
         """What proposers and their proposals have used, with cached replies at full price."""
-        return sum(self._tokens.values())
+        return self._async.tokens + self._offline.tokens
+
+    def _account_of(self, source: Source) -> Account:
+        return self._async if source.is_async else self._offline
 
     def _has_spent_its_share(self) -> bool:
         """The offline proposers' share of the tokens follows their share of the gains."""
-        share = self._config.blind_share * (1 + self._gains[False]) / (1 + self._gains[True])
-        return self._tokens[False] >= share * self._tokens[True]
+        share = self._config.blind_share * (1 + self._offline.gains) / (1 + self._async.gains)
+        return self._offline.tokens >= share * self._async.tokens
 
     def _drawn(self, sources: Sequence[Source], count: int) -> list[Source]:
         """A proposer's share of the cost follows its weight, and what it has lately gained for its cost."""

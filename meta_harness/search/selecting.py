@@ -28,10 +28,8 @@ def next_contender(state: Res[State]) -> Steps:
         while board.contenders and not (is_racing and state.problem.rounds is not None):
             trial = min(board.contenders, key=lambda each: best_first(_candidate(each)))
             board.contenders.remove(trial)
-            is_cut_off = state.stop_reason in ("cancelled", "outage")
-            if not is_cut_off and state.policies.acceptance.is_worth_a_look(
-                state.population, _candidate(trial)
-            ):
+            acceptance = state.policies.acceptance
+            if not state.is_cut_off and acceptance.is_worth_a_look(state.population, _candidate(trial)):
                 board.contender = trial
                 state.hold_back()
                 return trial.entry.id
@@ -47,7 +45,8 @@ def validate(state: Res[State], contender: int) -> Steps:
     trial, board = state.trials[contender], state.board
     evaluations: Sequence[Evaluation] = ()
     # When a budget ends, all work is dropped, and what was held back for this is set free.
-    for _ in range(1 if state.stop_reason else 2):
+    attempts = 1 if state.stop_reason else 2
+    for _ in range(attempts):
         with state.until_stopped():
             evaluations = yield from _validation_of(state, trial)
             break
@@ -152,7 +151,9 @@ def catch_up(state: State) -> None:
         state.tried.add(leader.candidate.spec)
         if leader.candidate.outcomes:
             state.population.archive.add(leader.candidate)
-        crown(state, leader if was_best and not board.best.fitness.dominates(leader.fitness) else board.best)
+        if was_best and not board.best.fitness.dominates(leader.fitness):
+            board.best = leader
+        crown(state, board.best)
     checkpoint.note_standings(board)
     state.hold_back()
 
@@ -175,7 +176,9 @@ def _validation_of(state: State, trial: Trial) -> Generator[None, None, Sequence
         )
         while cases := course.next_cases():
             course.note(cases, (yield from state.evaluate(request, [numbers[case] for case in cases])))
-        return [] if course.estimate else [course.evaluations[case] for case in range(len(numbers))]
+        if course.estimate:
+            return []
+        return [course.evaluations[case] for case in range(len(numbers))]
     if state.problem.validation:
         return (yield from state.evaluate(request, numbers))
     evaluations = list(candidate.outcomes)

@@ -63,8 +63,10 @@ def _student(values: Sequence[float], count: float) -> Interval:
     from scipy.special import stdtrit
 
     mean = math.fsum(values) / len(values)
-    # One case shows no spread, so it is taken to be as large as the value.
-    variance = sum((value - mean) ** 2 for value in values) / (len(values) - 1) if count >= 2 else mean**2
+    if count >= 2:
+        variance = sum((value - mean) ** 2 for value in values) / (len(values) - 1)
+    else:
+        variance = mean**2  # One case shows no spread, so it is taken to be as large as the value.
     reach = float(stdtrit(max(1, count - 1), 0.975)) * math.sqrt(variance / count)
     return Interval(mean, mean - reach, mean + reach)
 
@@ -102,7 +104,10 @@ class NoiseTest:
     def most_evaluations(self, cases: int) -> int:
         """What confirming one spec may take, if the evaluator is steady."""
         is_proven = self._agreeing >= AGREEING_REPEATS and not self.is_noisy
-        return min(MOST_REPEATS, cases) + (0 if is_proven else AGREEING_REPEATS - 1)
+        repeats = min(MOST_REPEATS, cases)
+        if not is_proven:
+            repeats += AGREEING_REPEATS - 1
+        return repeats
 
     def confirm(self, challenger: Validated, best: Validated, repeat: Repeat) -> Generator[None, None, Duel]:
         """Whether a challenger that looks better than the best spec, or as good, really is."""
@@ -122,9 +127,8 @@ class NoiseTest:
         while True:
             self._samples += 1
             again = yield from repeat(sides[0], cases, self._samples)
-            if [each.objectives for each in again] != [
-                sides[0].evaluations[case].objectives for case in cases
-            ]:
+            before = [sides[0].evaluations[case].objectives for case in cases]
+            if [each.objectives for each in again] != before:
                 return False
             self._agreeing += len(cases)
             if self._agreeing >= AGREEING_REPEATS:

@@ -5,9 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import random
-import threading
 from collections.abc import Sequence
-from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -25,7 +23,7 @@ from meta_harness.datasets.splitting import row_keys
 from meta_harness.evaluation.budget import Meter
 from meta_harness.evaluation.call import OBSERVED, PROBED, Request
 from meta_harness.evaluation.fitness import Scale, first_real
-from meta_harness.evaluation.scores import Evaluation, Score
+from meta_harness.evaluation.scores import Score
 from meta_harness.evaluation.service import EvaluationService
 from meta_harness.evaluation.watchdog import is_done_soon
 from meta_harness.problem import Problem, SpecOnly
@@ -40,10 +38,10 @@ from meta_harness.search.front import Front
 from meta_harness.search.parents import LeaderParents, NicheParents
 from meta_harness.search.population import Population, Tried
 from meta_harness.search.scheduler import Scheduler
+from meta_harness.search.services import view_of
 from meta_harness.search.significance import NoiseTest
 from meta_harness.search.state import Leaderboard, Policies, State
 from meta_harness.search.stopping import Patience
-from meta_harness.search.view import Services, View
 
 if TYPE_CHECKING:
     from meta_harness.search.checkpoint import Checkpoint
@@ -138,7 +136,7 @@ class _Start:
             _unseen_test_cases(problem, harness.spec),
             checkpoint,
         )
-        state.view = _view_of(state)
+        state.view = view_of(state)
         state.authored.update(spot.node for spot in population.base.spots)
         state.tried.add(harness.spec)
         for text in problem.avoid:
@@ -163,7 +161,10 @@ class _Start:
             problem.model and problem.proposer_model and not any(e.all_tokens for e in met.values())
         )
         is_sampled = is_paid and bool(problem.validation) and count > len(first)
-        numbers, spare = (first, shuffled[len(first) :]) if is_sampled else (list(range(count)), [])
+        if is_sampled:
+            numbers, spare, order = first, shuffled[len(first) :], list(range(len(first)))
+        else:
+            numbers, spare, order = list(range(count)), [], shuffled
         rest = [number for number in numbers if number not in met]
         _refuse_too_few_evaluations(problem, is_sampled)
         self._foresee(spent_before, len(first), len(rest) + len(problem.validation) + len(problem.test))
@@ -183,12 +184,14 @@ class _Start:
             problem.train,
             numbers,
             spare,
-            list(range(len(numbers))) if is_sampled else shuffled,
+            order,
             labels,
-            *(base, base, base),
-            archive,
-            is_paid,
-            is_sampled,
+            base=base,
+            best=base,
+            best_asking=base,
+            archive=archive,
+            is_paid=is_paid,
+            is_sampled=is_sampled,
             trusts_runs=base.visits is not None,
             leaders=[base],
         )
@@ -258,9 +261,9 @@ class _Start:
         if problem.budget.evaluations:  # So that any number of workers gives the same run.
             workers = 1
         # Where cases are paid for, a gain is checked and built on before more is spent.
-        lanes = (
-            workers if is_paid else max(self._config.proposals, self._config.proposals_per_worker * workers)
-        )
+        lanes = workers
+        if not is_paid:
+            lanes = max(self._config.proposals, self._config.proposals_per_worker * workers)
         return min(lanes, MOST_PROPOSALS), min(workers, _MOST_CALLS_BY_DEFAULT)
 
     def _proposers(self) -> list[Proposer]:
@@ -276,7 +279,9 @@ class _Start:
 
 
 def _refuse_too_few_evaluations(problem: Problem, is_sampled: bool) -> None:
-    run = min(len(problem.train), problem.config.first_sample) if is_sampled else len(problem.train)
+    run = len(problem.train)
+    if is_sampled:
+        run = min(run, problem.config.first_sample)
     needed = run + len(problem.validation) + len(problem.test)
     if (problem.budget.evaluations or math.inf) <= needed:
         raise BudgetError(
@@ -319,7 +324,7 @@ def _settled(problem: Problem, origin: Origin | None, known: Sequence[Signature]
         edits = replace(edits, actions=[leaf.name for leaf in known])
     nodes = edits.nodes
     if origin and origin.nodes is not None:
-        nodes = sorted(origin.nodes.intersection(origin.nodes if nodes is None else nodes))
+        nodes = sorted(kind for kind in origin.nodes if edits.nodes is None or kind in edits.nodes)
     structure = edits.structure and (origin is None or origin.structure)
     may_add_leaves = structure and origin is None
     return replace(
@@ -355,73 +360,6 @@ def _announce_actions(state: State) -> None:
         )
         log.warning(text)
         state.notes.append(text)
-
-
-def _view_of(state: State) -> View:
-    problem, meter, constraints = state.problem, state.meter, state.constraints
-    engine_thread = threading.get_ident()
-
-    def observe(spec: Spec, numbers: Sequence[int], detail: int, sample: int) -> list[Evaluation]:
-        request = state.request(constraints.admit(spec), sample, detail)
-        if threading.get_ident() == engine_thread:
-            return state.evaluate_now(request, numbers, state.cost_of_a_check)
-        # Only the engine's thread evaluates.
-        answer: Future[list[Evaluation]] = Future()
-        state.requests.put((lambda: observe(spec, numbers, detail, sample), answer))
-        state.wake.set()
-        while not is_done_soon(answer):
-            if state.stop_reason:
-                raise BudgetError("the search is over", context={"reason": state.stop_reason})
-        return answer.result()
-
-    def tell(text: str) -> None:
-        if text not in state.notes:
-            log.info(text)
-            state.notes.append(text)
-
-    def checkpoint() -> None:
-        if threading.get_ident() == engine_thread:
-            state.report_progress()
-            if state.service.workers > 1:
-                state.service.pump(0)
-        meter.check()
-
-    services = Services(
-        lambda spec: constraints.admit(spec).spec,
-        lambda spec: state.tried.is_new(spec),
-        lambda candidate: constraints.held_in(candidate),
-        observe,
-        lambda elite: state.policies.parents.choose(state.population, state.rng, elite),
-        lambda: (meter.evaluations, meter.evaluations_left - state.cost_of_a_check),
-        lambda: meter.seconds_left,
-        lambda: _tokens_left(state),
-        tell,
-        checkpoint,
-    )
-    return View(
-        state.population,
-        services,
-        problem.task,
-        state.harness.library,
-        constraints.actions.leaves,
-        constraints.actions.addable,
-        constraints.edits,
-        problem.max_nodes,
-        problem.config,
-        problem.proposer_model,
-        state.rng,
-        has_model=problem.model is not None,
-        has_validation=bool(problem.validation),
-    )
-
-
-def _tokens_left(state: State) -> float:
-    """Cached replies count at full price, so that a replay is briefed as the run was."""
-    budget, model = state.problem.budget, state.problem.proposer_model
-    left = math.inf if budget.tokens is None else budget.tokens - state.policies.scheduler.tokens
-    if budget.usd is not None and model and (price := model.price_of_reading(1000)):
-        left = min(left, 1000 * (budget.usd - state.meter.money[1]) / price)
-    return max(0, left)
 
 
 def _structure(harness: Harness, case: object) -> Score:

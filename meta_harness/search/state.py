@@ -35,7 +35,7 @@ from meta_harness.search.population import Population, Tried
 from meta_harness.search.racing import Screening
 from meta_harness.search.scheduler import Scheduler, Source
 from meta_harness.search.significance import MOST_REPEATS, NoiseTest
-from meta_harness.search.stopping import Course, StoppingRule
+from meta_harness.search.stopping import Course, StoppingRule, reaches
 from meta_harness.search.view import View
 
 if TYPE_CHECKING:
@@ -165,6 +165,20 @@ class State:
         return self.service.meter
 
     @property
+    def is_cut_off(self) -> bool:
+        """Whether the search was stopped from outside, so that it must evaluate nothing more."""
+        return self.stop_reason in ("cancelled", "outage")
+
+    @property
+    def has_reached_the_target(self) -> bool:
+        return reaches(self.board.best.fitness, self.problem.target)
+
+    @property
+    def is_trimming(self) -> bool:
+        """Whether it has reached its target, and now only looks for a smaller spec."""
+        return self.counts.trims_until is not None
+
+    @property
     def course(self) -> Course:
         counts = self.counts
         return Course(
@@ -234,13 +248,15 @@ class State:
         )
         tokens = usd = 0.0
         if self.population.is_paid:
-            rivals = [member.evaluations for member in board.members]
+            leaders = [member.evaluations for member in board.members]
             if board.contender and board.contender.candidate and board.contender.candidate.outcomes:
-                rivals.append(board.contender.candidate.outcomes)
-            tokens, usd = (
-                MARGIN * (tested * base + (checked + min(picks, len(rivals)) * tested) * max(prices))
-                for base, *prices in zip(*map(_price, [board.base.evaluations, *rivals]), strict=True)
-            )
+                leaders.append(board.contender.candidate.outcomes)
+            # The base meets the test cases. Any other evaluation may be of the dearest leader.
+            others = checked + min(picks, len(leaders)) * tested
+            base_tokens, base_usd = _price(board.base.evaluations)
+            most_tokens, most_usd = map(max, zip(*map(_price, leaders), strict=True))
+            tokens = MARGIN * (tested * base_tokens + others * most_tokens)
+            usd = MARGIN * (tested * base_usd + others * most_usd)
         tidying = min(MOST_REPEATS, len(board.best.evaluations)) if board.best.id else 0
         self.meter.hold(Reserve((1 + picks) * tested + tidying, seconds, tokens, usd))
 
@@ -258,13 +274,15 @@ class State:
             reason = self.meter.reason_for(error)
             if reason != "evaluations" and not error.context.get("abandoned"):
                 self.service.abandon(BudgetError(str(error), context={"reason": reason, "abandoned": True}))
-            self.stop_reason = "cancelled" if reason == "cancelled" else self.stop_reason
+            if reason == "cancelled":
+                self.stop_reason = reason
             self.stop(reason)
         except HarnessError as error:
             if not (error.retryable or is_fatal(error)) or error.code == "replay_miss":
                 raise
             self.service.abandon(error)
-            self.stop_reason, self.error = "outage", self.error or error
+            self.stop_reason = "outage"
+            self.error = self.error or error
 
     def record(self, entry: Entry) -> None:
         """Add a candidate whose race has ended to the history."""
@@ -287,19 +305,19 @@ class State:
         shares = counts.share_done, meter.share_spent, self.policies.stopping.share_done(self.course)
         counts.reported_at = now
         counts.share_done = 1 if self.stop_reason else min(1, max(shares))
-        spending = meter.paid, counts.recorded, meter.seconds
+        progress = Progress(
+            counts.share_done,
+            meter.paid,
+            counts.recorded,
+            meter.seconds,
+            best.fitness.score,
+            best.size,
+            spent.tokens,
+            spent.usd,
+            best.id,
+        )
         with reported("reporting progress"):
-            listener(
-                Progress(
-                    counts.share_done,
-                    *spending,
-                    best.fitness.score,
-                    best.size,
-                    spent.tokens,
-                    spent.usd,
-                    best.id,
-                )
-            )
+            listener(progress)
 
     def _conformed(self, request: Request, evaluations: Sequence[Evaluation]) -> list[Evaluation]:
         scale, size = self.population.scale, request.spec.size

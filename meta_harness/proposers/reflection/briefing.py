@@ -40,10 +40,14 @@ async def briefing(editor: Editor, evidence: Evidence, own: Sequence[Entry], roo
     search, parent = evidence.search, evidence.parent
     tokens = sum(each.tokens or 0 for each in parent.outcomes) / len(parent.outcomes)
     usd = sum(each.usd or 0 for each in parent.outcomes) / len(parent.outcomes)
-    cost = f" A case costs {tokens:,.0f} tokens" + (f" (${usd:.2g})." if usd else ".")
+    scores = f"On {len(parent.outcomes)} training cases: {parent.train.objectives}."
+    if tokens and usd:
+        scores += f" A case costs {tokens:,.0f} tokens (${usd:.2g})."
+    elif tokens:
+        scores += f" A case costs {tokens:,.0f} tokens."
     parts = [
         f"The spec, #{parent.id}:\n{editor.listing()}",
-        f"On {len(parent.outcomes)} training cases: {parent.train.objectives}.{cost if tokens else ''}",
+        scores,
         *await _cases(evidence, room),
         *_other_specs(evidence, room // 4),
         _notes(search, own, max(_NOTES, room // 1000)),
@@ -159,9 +163,12 @@ def _notes(search: SearchView, own: Sequence[Entry], count: int) -> str:
     for _, entry in sorted(entries.items())[-count:]:
         outcome = _OUTCOMES.get(entry.status) or f"It was invalid: {shorten(entry.error, 300)}"
         for verb, cases in [("predicted", entry.predicted), ("fixed", entry.fixed), ("broke", entry.broken)]:
-            outcome += f" It {verb} {list(cases)}." if cases else ""
+            if cases:
+                outcome += f" It {verb} {list(cases)}."
         lines.append(f"- #{entry.id}, from #{entry.parents[0]}: {entry.reason}\n  {outcome}")
-    return "\n".join(["Earlier proposals, with the cases that they changed:", *lines]) if lines else ""
+    if not lines:
+        return ""
+    return "\n".join(["Earlier proposals, with the cases that they changed:", *lines])
 
 
 def _angles(evidence: Evidence) -> list[str]:

@@ -106,8 +106,10 @@ class Editor:
                 spec = _with_function(spec, edit)
             elif edit["op"] == "examples":
                 retrievals.append(edit)
+            elif edit["op"] == "rewrite":
+                structural[-1].append(edit)
             else:
-                structural[-1 if edit["op"] == "rewrite" else edit["node"] - 1].append(edit)
+                structural[edit["node"] - 1].append(edit)
         spec = self._without_unused(_Rebuilder(spec, structural, self.folded).spec())
         for edit in retrievals:
             spec = self._with_examples(spec, edit)

@@ -42,7 +42,9 @@ class Evidence:
             self.score(each) for other in (parent, search.base, *search.front) for each in other.outcomes
         ]
         # Where all scores are equal, only a 1 is taken to be all that can be had.
-        self._enough = max(scores) if max(scores) > min(scores) or max(scores) == 1 else float("inf")
+        self._enough = max(scores)
+        if min(scores) == max(scores) != 1:
+            self._enough = float("inf")
 
     def is_failure(self, case: int) -> bool:
         return self.score(self.evaluations[case]) < self._enough

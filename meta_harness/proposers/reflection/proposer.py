@@ -99,7 +99,8 @@ class _Turn:
             try:
                 reply = read_reply(await self._conversation.say(message))
             except ValueError as error:
-                message, repairs = f"That reply cannot be used: {error}. Send only the JSON.", repairs + 1
+                message = f"That reply cannot be used: {error}. Send only the JSON."
+                repairs += 1
                 if repairs > MOST_REPAIRS:
                     self._search.tell(
                         f"The proposer's model gave no usable reply in a turn: {shorten(error, 200)}"
@@ -114,13 +115,13 @@ class _Turn:
                 )
                 repairs += 1
             elif looks < MOST_LOOKS:
-                message, looks = (
-                    await look(reply["look"], self._editor, self._evidence, 2 * self._room),
-                    looks + 1,
-                )
-                message += "\n\nThat was your last look. Now propose." if looks == MOST_LOOKS else ""
+                message = await look(reply["look"], self._editor, self._evidence, 2 * self._room)
+                looks += 1
+                if looks == MOST_LOOKS:
+                    message += "\n\nThat was your last look. Now propose."
             else:
-                message, repairs = "You have no looks left. Now propose.", repairs + 1
+                message = "You have no looks left. Now propose."
+                repairs += 1
 
     async def _judge(self, written: list[Json]) -> list[str]:
         """Accept what is sound, and say what is wrong with the rest."""

@@ -1,10 +1,11 @@
 import json
+from importlib import import_module
 from itertools import cycle
+from pathlib import Path
 
 import pytest
 
-from benchmarks import polaris_accuracy
-from benchmarks.polaris_accuracy import final_number, paired_difference
+from benchmarks.word_problems import final_number
 from tests.model_server import http_error
 from tests.polaris_cast import opinion
 
@@ -21,16 +22,13 @@ def test_the_final_number_is_read(text, number):
     assert final_number(text) == number
 
 
-def test_agreement_on_few_cases_still_leaves_an_interval():
-    gain, low, high = paired_difference([True] * 8, [True] * 8)
-    assert (gain, low, high) == pytest.approx((0, -0.277, 0.277), abs=0.001)
-
-
 def test_it_goes_on_after_an_error_and_pays_for_nothing_twice(cast, tmp_path, monkeypatch, capsys):
     (tmp_path / "gsm8k").mkdir()
     rows = [json.dumps({"question": f"Problem {name}", "answer": "So.\n#### 7"}) for name in "ab"]
     (tmp_path / "gsm8k" / "test.jsonl").write_text("\n".join(rows))
-    monkeypatch.setattr(polaris_accuracy, "DATA", tmp_path)
+    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
+    polaris_accuracy = import_module("polaris_accuracy")
+    monkeypatch.setattr("word_problems.DATA", tmp_path)
     sampled = cycle([7, 7, 8])
     cast.parts = {
         "nobody": lambda call: f"Answer: {next(sampled) if call.body['temperature'] else 9}",
@@ -44,9 +42,12 @@ def test_it_goes_on_after_an_error_and_pays_for_nothing_twice(cast, tmp_path, mo
         polaris_accuracy.main(words)
     polaris_accuracy.main(words)
     printed, calls = capsys.readouterr().out, len(cast.calls)
-    one_call, vote, flat, pipeline = (line.strip("| ").split(" | ") for line in printed.splitlines()[-4:])
-    assert [row[1][:4] for row in (one_call, vote, flat, pipeline)] == ["0.00", "1.00", "0.00", "0.50"]
-    assert int(vote[-1].replace(",", "")) == pytest.approx(int(pipeline[-1].replace(",", "")), rel=0.05)
+    rows = [line.strip("| ").split(" | ") for line in printed.splitlines()[-5:]]
+    assert [row[1][:4] for row in rows] == ["0.00", "1.00", "1.00", "0.00", "0.50"]
+    one_call, _, vote, _, pipeline = (int(row[-1].replace(",", "")) for row in rows)
+    allowed = int(rows[2][0].removeprefix("vote of "))
+    assert allowed * one_call == pytest.approx(pipeline, rel=0.05)
+    assert pipeline / 2 < vote < pipeline
     assert sum(call.body["temperature"] == 0 for call in cast.calls) == 2
 
     polaris_accuracy.main(words)
