@@ -205,6 +205,12 @@ def _offer(node: NodeContext, toolbox: Toolbox, names: list[str], written: str |
     return Offer(names, schemas, toolbox.listing(names, descriptions, kind), answer)
 
 
+def toolboxes(library: Registry) -> dict[str, Toolbox]:
+    """The tools of each of a library's agents, by the name of its leaf."""
+    found = {name: getattr(leaf.function, "toolbox", None) for name, leaf in library.leaves.items()}
+    return {name: toolbox for name, toolbox in found.items() if isinstance(toolbox, Toolbox)}
+
+
 def guarded_actions(library: Registry) -> set[str]:
     """The names of a library's actions that the rules of any of its agents deny or want confirmed.
 
@@ -216,8 +222,7 @@ def guarded_actions(library: Registry) -> set[str]:
     Returns:
         The names of those actions.
     """
-    toolboxes = [getattr(leaf.function, "toolbox", None) for leaf in library.leaves.values()]
-    guards = [guard for toolbox in toolboxes if isinstance(toolbox, Toolbox) for guard in toolbox.guards]
+    guards = [guard for toolbox in toolboxes(library).values() for guard in toolbox.guards]
     return {
         name
         for name, leaf in library.leaves.items()

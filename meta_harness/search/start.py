@@ -214,9 +214,8 @@ class _Start:
     def _simulators(self, constraints: Constraints) -> list[str]:
         """One case is run twice, to see which resources the evaluator makes anew."""
         actions = constraints.actions
-        acting = [
-            leaf for leaf in actions.leaves if leaf.name in self._harness.leaves and actions.has_effects(leaf)
-        ]
+        in_use = [leaf for leaf in actions.leaves if leaf.name in self._harness.leaves]
+        acting = [each for leaf in in_use for each in actions.acting_for(leaf) if actions.has_effects(each)]
         if not self._problem.runs_specs or not any(leaf.needs and not leaf.calls_model for leaf in acting):
             return []
         keep = len(self._problem.validation) + len(self._problem.test)

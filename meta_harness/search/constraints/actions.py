@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from bt_harness import Model, Origin
 from bt_harness.errors import ConfigurationError
 from bt_harness.fitted.files import FITTED_LEAVES
-from bt_harness.leaves.agent import guarded_actions
+from bt_harness.leaves.agent import guarded_actions, toolboxes
 from bt_harness.runtime import NodeContext, Registry
 from bt_harness.spec import Signature
 from bt_harness.spec.messages import suggest
@@ -43,6 +43,7 @@ class Actions:
                 raise ConfigurationError(f"there is no action named {name!r} to call; {suggest(name, names)}")
         self._built_in, self._edits, self._in_use = library.replaceable, edits, in_use
         self._guarded = guarded_actions(library)
+        self._agents = {name: toolbox for name, toolbox in toolboxes(library).items() if name in in_use}
         acted_on = {
             need for leaf in known if leaf.name in in_use and leaf.kind == "action" for need in leaf.needs
         }
@@ -75,8 +76,17 @@ class Actions:
         """Whether it is an action that may change something which outlasts an evaluation."""
         if leaf.kind != "action" or leaf.pure or self.asks_a_model(leaf):
             return False
+        if leaf.name in self._agents:
+            # To confirm a call may be to ask a person.
+            return any(self.has_effects(tool) or tool.name in self._guarded for tool in self.acting_for(leaf))
         needs = set(leaf.needs) - {NodeContext}
         return not (needs and needs <= self._simulators)
+
+    def acting_for(self, leaf: Signature) -> list[Signature]:
+        """The tools of an agent that the base spec calls. Any other leaf acts for itself."""
+        if leaf.name in self._agents:
+            return [tool.signature for tool in self._agents[leaf.name].tools.values()]
+        return [leaf]
 
     def is_confined(self, leaf: Signature) -> bool:
         """Whether it may run only where, and as, the base spec runs it."""

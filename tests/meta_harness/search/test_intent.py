@@ -229,6 +229,44 @@ def test_only_a_resource_that_each_case_makes_anew_is_a_simulator(is_made_anew):
     assert result.best_score == is_made_anew
 
 
+@pytest.mark.parametrize(
+    ("tools", "is_made_anew", "left_out", "may_repeat"),
+    [
+        ({"allow": ["look"]}, True, "mail.", True),
+        ({"allow": ["look"]}, False, "look, mail.", False),
+        ({"allow": ["look", "mail"]}, True, "mail.", False),
+        ({"confirm": ["look"], "approve": lambda *_: True}, True, "look, mail.", False),
+    ],
+)
+def test_an_agent_acts_on_a_simulator_through_its_tools(tools, is_made_anew, left_out, may_repeat):
+    library, real = Library(), Account()
+
+    @library.action
+    def look(account: Res[Account]) -> None:
+        account.deeds.append("look")
+
+    @library.action
+    def mail() -> None:
+        pass
+
+    class Twice:
+        name = "twice"
+
+        def propose(self, search):
+            return ['tree t\n  sequence\n    action agent("Look.")\n    action agent("Look.")\n']
+
+    add_agent(library, **tools)
+    result = optimize(
+        'tree t\n  action agent("Look.")\n',
+        lambda harness, case: bool(harness.run(resources=[Account() if is_made_anew else real])),
+        library=library,
+        model=ScriptedModel("done"),
+        proposers=[Twice()],
+    )
+    assert f"were left out: {left_out}" in result.summary()
+    assert result.history[1].valid == may_repeat
+
+
 def test_only_the_given_kinds_of_node_are_added():
     edits = Edits(nodes=["sequence", "condition", "set"])
     result = optimize(TRIAGE, answered_right, train=tickets(40), edits=edits, budget=Budget(300))
