@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from bt_harness.errors import ModelError
 from bt_harness.images import without_images
+from bt_harness.models.exchange import Completion
 from bt_harness.models.prices import Tariff, listed_tariff, noon
 from bt_harness.models.refusals import refusal_code
 from bt_harness.models.scope import current_usage, report_usage
@@ -29,7 +30,8 @@ def report_call(model: str, read: int | None, written: int | None, *, cached: bo
         report_usage(None, cached=cached)
         return
     tariff = _tariff(model)
-    report_usage(read + written, tariff(read, written, 0, noon()) if tariff else None, cached=cached)
+    usd = tariff(Completion("", read, written), noon()) if tariff else None
+    report_usage(read + written, usd, cached=cached)
 
 
 @lru_cache(maxsize=64)

@@ -41,7 +41,9 @@ def add_tool(
         A handle with which to end the program.
     """
     leaf = ToolLeaf(name, tool, output, whole=inputs is None)
-    declared = {key: Input(hint) for key, hint in ({"content": dict} if inputs is None else inputs).items()}
+    if inputs is None:
+        inputs = {"content": dict}
+    declared = {key: Input(hint) for key, hint in inputs.items()}
     add_foreign_action(library, name, declared, Any if output else dict, doc, leaf.call)
     return leaf
 

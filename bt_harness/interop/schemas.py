@@ -45,7 +45,10 @@ def _object_of(symbols: Sequence[Symbol], records: Records) -> Schema:
         properties[symbol.name] = {"anyOf": [schema, {"type": "null"}]} if may_be_null else schema
         if symbol.source.beside:
             properties[symbol.name]["description"] = symbol.source.beside.lstrip("# ")
-    return {"type": "object", "properties": properties} | ({"$defs": shared} if shared else {})
+    whole: Schema = {"type": "object", "properties": properties}
+    if shared:
+        whole["$defs"] = shared
+    return whole
 
 
 def resolved(schema: Any, root: Schema) -> Schema:
@@ -76,18 +79,24 @@ def _pointed_at(reference: str, root: Schema) -> Any:
 
 
 def annotation_of(schema: Any, root: Schema, depth: int = 0) -> Any:
-    """As much as a spec can check and a search can use. The server checks the rest."""
+    """A Python type for as much of a schema as a spec can check. The tool's server checks the rest."""
     if depth > _MAX_DEPTH:
         return Any
     schema = resolved(schema, root)
     kind = schema.get("type")
-    options = [schema | {"type": each} for each in kind] if isinstance(kind, list) else schema.get("anyOf")
+    options = schema.get("anyOf")
+    if isinstance(kind, list):
+        options = [schema | {"type": each} for each in kind]
     if isinstance(options, list):
         others = [
             option for option in options if not isinstance(option, dict) or option.get("type") != "null"
         ]
-        only = annotation_of(others[0], root, depth + 1) if len(others) == 1 else Any
-        return only if only is Any or len(options) == 1 else only | None
+        if len(others) != 1:
+            return Any
+        only = annotation_of(others[0], root, depth + 1)
+        if only is Any or len(options) == 1:
+            return only
+        return only | None
     choices = [schema["const"]] if "const" in schema else schema.get("enum")
     if isinstance(choices, list) and choices and all(isinstance(each, str | int | float) for each in choices):
         return Literal[tuple(choices)]
@@ -95,4 +104,6 @@ def annotation_of(schema: Any, root: Schema, depth: int = 0) -> Any:
         return list.__class_getitem__(annotation_of(schema.get("items"), root, depth + 1))
     bounds = [bound(schema[key]) for key, bound in _BOUNDS.items() if type(schema.get(key)) in (int, float)]
     basic = _BASIC.get(str(kind), Any)
-    return Annotated[(basic, *bounds)] if bounds and basic in (int, float) else basic
+    if bounds and basic in (int, float):
+        return Annotated[(basic, *bounds)]
+    return basic

@@ -55,10 +55,13 @@ class Ceiling:
         return self.tokens is not None or self.usd is not None
 
     def _refusal(self, wanted: Reservation) -> str | None:
+        """Why `wanted` does not fit beside what is spent and held, or None if it fits."""
         held = [*self._held, wanted]
         tokens, usd = self.spent.tokens or 0, self.spent.usd or 0
-        more_tokens = sum(r.tokens for r in held) - min(self.spare_tokens, sum(r.unlikely[0] for r in held))
-        more_usd = sum(r.usd or 0 for r in held) - min(self.spare_usd, sum(r.unlikely[1] for r in held))
+        borrowed_tokens = min(self.spare_tokens, sum(each.unlikely_tokens for each in held))
+        borrowed_usd = min(self.spare_usd, sum(each.unlikely_usd for each in held))
+        more_tokens = sum(each.tokens for each in held) - borrowed_tokens
+        more_usd = sum(each.usd or 0 for each in held) - borrowed_usd
         if self.tokens is not None and tokens + more_tokens > self.tokens:
             return f"{wanted.tokens:,} tokens, and {tokens:,} of the budget of {self.tokens:,} are spent"
         if self.usd is not None and usd + more_usd > self.usd:
@@ -75,12 +78,15 @@ class Ceiling:
 
 @dataclass(eq=False, slots=True)
 class Reservation:
+    """The most that one open request can cost, held under each of its ceilings until it is settled."""
+
     ceilings: Sequence[Ceiling]
     output_tokens: int
     tokens: int
     usd: float | None
-    unlikely: tuple[int, float] = (0, 0)
-    """The tokens and dollars of those that only a prompt of the rarest characters would take."""
+    unlikely_tokens: int = 0
+    """The part of `tokens` that only a prompt of the rarest characters would take."""
+    unlikely_usd: float = 0
     limited_by: str | None = None
     """The name of the ceiling that had no room for a longer reply."""
 
@@ -114,14 +120,15 @@ async def reserve(
 
     def holding(output_tokens: int) -> Reservation:
         tokens, usd = input_tokens + output_tokens, cost(input_tokens, output_tokens)
-        return Reservation(ceilings, output_tokens, tokens, usd, (unlikely, cost(unlikely, 0) or 0))
+        return Reservation(ceilings, output_tokens, tokens, usd, unlikely, cost(unlikely, 0) or 0)
 
     def most_under(ceiling: Ceiling, limit: int) -> int:
         if refusal := ceiling._refusal(holding(least)):
             raise BudgetError(f"the next model call may take {refusal}", context={"ceiling": ceiling.name})
-        return (
-            bisect_left(range(limit + 1), True, least, key=lambda n: bool(ceiling._refusal(holding(n)))) - 1
+        first_refused = bisect_left(
+            range(limit + 1), True, least, key=lambda count: bool(ceiling._refusal(holding(count)))
         )
+        return first_refused - 1
 
     while True:
         reservation = holding(wanted())

@@ -71,6 +71,7 @@ class Fetcher:
             raise
 
     def _within(self, scope: ModelScope) -> Self:
+        """A view that also has the scope's ceilings and meters, and its seed, recording and cache."""
         samples = scope._samples
         if samples and (runs := charged.get()):
             samples = samples.in_run(runs[0])
@@ -125,6 +126,7 @@ class Fetcher:
         return await self._read_usable(route, read, again=False)
 
     async def _fetch_watched(self, route: Route, request: Request, key: str | None) -> Fetched:
+        """`_fetch`, told to whoever traces the calling node."""
         if route.endpoint:
             call = ModelCall(route.endpoint.provider.name, route.endpoint.model, request, time.time())
         else:
@@ -161,7 +163,9 @@ class Fetcher:
             request.on_text(stored.text)
         # Cached views compare specs, so the hour and the provider's own cache must not count.
         usd = route.cost(replace(completion, cached_input_tokens=0, cache_write_tokens=0), noon())
-        return Fetched(completion, usd, bool(stored), bool(stored) and not store.is_final(key))
+        if stored is None:
+            return Fetched(completion, usd)
+        return Fetched(completion, usd, cached=True, renewable=not store.is_final(key))
 
     async def _send(self, route: Route, request: Request) -> Completion:
         ceilings = list(dict.fromkeys(self._ceilings))

@@ -53,7 +53,9 @@ def changes(old: Identity, new: Identity) -> list[str]:
     if was not in new or (was != now and now not in old):
         return [f"the model was {was}, and is now {now}"]
     found = []
-    for name in filter(old.__contains__, new):
+    for name in new:
+        if name not in old:
+            continue
         for fact in old[name] | new[name]:
             before, after = old[name].get(fact, "not set"), new[name].get(fact, "not set")
             if before == after:
@@ -71,9 +73,10 @@ class _AdapterCode(Code):
     """Also follows an adapter into the models that it passes requests on to."""
 
     def _parts(self, thing: Any, seen: dict[int, object]) -> Iterator[object]:
-        routes = getattr(thing, "__dict__", {}).get("_routes") if id(thing) not in seen else None
+        was_seen = id(thing) in seen
         yield from super()._parts(thing, seen)
-        if not isinstance(routes, dict):
+        routes = getattr(thing, "__dict__", {}).get("_routes")
+        if was_seen or not isinstance(routes, dict):
             return
         for route in routes.values():
             if getattr(route, "endpoint", None):

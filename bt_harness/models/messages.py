@@ -57,7 +57,9 @@ def _tool_message(message: Message) -> Message:
             return {"role": "tool", "tool_call_id": id, "content": encodable(content)}
         case {"role": "assistant", "tool_calls": list(calls)} if isinstance(content, str):
             sent = {"role": "assistant", "content": encodable(content), "tool_calls": list(map(_call, calls))}
-            return sent | {"echo": message["echo"]} if message.get("echo") else sent
+            if message.get("echo"):
+                sent["echo"] = message["echo"]
+            return sent
     raise InputError(f"a tool's message needs text content and a tool_call_id: {message!r:.100}")
 
 

@@ -113,19 +113,23 @@ class Model(Fetcher, Metered):
             create_adapter = _never_called
         if native_tools is None:
             native_tools = bool(replay) or not create_adapter
-        given = {name: value for name, value in [("api_key", api_key), ("base_url", base_url)] if value}
+        access = {key: value for key, value in [("api_key", api_key), ("base_url", base_url)] if value}
 
         def route(other: str) -> Route:
             same_place = share_a_server(name, other, base_url)
-            access = given if same_place or create_adapter else {}
-            endpoint = None
-            if not create_adapter:
-                endpoint = locate(other, api_key, base_url, api) if same_place else locate(other)
+            config = dict(adapter_config or {})
+            if create_adapter:
+                endpoint = None
+                config = access | config
+            elif same_place:
+                endpoint = locate(other, api_key, base_url, api)
+            else:
+                endpoint = locate(other)
             return Route(
                 name=other,
                 endpoint=endpoint,
                 create_adapter=create_adapter,
-                adapter_config={**access, **(adapter_config or {})},
+                adapter_config=config,
                 extra_headers=headers if same_place else {},
                 extra_body=body if same_place else None,
                 reasoning=reasoning,
@@ -271,7 +275,9 @@ class Model(Fetcher, Metered):
             ConfigurationError: The model is not among `names`, or `reasoning` is no level.
             InputError: A message or another argument is invalid.
         """
-        shape = schema if schema is None or isinstance(schema, Shape) else Shape(schema)
+        shape = schema
+        if schema is not None and not isinstance(schema, Shape):
+            shape = Shape(schema)
         rules, turns = conversation(prompt, system)
         turns = without_tools(turns)
         if shape:
@@ -280,11 +286,11 @@ class Model(Fetcher, Metered):
         request = Request(
             route.name,
             _with_system(rules, turns),
-            shape.wire_schema if shape else None,
-            temperature,
-            max_tokens,
-            on_text,
-            reasoning,
+            schema=shape.wire_schema if shape else None,
+            temperature=temperature,
+            max_tokens=max_tokens,
+            on_text=on_text,
+            reasoning=reasoning,
             timeout=timeout,
         )
         request = _completed(request, route)
@@ -319,7 +325,9 @@ class Model(Fetcher, Metered):
         if not route.native_tools:
             return None
         sent = _with_system(*conversation(messages, system))
-        request = Request(route.name, sent, None, temperature, max_tokens, None, reasoning, tools)
+        request = Request(
+            route.name, sent, temperature=temperature, max_tokens=max_tokens, reasoning=reasoning, tools=tools
+        )
         request = _completed(request, route)
         try:
             return await self._exchange(route, lambda fetch: read_tool_calls(fetch, request))
@@ -336,18 +344,17 @@ class Model(Fetcher, Metered):
             reasoning=request.reasoning or route.reasoning,
             extra_body=request.extra_body or route.extra_body,
         )
-        received: list[Completion] = []
 
         async def receive(fetch: Fetch) -> Completion:
-            received.append((await fetch(request)).completion)
-            if not received[-1].is_whole:
-                raise _Unusable
-            return received[-1]
+            completion = (await fetch(request)).completion
+            if not completion.is_whole:
+                raise _Unusable(completion)
+            return completion
 
         try:
             return await self._exchange(route, receive)
-        except _Unusable:
-            return received[-1]
+        except _Unusable as unusable:
+            return unusable.completion
 
     def _route(self, name: str | None) -> Route:
         name = name or self.name
@@ -382,10 +389,11 @@ def blocking(call: Coroutine[Any, Any, T]) -> T:
 
 
 class _Unusable(ModelError):
-    """Has the cache drop a reply that is still to be returned."""
+    """Carries out a completion that is empty or cut off. As an error, it has the cache drop that reply."""
 
-    def __init__(self) -> None:
+    def __init__(self, completion: Completion) -> None:
         super().__init__("the reply is empty or cut off", code="bad_answer")
+        self.completion = completion
 
 
 def _with_system(rules: list[str], turns: list[Message]) -> list[Message]:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any
 
 from bt_harness.errors import ConfigurationError
+from bt_harness.models.exchange import Completion
 from bt_harness.models.providers import Endpoint, split_name
 
-
-class Tariff(Protocol):
-    def __call__(
-        self, input_tokens: int, output_tokens: int, cached: int, moment: datetime, stored: int = 0
-    ) -> float:
-        """Dollars at a moment. Of the input, `cached` came from the provider's cache and `stored` went in."""
+Tariff = Callable[[Completion, datetime], float]
+"""The dollars that a completion, whose tokens are counted, costs at a moment."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +35,10 @@ class Price:
         if not (self.input >= 0 and self.output >= 0):
             raise ConfigurationError(f"{self} must not be negative")
 
-    def __call__(
-        self, input_tokens: int, output_tokens: int, cached: int, moment: datetime, stored: int = 0
-    ) -> float:
-        return (input_tokens * self.input + output_tokens * self.output) / 1e6
+    def __call__(self, completion: Completion, moment: datetime) -> float:
+        input_usd = (completion.input_tokens or 0) * self.input
+        output_usd = (completion.output_tokens or 0) * self.output
+        return (input_usd + output_usd) / 1e6
 
 
 def listed_tariff(name: str, endpoint: Endpoint | None) -> Tariff | None:
@@ -52,14 +50,12 @@ def listed_tariff(name: str, endpoint: Endpoint | None) -> Tariff | None:
         return None
     from genai_prices import Usage
 
-    def tariff(
-        input_tokens: int, output_tokens: int, cached: int, moment: datetime, stored: int = 0
-    ) -> float:
+    def tariff(completion: Completion, moment: datetime) -> float:
         usage = Usage(
-            input_tokens=input_tokens,
-            output_tokens=output_tokens,
-            cache_read_tokens=cached,
-            cache_write_tokens=stored,
+            input_tokens=completion.input_tokens,
+            output_tokens=completion.output_tokens,
+            cache_read_tokens=completion.cached_input_tokens,
+            cache_write_tokens=completion.cache_write_tokens,
         )
         price = listing.model.calc_price(usage, listing.provider, genai_request_timestamp=moment)
         return float(price.total_price)

@@ -167,12 +167,11 @@ def _locate(name: str, api_key: str | None, base_url: str | None) -> Endpoint:
     provider, model = split_name(name)
     if not model.strip():
         raise ConfigurationError(f"{name!r} names no model; write provider/model")
-    stated = model != name
+    names_provider = model != name
     ambient = _variable("OPENAI_BASE_URL")
-    if base_url or provider in (OPENAI, SERVER):
-        address = base_url or ambient
-    else:
-        address = None if stated or _own_key(provider) else ambient
+    address = base_url
+    if not address and (provider in (OPENAI, SERVER) or not (names_provider or _own_key(provider))):
+        address = ambient
     if address:
         return _at_given_address(name, address, api_key, is_ambient=address == ambient)
     if provider is SERVER:
@@ -193,8 +192,10 @@ def _at_given_address(name: str, address: str, api_key: str | None, is_ambient: 
     host = _host_of(address)
     for owner in PROVIDERS.values():
         if address.startswith("https:") and owner.key_variables and host == _host_of(owner.address):
-            # OPENAI_API_KEY belongs with OPENAI_BASE_URL, whoever runs that server.
-            key = api_key or _own_key(owner) or (_own_key(OPENAI) if is_ambient else None)
+            key = api_key or _own_key(owner)
+            if not key and is_ambient:
+                # OPENAI_API_KEY belongs with OPENAI_BASE_URL, whoever runs that server.
+                key = _own_key(OPENAI)
             if not key:
                 raise ConfigurationError(
                     f"{host} needs a key; set {owner.key_variables[0]}", code="missing_key"
@@ -205,8 +206,9 @@ def _at_given_address(name: str, address: str, api_key: str | None, is_ambient: 
         provider = SERVER
     if address.startswith("https:") and _is_azure_host(host):
         api_key = api_key or _variable("AZURE_OPENAI_API_KEY")
-    key = api_key or (_own_key(OPENAI) if provider is SERVER or is_ambient else None)
-    return Endpoint(provider, model, address, _checked(key))
+    if not api_key and (provider is SERVER or is_ambient):
+        api_key = _own_key(OPENAI)
+    return Endpoint(provider, model, address, _checked(api_key or None))
 
 
 def _is_azure_host(host: str) -> bool:

@@ -43,8 +43,6 @@ class RelayedModel(Model):
             name: replace(route, endpoint=None, create_adapter=None, adapter_config={}, extra_headers={})
             for name, route in model._routes.items()
         }
-        self._recording = self._cache = self._samples = None
-        self._meters = self._ceilings = ()
 
     def through(self, carry: Callable[[RelayedRequest], Awaitable[RelayedReply]]) -> Self:
         return self._view(_carry=carry)
@@ -53,29 +51,30 @@ class RelayedModel(Model):
         return self._origins[route.name]
 
     async def _fetch(self, route: Route, request: Request, key: str | None) -> Fetched:
-        answer = await self._carry(RelayedRequest(replace(request, model=route.name, on_text=None), key))
-        if answer.lost.calls:
-            self._report(answer.lost.tokens, answer.lost.usd)
-        if isinstance(answer.result, HarnessError):
-            raise answer.result
-        assert answer.result
-        if request.on_text and not answer.result.completion.cut_off:
-            request.on_text(answer.result.completion.text)
-        return answer.result
+        reply = await self._carry(RelayedRequest(replace(request, model=route.name, on_text=None), key))
+        if reply.lost.calls:
+            self._report(reply.lost.tokens, reply.lost.usd)
+        if isinstance(reply.result, HarnessError):
+            raise reply.result
+        assert reply.result
+        if request.on_text and not reply.result.completion.cut_off:
+            request.on_text(reply.result.completion.text)
+        return reply.result
 
     async def _forget(self, route: Route, key: str) -> None:
         await self._carry(RelayedRequest(Request(route.name, []), key, forget=True))
 
 
-async def answer_at_home(model: Model, question: RelayedRequest) -> RelayedReply:
-    """Runs on the shared loop."""
-    lost, route = Usage(), model._routes[question.request.model]
+async def answer_at_home(model: Model, relayed: RelayedRequest) -> RelayedReply:
+    """Serve a worker's request with the real model. Call it on the shared loop."""
+    lost = Usage()
+    route = model._routes[relayed.request.model]
     try:
-        if question.forget and question.cache_key:
-            await model._forget(route, question.cache_key)
+        if relayed.forget and relayed.cache_key:
+            await model._forget(route, relayed.cache_key)
             return RelayedReply(None, lost)
         view = model._view(_meters=(*model._meters, lost))
-        fetched = await view._fetch(route, question.request, question.cache_key)
+        fetched = await view._fetch(route, relayed.request, relayed.cache_key)
     except HarnessError as error:
         return RelayedReply(error, lost)
     model._report(fetched.completion.tokens, fetched.usd)

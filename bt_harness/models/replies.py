@@ -14,7 +14,10 @@ from bt_harness.runtime.usage import Usage
 
 async def read_answer(fetch: Fetch, request: Request, shape: Shape | None) -> Reply:
     """The reply to a request. One that does not fit `shape` goes back once, with the reason."""
-    total, cached, problem, name = Usage(), True, None, request.model
+    name = request.model
+    total = Usage()
+    cached = True
+    problem = None
     for _ in ("the answer", "one repair"):
         fetched = await fetch(request)
         total.add(fetched.completion.tokens, fetched.usd)
@@ -22,7 +25,8 @@ async def read_answer(fetch: Fetch, request: Request, shape: Shape | None) -> Re
         if not text and not shape:
             raise ModelError(f"{name}: the reply is empty", code="bad_answer")
         try:
-            return Reply(text, shape.read(text) if shape else text, total.tokens, total.usd, name, cached)
+            value = shape.read(text) if shape else text
+            return Reply(text, value, total.tokens, total.usd, name, cached)
         except ValueError as error:
             problem = error
         complaint = f"That reply cannot be used: {problem}. Send only the corrected JSON."

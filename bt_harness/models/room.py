@@ -26,12 +26,13 @@ class Room:
         self._longest: dict[Hashable, int] = {}
 
     def wanted(self, request: Request) -> int:
+        """The limit to ask for: several times the longest reply so far to requests of this kind."""
         longest = self._longest.get(_kind(request))
         room = _FIRST_ROOM if longest is None else max(_USUAL_ROOM, _HEADROOM * longest)
         return min(room, self._most)
 
     def to_send(self, request: Request, limit: int) -> int | None:
-        """A server refuses a limit that passes its window, and then the window is the tighter bound."""
+        """The `max_tokens` to send. None if `limit` would pass the window, which then bounds the reply."""
         if self.window and request.most_input_tokens + limit >= self.window:
             return None
         return limit

@@ -92,13 +92,10 @@ class Route:
             )
 
     def cost(self, completion: Completion, moment: datetime | None = None) -> float | None:
-        read, written = completion.input_tokens, completion.output_tokens
-        if self.tariff is None or read is None or written is None:
+        """Dollars at `moment`, by default now. None if the price or the tokens are unknown."""
+        if self.tariff is None or completion.tokens is None:
             return None
-        moment = moment or datetime.now(UTC)
-        return self.tariff(
-            read, written, completion.cached_input_tokens, moment, completion.cache_write_tokens
-        )
+        return self.tariff(completion, moment or datetime.now(UTC))
 
     async def send(self, request: Request, ceilings: Sequence[Ceiling], report: Report) -> Completion:
         """The model's completion, within the ceilings. Raises `ModelError` or `BudgetError`."""
@@ -135,7 +132,11 @@ class Route:
     async def _send_with_room(
         self, request: Request, ceilings: Sequence[Ceiling], report: Report
     ) -> Completion:
-        """The token limit is ours, so it must not be why a request fails while the budget has more."""
+        """Send a request that states no token limit, under a ceiling that needs one.
+
+        We choose the limit, so it must not be why the request fails: it is lowered while the server refuses
+        it, and raised once if the reply is cut off.
+        """
         wanted, has_grown = None, False
         while True:
             try:
@@ -165,11 +166,12 @@ class Route:
     async def _send(
         self, request: Request, ceilings: Sequence[Ceiling], report: Report, room: int | None = None
     ) -> tuple[Completion, Reservation]:
-        """The deadline starts when the request first leaves, so a long queue is not an outage."""
+        """Send a request, with retries. Its deadline starts when it first leaves, so a queue is no outage."""
         import trio
 
         limiter, deadline, failures = self._limiter(), trio.CancelScope(), 0
-        seconds, replies = max(self.timeout, request.timeout or 0), None
+        seconds = max(self.timeout, request.timeout or 0)
+        replies_at_last_failure = None
         with deadline:
             while True:
                 reservation = await self._reserve(request, ceilings, room)
@@ -186,15 +188,15 @@ class Route:
                     if is_throttled:
                         limiter.slow_down(left_at)
                     # While other requests get through, being throttled is a queue and no failure.
-                    if not is_throttled or replies in (None, limiter.replies):
+                    if not is_throttled or replies_at_last_failure in (None, limiter.replies):
                         failures += 1
-                    replies = limiter.replies
-                    asked = error.context.get("retry_after") or 0
-                    wait = max(asked, _backoff(failures, is_throttled and not asked))
+                    replies_at_last_failure = limiter.replies
+                    retry_after = error.context.get("retry_after") or 0
+                    wait = max(retry_after, _backoff(failures, is_throttled and not retry_after))
                     in_time = trio.current_time() + wait < deadline.deadline
                     if not error.retryable or error.context.get("streamed") or not in_time:
                         raise
-                    limiter.pause(asked)
+                    limiter.pause(retry_after)
                     if failures > self.retries:
                         raise
                 else:
@@ -208,10 +210,17 @@ class Route:
     def _limiter(self) -> Limiter:
         import trio
 
-        limit = self.rate_limit or (self.endpoint.rate_limit if self.endpoint else UNLIMITED)
+        server: object
+        if self.endpoint:
+            server = self.endpoint.host
+            limit = self.rate_limit or self.endpoint.rate_limit
+        else:
+            server = self.create_adapter
+            limit = self.rate_limit or UNLIMITED
         limiters = _limiters.setdefault(trio.lowlevel.current_root_task(), {})
-        key = (self.endpoint.host if self.endpoint else self.create_adapter), limit
-        return limiters.get(key) or limiters.setdefault(key, Limiter(limit))
+        if (server, limit) not in limiters:
+            limiters[server, limit] = Limiter(limit)
+        return limiters[server, limit]
 
     async def _reserve(self, request: Request, ceilings: Sequence[Ceiling], room: int | None) -> Reservation:
         if not ceilings:
@@ -225,6 +234,7 @@ class Route:
         )
 
     async def _attempt(self, request: Request, reservation: Reservation, report: Report) -> Completion:
+        """Try a request once, and settle its reservation however that ends."""
         streamed, moment, began = False, datetime.now(UTC), time.monotonic()
 
         def on_text(piece: str) -> None:
@@ -299,15 +309,18 @@ class Route:
         finally:
             current_scope.reset(scope_token)
             charged.reset(charged_token)
-        message = failure.message
+        message = f"{self.name}: {self._redacted(failure.message)[:_LONGEST_MESSAGE]}"
+        raise ModelError(
+            message, code=failure.code, retryable=failure.retryable, context=dict(failure.context)
+        )
+
+    def _redacted(self, message: str) -> str:
+        """A server's message without the key, and without any long word of a header, which may be a token."""
         key = self.endpoint.key if self.endpoint else self.adapter_config.get("api_key")
         tokens = [word for value in self.extra_headers.values() for word in value.split() if len(word) >= 12]
         for secret in filter(None, [key, *tokens]):
             message = message.replace(secret, "[key]")
-        message = f"{self.name}: {message[:_LONGEST_MESSAGE]}"
-        raise ModelError(
-            message, code=failure.code, retryable=failure.retryable, context=dict(failure.context)
-        )
+        return message
 
 
 def _adapter_error(error: Exception) -> ModelError:

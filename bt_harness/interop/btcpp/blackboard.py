@@ -70,10 +70,11 @@ class Blackboard:
         for entry in self.entries.values():
             required = self.is_main and entry.needed and not entry.written
             symbol = Symbol(entry.name, entry.type, None if required else literal(None))
-            is_input = (
-                entry.remapped or entry.read_first if self.is_main else entry.remapped or not entry.written
-            )
-            (inputs if is_input else symbols).append(symbol)
+            comes_from_outside = entry.read_first if self.is_main else not entry.written
+            if entry.remapped or comes_from_outside:
+                inputs.append(symbol)
+            else:
+                symbols.append(symbol)
         outputs = [entry.name for entry in self.entries.values() if self.is_main and entry.written]
         return tuple(sorted(inputs, key=lambda s: s.default is not None)), tuple(outputs), tuple(symbols)
 

@@ -82,7 +82,7 @@ def _set(node: Node, writer: Writer) -> Element:
 
 
 def _switch(node: Node, writer: Writer) -> Element:
-    """Not their Switch, which chooses again on every tick."""
+    """A chain of IfThenElse. BehaviorTree.CPP's own Switch would choose again on every tick."""
     chain = _over("AlwaysFailure")
     for case in reversed(node.children):
         then = writer.element(case.children[0])
@@ -93,16 +93,17 @@ def _switch(node: Node, writer: Writer) -> Element:
     return chain
 
 
-def _count(node: Node, name: str, writer: Writer) -> str:
-    value = options(node)[name]
-    if value.op not in ("const", "name"):
-        raise NotCarried(f"a port takes a literal or a symbol; `set` a symbol for `{name}` first")
-    return str(value.value) if value.op == "const" else f"{{{writer.key_of(value.value)}}}"
-
-
 def _parallel(node: Node, writer: Writer) -> Element:
-    need = _count(node, "need", writer) if node.arguments else "-1"
-    return _over("Parallel", *map(writer.element, node.children), success_count=need, failure_count="-1")
+    count = "-1"  # All of its children.
+    if node.arguments:
+        need = options(node)["need"]
+        if need.op == "const":
+            count = str(need.value)
+        elif need.op == "name":
+            count = f"{{{writer.key_of(need.value)}}}"
+        else:
+            raise NotCarried("a port takes a literal or a symbol; `set` a symbol for `need` first")
+    return _over("Parallel", *map(writer.element, node.children), success_count=count, failure_count="-1")
 
 
 def _copies(node: Node, option: str, writer: Writer) -> list[Element]:
@@ -110,12 +111,11 @@ def _copies(node: Node, option: str, writer: Writer) -> list[Element]:
     passes = options(node)[option]
     instead = f"`decorator {_THEIR_LOOPS[node.kind]}`, which makes one pass a tick"
     below = list(writer.below(node.children[0]))
-    if remembers := next(
-        (part for part in below if part.kind in LEAF_KINDS and part.name in _REMEMBERING), None
-    ):
-        raise NotCarried(
-            f"`{node.kind}` is written out pass by pass, and {remembers.name} cannot be; use {instead}"
-        )
+    for part in below:
+        if part.kind in LEAF_KINDS and part.name in _REMEMBERING:
+            raise NotCarried(
+                f"`{node.kind}` is written out pass by pass, and {part.name} cannot be; use {instead}"
+            )
     child = writer.element(node.children[0])
     if passes.op != "const" or passes.value * sum(1 for _ in child.walk()) > MAX_UNROLLED:
         raise NotCarried(

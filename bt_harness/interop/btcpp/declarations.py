@@ -52,7 +52,7 @@ def key_in(text: str, port: str) -> str | None:
 def fits(text: str, kind: Type) -> bool:
     value = from_text(text, kind)
     if kind.item:
-        return all(fits(part, kind.item) for part in text.split(";")) if text else True
+        return not text or all(fits(part, kind.item) for part in text.split(";"))
     return kind.accepts(Scope({}, {}).infer(literal(value)))
 
 
@@ -61,12 +61,12 @@ def from_signature(signature: Signature) -> Extern:
 
 
 def _port(parameter: Parameter) -> Symbol:
-    has_default = not parameter.required and parameter.direction == "in"
-    default = parameter.default if isinstance(parameter.default, str | int | float) else None
+    default = None
+    if not parameter.required and parameter.direction == "in":
+        is_scalar = isinstance(parameter.default, str | int | float)
+        default = literal(parameter.default) if is_scalar else _NULL
     kind = ANY if (parameter.type.item or parameter.type).is_record else parameter.type
-    return Symbol(
-        parameter.name, kind, literal(default) if has_default else None, cast(Any, parameter.direction)
-    )
+    return Symbol(parameter.name, kind, default, cast(Any, parameter.direction))
 
 
 def from_model(model: Element) -> Extern:
@@ -87,14 +87,17 @@ def from_model(model: Element) -> Extern:
 
 
 def guessed(uses: Sequence[Element]) -> Extern:
-    """From the shape of its uses alone."""
+    """The declaration of a node that no model describes, from the tags and children of its uses."""
+    name = name_of(uses[0])
+    for use in uses:
+        if use.tag in KINDS:
+            return Extern(KINDS[use.tag], name)
     most_children = max(len(use.children) for use in uses)
-    by_shape = {0: "action", 1: "decorator"}.get(most_children, "composite")
-    return Extern(next((KINDS[use.tag] for use in uses if use.tag in KINDS), by_shape), name_of(uses[0]))
+    return Extern({0: "action", 1: "decorator"}.get(most_children, "composite"), name)
 
 
-def fitted(extern: Extern, uses: Sequence[Element]) -> Extern:
-    """Widened to take what its uses give it. An unknown port that only ever gets entries may write them."""
+def widened(extern: Extern, uses: Sequence[Element]) -> Extern:
+    """The declaration, taking all that its uses give. An unknown port that only gets entries may write."""
     ports, hints = {port.name: port for port in extern.ports}, hints_in(extern.source)
     for use in uses:
         for written, text in ports_of(use).items():
@@ -126,10 +129,12 @@ def to_model(extern: Extern) -> Element:
 
 def _port_attributes(port: Symbol) -> dict[str, str]:
     default = port.default and port.default.to_python()
-    attributes = {"name": port_name(port.name), "type": _cpp_type(port.type)}
-    return {key: text for key, text in attributes.items() if text} | (
-        {} if default is None else {"default": to_text(default)}
-    )
+    attributes = {"name": port_name(port.name)}
+    if cpp_type := _cpp_type(port.type):
+        attributes["type"] = cpp_type
+    if default is not None:
+        attributes["default"] = to_text(default)
+    return attributes
 
 
 def _spec_type(written: str) -> Type:

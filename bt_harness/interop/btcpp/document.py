@@ -123,8 +123,10 @@ def _lines(element: Element, indent: str) -> Iterator[str]:
         comment = f"\n{indent}     ".join(element.comments)
         yield re.sub(" +\n", "\n", f"{indent}<!-- {_as_comment(comment)} -->")
     attributes = "".join(f' {name}="{escape(value, _ESCAPES)}"' for name, value in element.attributes.items())
-    yield f"{indent}<{element.tag}{attributes}{'>' if element.children else '/>'}"
-    if element.children:
-        for child in element.children:
-            yield from _lines(child, indent + "  ")
-        yield f"{indent}</{element.tag}>"
+    if not element.children:
+        yield f"{indent}<{element.tag}{attributes}/>"
+        return
+    yield f"{indent}<{element.tag}{attributes}>"
+    for child in element.children:
+        yield from _lines(child, indent + "  ")
+    yield f"{indent}</{element.tag}>"

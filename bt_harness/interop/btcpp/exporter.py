@@ -164,8 +164,8 @@ class _TreeWriter:
         ]
         root = self.element(tree.root)
         if starts:
-            # The entry's symbols outlive a pass; a called tree's start afresh.
-            starts = [Element("RunOnce", children=[start]) for start in starts] if is_entry else starts
+            if is_entry:  # Its symbols outlive a pass, while a called tree's start afresh.
+                starts = [Element("RunOnce", children=[start]) for start in starts]
             root = Element("Sequence", children=[*starts, root])
         hints = hints_in(tree.source)
         has_model = model_in(hints, tree.name) is not None
@@ -201,7 +201,8 @@ class _TreeWriter:
         if node.kind not in CONTROLS:
             raise NotCarried(f"BehaviorTree.CPP has no node like `{node.kind}`")
         # A sequence goes on past a skipped child, as theirs does.
-        if any(map(self._skips, node.children[-1:] if node.kind == "sequence" else node.children)):
+        deciding = node.children[-1:] if node.kind == "sequence" else node.children
+        if any(map(self._skips, deciding)):
             raise NotCarried(
                 f"`{node.kind}` takes a skipped child for a success, and BehaviorTree.CPP does not; "
                 "use its node of that kind, such as `composite Fallback`"
@@ -212,7 +213,9 @@ class _TreeWriter:
             for name in sorted(read & self.starts_null):
                 self.note(node.source, f"this throws there if '{name}' is still null")
         element = CONTROLS[node.kind](node, self)
-        element.attributes = ({"name": node.name} if node.name else {}) | element.attributes | _labels(hints)
+        if node.name:
+            element.attributes = {"name": node.name} | element.attributes
+        element.attributes |= _labels(hints)
         if "ID" in hints:
             element.attributes["ID"] = element.tag
             element.tag = "Decorator" if node.kind in ("invert", "optional") else "Control"
@@ -274,12 +277,14 @@ class _TreeWriter:
         return Element(name, attributes, children)
 
     def _text(self, node: str, port: str, value: Expr, kind: Type, hint: str | None) -> str:
-        """The hint is the XML's own spelling, which holds for as long as it means the same."""
+        """A port's text for a value. `hint`, the imported spelling, is kept while it means the same."""
         if value.op == "name":
             key = self.key_of(value.value)
             hinted = hint and (key_in(hint, port) or hint)
             is_root = self.tree is self.export.entry and hinted == f"@{key}"
-            return str(hint) if hinted == key or is_root else spelling(node, port, key)
+            if hinted == key or is_root:
+                return str(hint)
+            return spelling(node, port, key)
         if not value.is_literal:
             raise NotCarried(
                 f"a port takes a literal or a symbol; `set` a symbol to `{print_expr(value)}` first"
@@ -308,10 +313,14 @@ class _TreeWriter:
             self.note(node.source, "a SubTree shares the entries that it is given, where `call` copies them")
         automatic = from_text(hints.get("_autoremap", ""), BOOL) is True
         attributes = {"ID": ""} | _labels(hints) | {"ID": _id_of(tree)}
-        defaults = {} if automatic else defaults_of(model_in(hints_in(tree.source), tree.name))
+        defaults = {}
+        if not automatic:
+            defaults = defaults_of(model_in(hints_in(tree.source), tree.name))
         for name, value in given.items():
             key = keys.get(name, name)
-            implied = f"{{{key}}}" if automatic else defaults.pop(key, None) or None
+            implied = defaults.pop(key, None) or None
+            if automatic:
+                implied = f"{{{key}}}"
             text = self._text("", key, value, types[name], hints.get(key, implied))
             if not key.startswith("@") and (key in hints or text != implied):
                 attributes[key] = text

@@ -43,12 +43,10 @@ class ScriptWriter:
 
     def value(self, expr: Expr) -> str:
         op, operands = expr.op, expr.operands
-        if (
-            op == "name"
-            and (key := self.key_of(expr.value)).removeprefix("@").isidentifier()
-            and key.isascii()
-        ):
-            return key
+        if op == "name":
+            key = self.key_of(expr.value)
+            if key.removeprefix("@").isidentifier() and key.isascii():
+                return key
         if op == "const" and isinstance(expr.value, int | float):
             return to_text(expr.value)
         if op == "const" and isinstance(expr.value, str) and "'" not in expr.value:

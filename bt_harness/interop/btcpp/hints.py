@@ -34,10 +34,13 @@ def above(element: Element) -> tuple[str, ...]:
 
 
 def hints_in(source: Source) -> dict[str, str]:
-    found = _HINT.findall(source.beside) if source.beside.startswith(_PREFIX) else []
-    return {key: json.loads(value, strict=False) for key, value in found}
+    if not source.beside.startswith(_PREFIX):
+        return {}
+    return {key: json.loads(value, strict=False) for key, value in _HINT.findall(source.beside)}
 
 
 def comments_in(source: Source) -> tuple[str, ...]:
-    beside = () if source.beside.startswith(_PREFIX) or not source.beside else (source.beside,)
-    return tuple(line.removeprefix("#").strip() for line in (*source.above, *beside))
+    lines = list(source.above)
+    if source.beside and not source.beside.startswith(_PREFIX):
+        lines.append(source.beside)
+    return tuple(line.removeprefix("#").strip() for line in lines)

@@ -131,7 +131,10 @@ class _Importer:
         before = {key: code for key, code in scripts.items() if key.endswith("If") or key == "_while"}
         for code in before.values():
             self._use_script(code, element, board)
-        node = (self._subtree if element.tag == "SubTree" else self._plain)(element, board, hints)
+        if element.tag == "SubTree":
+            node = self._subtree(element, board, hints)
+        else:
+            node = self._plain(element, board, hints)
         for key, code in scripts.items():
             if key not in before:
                 self._use_script(code, element, board)
@@ -153,7 +156,7 @@ class _Importer:
             label = hints.pop("name") if hints.get("name") else None
             if kind == "branch" and len(children) == 2 and children[0].kind == "action":
                 hints[NO_ELSE] = ""
-            options = (Argument("reactive", literal(True)),) * reactive
+            options = (Argument("reactive", literal(True)),) if reactive else ()
             return Node(kind, label, options, children=children, source=source_of(element, hints))
         self.externs.setdefault(name, extern)
         return Node(extern.kind, name, arguments, children=children, source=source_of(element, hints))
@@ -169,7 +172,9 @@ class _Importer:
             port = ports.get(identifier(written)) or element.refuse(
                 f"{extern.name} has no port '{written}'; {suggest(written, ports)}"
             )
-            key = key_in(text, written) or (text if port.direction != "in" else None)
+            key = key_in(text, written)
+            if not key and port.direction != "in":
+                key = text  # A port that writes may name its entry without braces.
             if not text and (port.type != STR or port.direction != "in"):
                 hints[written] = text
                 continue
@@ -230,9 +235,8 @@ class _Importer:
                 plain = spelling("", "", value)
             arguments.append(Argument(entry.name, replace(value, source=Source(element.line))))
             # A hint also tells a remapping that was written from one that would be implied anyway.
-            if key in given and (
-                plain != text or implied.get(key) == text or (theirs == key and "_autoremap" in hints)
-            ):
+            is_implied = implied.get(key) == text or (theirs == key and "_autoremap" in hints)
+            if key in given and (plain != text or is_implied):
                 hints[key] = text
         call = Node("call", identifier(name_of(tree)), tuple(arguments), source=source_of(element, hints))
         return self._wrapped("SubTree", call, [])
@@ -267,5 +271,7 @@ def _default_entries(extern: Extern) -> dict[str, str]:
 def _check_children(element: Element, extern: Extern) -> None:
     fewest, most = CHILDREN.get(extern.name) or KINDS[extern.kind].children
     if not fewest <= len(element.children) <= most:
-        wanted = f"at least {fewest}" if most > 7 else " or ".join(map(str, range(fewest, most + 1)))
+        wanted = f"at least {fewest}"
+        if most <= 7:
+            wanted = " or ".join(map(str, range(fewest, most + 1)))
         element.refuse(f"{extern.name} takes {wanted} child node(s), not {len(element.children)}")

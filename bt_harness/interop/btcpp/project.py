@@ -117,22 +117,19 @@ class Project:
             self.subtree_models[name_of(model)] = model
 
     def _add_own_models(self, group: Element) -> None:
-        lost: dict[str, None] = {}
+        lost: list[str] = []
         for model in group.children:
             self._add_model(model)
-            if model.tag not in (*KINDS, "SubTree"):
-                lost[f"<{model.tag}> models"] = None
-            elif model.tag == "SubTree" or name_of(model) not in standard_nodes().leaves:
-                if model.tag != "SubTree":
-                    self._own_models.add(name_of(model))
-                    lost |= dict.fromkeys(f"the attribute '{key}'" for key in model.attributes if key != "ID")
-                if any(part.comments for part in model.walk()):
-                    lost["comments"] = None
-                for part in model.children:
-                    if part.text or part.tag not in DIRECTIONS:
-                        lost["descriptions of ports" if part.tag in DIRECTIONS else f"<{part.tag}>"] = None
+            if model.tag == "SubTree":
+                lost += _lost_within(model)
+            elif model.tag not in KINDS:
+                lost.append(f"<{model.tag}> models")
+            elif name_of(model) not in standard_nodes().leaves:
+                self._own_models.add(name_of(model))
+                lost += [f"the attribute '{key}'" for key in model.attributes if key != "ID"]
+                lost += _lost_within(model)
         if lost:
-            self._leave_out(group, f"in <TreeNodesModel>, {', '.join(lost)}")
+            self._leave_out(group, f"in <TreeNodesModel>, {', '.join(dict.fromkeys(lost))}")
 
     def _leave_out(self, element: Element, what: str) -> None:
         self.notes.append(f"{element.place}: not carried: {what}")
@@ -189,10 +186,24 @@ class Project:
                 extern = declarations.from_signature(library.signatures[name])
             else:
                 extern = declarations.guessed(elements)
-                unknown.append(name + (f" (not {lowered[name.lower()]})" if name.lower() in lowered else ""))
-            externs[name] = declarations.fitted(extern, elements)
+                namesake = lowered.get(name.lower())
+                unknown.append(f"{name} (not {namesake})" if namesake else name)
+            externs[name] = declarations.widened(extern, elements)
         if unknown:
             names = ", ".join(unknown)
             self.notes.append(f"{self.root.place}: no model describes {names}; kinds and ports are guessed")
         unused = sorted(self._own_models - externs.keys())
         return externs | {name: declarations.from_model(self.models[name]) for name in unused}
+
+
+def _lost_within(model: Element) -> list[str]:
+    """What a node's model holds that a spec has no place for."""
+    lost = []
+    if any(part.comments for part in model.walk()):
+        lost.append("comments")
+    for part in model.children:
+        if part.tag not in DIRECTIONS:
+            lost.append(f"<{part.tag}>")
+        elif part.text:
+            lost.append("descriptions of ports")
+    return lost

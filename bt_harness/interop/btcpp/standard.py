@@ -50,7 +50,7 @@ def spelling(node: str, port: str, value: Expr | str) -> str:
 
 
 def may_skip(node: Node) -> bool:
-    """Of its own accord, whatever its children do."""
+    """Whether a node may end as SKIPPED of its own accord, whatever its children do."""
     given = dict(node.arguments)
     statuses = [given[name] for name in ("else_", "if_empty") if name in given]
     return (
@@ -61,6 +61,9 @@ def may_skip(node: Node) -> bool:
 
 
 def only_tests(nodes: Sequence[Node]) -> bool:
-    """A reactive node of ours halts its running child before an earlier action; theirs does so after."""
+    """Whether these hold no action. Only then does a reactive node of ours act as BehaviorTree.CPP's does.
+
+    Ours halts its running child before an earlier action starts, and theirs after.
+    """
     kinds = {part.kind for node in nodes for _, part in node.walk()}
     return kinds <= {"condition", *(kind for kind, _ in NATIVE.values())}

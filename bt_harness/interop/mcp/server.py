@@ -126,14 +126,18 @@ def _result(answer: Answer) -> types.CallToolResult:
     # As a frame, so that outputs meet the same rules here as on a pipe.
     content = pack({"type": "TOOL_RESULT", "content": answer.content}).unpack()["content"]
     text = json.dumps(content, ensure_ascii=False)
-    if answer.status != "success":
-        text = str(answer.error or "the tree ended in FAILURE") + (f"\nSo far: {text}" if content else "")
-    details = {"retryable": True} if getattr(answer.error, "retryable", False) else {}
+    is_error = answer.status != "success"
+    if is_error:
+        so_far = f"\nSo far: {text}" if content else ""
+        text = str(answer.error or "the tree ended in FAILURE") + so_far
+    details: dict[str, Any] = {"status": answer.status}
+    if getattr(answer.error, "retryable", False):
+        details["retryable"] = True
     return types.CallToolResult(
         content=[types.TextContent(type="text", text=text)],
-        structured_content=content if answer.status == "success" else None,
-        is_error=answer.status != "success",
-        _meta={STATUS_KEY: {"status": answer.status, **details}},
+        structured_content=None if is_error else content,
+        is_error=is_error,
+        _meta={STATUS_KEY: details},
     )
 
 

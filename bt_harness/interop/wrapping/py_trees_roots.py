@@ -125,7 +125,8 @@ def _only_reads(kind: type[Behaviour]) -> bool:
     # Bytecode, since the source may not be at hand.
     steps = list(dis.get_instructions(kind.update))
     calls = sum(step.opname.startswith("CALL") for step in steps)
-    return calls <= sum(starmap(_loads_harmless_function, pairwise(steps))) and not any(map(_writes, steps))
+    harmless_calls = sum(starmap(_loads_harmless_function, pairwise(steps)))
+    return calls <= harmless_calls and not any(map(_writes, steps))
 
 
 def _loads_harmless_function(before: dis.Instruction, step: dis.Instruction) -> bool:
@@ -145,7 +146,7 @@ def _writes(step: dis.Instruction) -> bool:
 
 
 def _leaf_function(prototype: Kept) -> Any:
-    """It takes the constructor's tuned parameters, where attributes of the same names keep them."""
+    """A leaf for a Behaviour. It takes those tuned parameters of the constructor that are attributes too."""
 
     def leaf(*children: object, **values: Any) -> BehaviourCall:
         return BehaviourCall(prototype, values)

@@ -66,7 +66,10 @@ def _raise_best(errors: list[Any]) -> None:
 
 
 def _would_be_guessed(error: Any) -> bool:
-    """pydantic would read `true` as 1, 2024 as a time in 1970, and "nan" as a number."""
+    """Whether pydantic would accept by a guess what the schema refuses.
+
+    It reads `true` as 1, 2024 as a time in 1970, and "nan" as a number.
+    """
     from jsonschema.exceptions import best_match
 
     error = best_match([error])
@@ -115,7 +118,7 @@ def _echoes(value: dict[str, Any], schema: Schema) -> bool:
 
 
 def _followed(schema: Any, root: Schema) -> Schema:
-    """Through references, and through "this or null". Other alternatives are left as they are."""
+    """The schema behind any `$ref` and any "this or null". Other alternatives are left as they are."""
     if not isinstance(schema, dict):
         return {}
     if str(schema.get("$ref")).startswith("#") and "properties" not in schema:
@@ -124,7 +127,9 @@ def _followed(schema: Any, root: Schema) -> Schema:
             target = target.get(key) if isinstance(target, dict) else None
         return _followed(target, root)
     options = [option for option in schema.get("anyOf", ()) if option != {"type": "null"}]
-    return _followed(options[0], root) if len(options) == 1 and "properties" not in schema else schema
+    if len(options) == 1 and "properties" not in schema:
+        return _followed(options[0], root)
+    return schema
 
 
 @lru_cache(maxsize=256)

@@ -91,17 +91,20 @@ class Phrases:
         """Whether remarks on a value name no other, unless to deny it, and do not deny this one."""
         if not self._choices and self._kind != "boolean":
             return not re.search(r"\d|\b(?:not|wrong|wait|actually)\b", remarks, re.IGNORECASE)
-        meanings = {word: [truth] for word, truth in _TRUTHS.items()} if not self._choices else self._caseless
+        meanings = self._caseless or {word: [truth] for word, truth in _TRUTHS.items()}
         for spelling, meant in meanings.items():
-            for mention in re.finditer(
-                rf"(not (?:an? )?)?(?<!\w){re.escape(spelling)}(?!\w)", remarks.casefold()
-            ):
-                if bool(mention[1]) == (value in meant):
+            pattern = rf"(not (?:an? )?)?(?<!\w){re.escape(spelling)}(?!\w)"
+            for mention in re.finditer(pattern, remarks.casefold()):
+                is_denied = bool(mention[1])
+                if is_denied == (value in meant):
                     return False
         return True
 
     def _decorated(self, text: str, has_lead: bool) -> list[Any]:
-        """Takes off one layer after another, since a choice may itself end in a period or a star."""
+        """The value inside any emphasis, math markup and final stop.
+
+        They come off one at a time, since a choice may itself end in a period or a star.
+        """
         # After a number, "!" is a factorial.
         stop = "." if text[-2:-1].isdigit() else ".!"
         has_stop = False

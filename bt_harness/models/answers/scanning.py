@@ -45,7 +45,10 @@ def parts_of(text: str) -> Iterator[Part]:
     """The tags and the outermost brackets, in order. A tag inside a JSON string is no tag."""
     position = 0
     while found := _OUTSIDE_BRACKETS.search(text, position):
-        part = Part(found.lastgroup, *found.span()) if found.lastgroup else _brackets_at(text, found.start())
+        if found.lastgroup:
+            part = Part(found.lastgroup, found.start(), found.end())
+        else:
+            part = _brackets_at(text, found.start())
         yield part
         position = part.end
 

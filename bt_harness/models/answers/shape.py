@@ -40,9 +40,10 @@ def object_schema(**fields: dict[str, Any]) -> dict[str, Any]:
     """An object with these fields. Their `$defs` move to the top, where references look for them."""
     properties = {name: dict(schema) for name, schema in fields.items()}
     shared = {key: value for schema in properties.values() for key, value in schema.pop("$defs", {}).items()}
-    return {"type": "object", "properties": properties, "required": list(fields)} | (
-        {"$defs": shared} if shared else {}
-    )
+    whole = {"type": "object", "properties": properties, "required": list(fields)}
+    if shared:
+        whole["$defs"] = shared
+    return whole
 
 
 class _Candidate(NamedTuple):
@@ -181,10 +182,14 @@ class Shape:
                 yield _Candidate(value, is_final=bool(_FINAL.search(lead)))
 
     def _is_offered(self, text: str, part: Part) -> bool:
-        """An object with keys always is. `[1]` and `{}` also occur in prose and code, so must stand alone."""
+        """Whether some brackets are meant as an answer.
+
+        An object with keys always is. `[1]` and `{}` also occur in prose and code, so they must stand alone.
+        """
         if _LOOKS_LIKE_OBJECT.match(text, part.start, part.end):
             return True
-        if self._is_text or self._phrases or (text[part.start] == "[") != self._wrapped:
+        opening = "[" if self._wrapped else "{"
+        if self._is_text or self._phrases or text[part.start] != opening:
             return False
         ends = _ENDS_STATEMENT.match(text[part.end : part.end + _CONTEXT])
         return bool(ends and _OPENS_STATEMENT.search(_lead(text, part)))
@@ -216,7 +221,7 @@ class Shape:
 
 
 def _agreed(candidates: list[_Candidate]) -> Any:
-    """The last must fit. Others that fit must say the same, unless the last is marked as replacing them."""
+    """The value of the last candidate. Earlier ones that fit must equal it, unless it replaces them."""
     *earlier, last = candidates
     if last.problem:
         raise ValueError(last.problem)
@@ -232,7 +237,9 @@ def _lead(text: str, part: Part) -> str:
 
 def _described(annotation: Any) -> tuple[dict[str, Any], Validator]:
     # Only classes are remembered: other annotations may be unhashable, or equal in spite of their order.
-    return _described_class(annotation) if isinstance(annotation, type) else _description_of(annotation)
+    if isinstance(annotation, type):
+        return _described_class(annotation)
+    return _description_of(annotation)
 
 
 def _description_of(annotation: Any) -> tuple[dict[str, Any], Validator]:

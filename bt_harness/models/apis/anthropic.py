@@ -123,15 +123,17 @@ class Messages(Api):
         calls = [block for block in blocks if block.get("type") == "tool_use"]
         cached = count(usage, "cache_read_input_tokens") or 0
         stored = count(usage, "cache_creation_input_tokens") or 0
+        uncached = count(usage, "input_tokens") or 0
+        found = [(call.get("id"), call.get("name"), call.get("input")) for call in calls]
         return Completion(
             text_in(blocks),
-            (count(usage, "input_tokens") or 0) + cached + stored or None,
-            count(usage, "output_tokens"),
-            body.get("stop_reason") in _CUT_OFF,
-            cached,
-            stored,
-            tool_calls([(call.get("id"), call.get("name"), call.get("input")) for call in calls], request),
-            {self.name: blocks} if calls else None,
+            input_tokens=(uncached + cached + stored) or None,
+            output_tokens=count(usage, "output_tokens"),
+            cut_off=body.get("stop_reason") in _CUT_OFF,
+            cached_input_tokens=cached,
+            cache_write_tokens=stored,
+            tool_calls=tool_calls(found, request),
+            echo={self.name: blocks} if calls else None,
         )
 
 
@@ -165,9 +167,9 @@ def _blocks(message: Message) -> list[Json]:
         return [{"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": content}]
     blocks = at(message, "echo", Messages.name)
     if not blocks:
-        blocks = (
-            [{"type": "text", "text": content}] if isinstance(content, str) else list(map(_block, content))
-        )
+        if isinstance(content, str):
+            content = [{"type": "text", "text": content}]
+        blocks = [_block(part) for part in content]
         for call in message.get("tool_calls", ()):
             name, arguments = call["function"]["name"], arguments_of(call) or {}
             blocks.append({"type": "tool_use", "id": call["id"], "name": name, "input": arguments})

@@ -101,6 +101,7 @@ class Chat(Api):
         return settings
 
     def _formats(self, schema: Json) -> list[Json]:
+        """The ways to ask for JSON, from the strictest that the provider takes down to none."""
         schema, strict = closed(schema)
         enforced = {"name": "answer", "schema": schema, "strict": strict}
         forms: dict[str, Json] = {
@@ -108,7 +109,8 @@ class Chat(Api):
             "json_object": {"response_format": {"type": "json_object"}},
             "text": {},
         }
-        return list(forms.values())[list(forms).index(self.endpoint.provider.structure) :]
+        strictest = list(forms).index(self.endpoint.provider.structure)
+        return list(forms.values())[strictest:]
 
     def _efforts(self, reasoning: Reasoning) -> list[Json]:
         efforts = NEAREST_EFFORTS[reasoning]
@@ -141,10 +143,10 @@ class Chat(Api):
         found = [(c.get("id"), at(c, "function", "name"), at(c, "function", "arguments")) for c in calls]
         completion = Completion(
             text_in(message.get("content")),
-            read,
-            written,
-            finish in _CUT_OFF,
-            cached,
+            input_tokens=read,
+            output_tokens=written,
+            cut_off=finish in _CUT_OFF,
+            cached_input_tokens=cached,
             tool_calls=tool_calls(found, request),
             echo={self.name: _echo(message, calls)} if calls else None,
         )
@@ -168,7 +170,7 @@ def _echo(message: Json, calls: list[Json]) -> Json:
 
 
 def _was_cut(request: Request, read: int, is_ollama: bool) -> bool:
-    """Ollama silently drops old turns, or the middle of a prompt. Only its count of tokens tells."""
+    """Whether the server read less than it was sent, as Ollama silently does. Only its count tells."""
     if read < 1000:
         return False
     fills_a_window = abs(read - 2 ** round(math.log2(read))) <= 2

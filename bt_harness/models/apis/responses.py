@@ -90,13 +90,13 @@ class Responses(Api):
         cached = min(count(details, "cached_tokens") or 0, read or 0)
         return Completion(
             text_in(parts, "output_text"),
-            read,
-            count(body, "usage", "output_tokens"),
-            body.get("status") == "incomplete",
-            cached,
-            min(count(details, "cache_write_tokens") or 0, (read or 0) - cached),
-            tool_calls(found, request),
-            {self.name: output} if calls else None,
+            input_tokens=read,
+            output_tokens=count(body, "usage", "output_tokens"),
+            cut_off=body.get("status") == "incomplete",
+            cached_input_tokens=cached,
+            cache_write_tokens=min(count(details, "cache_write_tokens") or 0, (read or 0) - cached),
+            tool_calls=tool_calls(found, request),
+            echo={self.name: output} if calls else None,
         )
 
 

@@ -53,12 +53,14 @@ class ServerAdapter:
     async def __call__(self, request: Request) -> Completion:
         if request.tools and json.dumps(request.tools) in self._refused_tools:
             raise ModelError("the server does not take these tools", code="no_tools")
-        api, forms = self._api, dict[Hashable, int]()
+        api = self._api
+        forms: dict[Hashable, int] = {}  # Which form of each setting this request has come to.
         while True:
             settings = [self._model_name(), *api.settings(request)]
             body = api.body(request)
             for setting in settings:
-                form = forms.setdefault((api.name, setting.key), self._forms.get((api.name, setting.key), 0))
+                key = api.name, setting.key
+                form = forms.setdefault(key, self._forms.get(key, 0))
                 body = _merged(body, setting.forms[form])
             try:
                 completion = await self._post(api, _merged(body, request.extra_body or {}), request)
@@ -98,7 +100,7 @@ class ServerAdapter:
             async with _client().stream("POST", url, content=content, headers=headers) as response:
                 self._on_headers(response.headers)
                 if response.is_success and "event-stream" in response.headers.get("content-type", ""):
-                    reply = await _streamed(response, api.stream(request.on_text or len))
+                    reply = await _streamed(response, api.stream(request.on_text or (lambda piece: None)))
                 else:
                     await response.aread()
                     reply = _parsed(response.text)
