@@ -64,11 +64,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     try:
-        # The other commands are needed only to be listed, in the help or in an error.
-        for name in [words[0]] if words[0] in COMMANDS else COMMANDS:
-            target, summary = COMMANDS[name]
-            command = _for_typer(resolve_name(target)) if name == words[0] else lambda: None
-            app.command(name, short_help=summary, help=command.__doc__ or summary)(command)
+        if words[0] in COMMANDS:
+            target, summary = COMMANDS[words[0]]
+            command = _for_typer(resolve_name(target))
+            app.command(words[0], short_help=summary, help=command.__doc__ or summary)(command)
+        else:
+            # The commands are only to be listed, in the help or in an error.
+            for name, (_, summary) in COMMANDS.items():
+                app.command(name, short_help=summary, help=summary)(lambda: None)
         app(words, prog_name="bth")
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -88,7 +91,9 @@ def _for_typer(command: Callable[..., int | None]) -> Callable[..., None]:
     own = inspect.signature(command, eval_str=True).parameters
     groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
-    spread = [each for name in own for each in members.get(name, {name: own[name]}).values()]
+    spread: list[inspect.Parameter] = []
+    for name, parameter in own.items():
+        spread += members[name].values() if name in groups else [parameter]
 
     def run(**options: Any) -> None:
         if not gc.isenabled():

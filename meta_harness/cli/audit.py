@@ -16,7 +16,7 @@ from bt_harness.errors import SearchError
 from bt_harness.spec import load_spec
 from meta_harness.cli import FAILED
 from meta_harness.cli.metrics import MetricOptions
-from meta_harness.cli.options import AgentOptions
+from meta_harness.cli.options import AgentOptions, MayCallOption, listed_names
 from meta_harness.cli.splits import TEAM_SEED, read_splits
 from meta_harness.cli.team import Message, ServerError, Team, printable, problem_id, shared_problem
 from meta_harness.config import Edits
@@ -60,7 +60,7 @@ def audit(
     scoring: MetricOptions,
     validation: Annotated[Path | None, Option(metavar="FILE", help="As in the search.")] = None,
     test: Annotated[Path | None, Option(metavar="FILE", help="As in the search.")] = None,
-    may_call: Annotated[list[str] | None, Option(metavar="ACTION", help="As in the search.")] = None,
+    may_call: MayCallOption = None,
     *,
     agent: AgentOptions,
 ) -> int:
@@ -72,7 +72,7 @@ def audit(
     scorer = scoring.evaluator(agent)
     splits = read_splits(base, agent.library, scorer, (cases, validation, test), TEAM_SEED)
     if cases and not scorer:
-        scorer = evaluator_for(base.entry, [case for split in splits for case in split or ()])
+        scorer = evaluator_for(base.entry, splits.all_cases)
     problem = shared_problem(
         base,
         scorer,
@@ -80,7 +80,7 @@ def audit(
         splits,
         model=agent.model,
         trials=scoring.trials(agent),
-        edits=Edits(actions=may_call or ()),
+        edits=Edits(actions=listed_names(may_call)),
     )
     Harness(base, agent.library, agent.model).close()  # What is wrong here must not be blamed on a result.
     team = Team(server, "ops:swarm:read", "ops:swarm:work")
@@ -120,12 +120,8 @@ def _judge(
         return False, "it names no spec and score", {}
     except SpecError as error:
         return False, printable(f"no search could have given its spec: {error}"), {}
-    checks = {
-        "validation" if problem.validation else "training": (
-            claim.best_score,
-            problem.validation or problem.train,
-        )
-    }
+    split = "validation" if problem.validation else "training"
+    checks = {split: (claim.best_score, problem.validation or problem.train)}
     if claim.test and unseen:
         checks["test"] = claim.test.score, unseen
     holds, notes, scores = True, [], {}
@@ -137,7 +133,8 @@ def _judge(
                 raise
             _score_again(problem, problem.base, cases, new_model)  # If that fails too, the fault is here.
             return False, printable(str(error)), scores
-        holds &= math.isclose(scores[name], said, rel_tol=1e-6, abs_tol=tolerance + 1e-9)
+        if not math.isclose(scores[name], said, rel_tol=1e-6, abs_tol=tolerance + 1e-9):
+            holds = False
         spread = f" ± {tolerance:.2g}" if tolerance else ""
         notes.append(f"{name} cases: claimed {said:.6g}, found {scores[name]:.6g}{spread}")
     return holds, "; ".join(notes), scores

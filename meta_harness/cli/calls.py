@@ -64,8 +64,10 @@ def _typed_inputs(pairs: list[str], spec: Spec) -> dict[str, Any]:
             raise InputError(f"--input takes NAME=VALUE, and {pair!r} has no '='")
         if name in inputs:
             raise InputError(f"input '{name}' is given twice")
-        value = parse_cell(text, types[name], f"input '{name}'") if name in types else text
-        inputs[name] = _with_files(value, types[name]) if name in types else value
+        if name in types:
+            inputs[name] = _with_files(parse_cell(text, types[name], f"input '{name}'"), types[name])
+        else:
+            inputs[name] = text  # The harness refuses it, and names those that it has.
     return inputs
 
 
@@ -115,11 +117,12 @@ def tool(
         from meta_harness import create_meta_bt_harness_tool
 
         leaves, agent_model = agent.library, agent.model
-        named = agent.new_model(proposer_model) or agent_model
-        # A name, unlike a Model, falls back on the offline proposers when it has no key and no server.
-        proposer = named or (agent.flags() and agent.new_model(DEFAULT_MODEL)) or DEFAULT_MODEL
+        proposer = agent.new_model(proposer_model) or agent_model
+        if proposer is None and agent.flags():
+            proposer = agent.new_model(DEFAULT_MODEL)
         return create_meta_bt_harness_tool(
-            model=proposer,
+            # A name, unlike a Model, falls back on the offline proposers when it has no key and no server.
+            model=proposer or DEFAULT_MODEL,
             task=task,
             base_spec=load_spec(spec) if spec else None,
             evaluator=evaluator and _open_evaluator(evaluator, leaves, agent_model, opened),
@@ -142,7 +145,10 @@ def _open_evaluator(named: str, library: Library, model: Model | None, opened: E
         raise ConfigurationError(f"--evaluator {named}: {error}") from None
     if len(words) == 1 and (named.endswith(".py") or ":" in named):
         return load_function(named)
-    is_spec = len(words) == 1 and named.endswith(".bt")
-    duplex = create_bt_harness_tool(Path(named), library, model=model) if is_spec else ProcessTool(words)
+    duplex: Duplex
+    if len(words) == 1 and named.endswith(".bt"):
+        duplex = create_bt_harness_tool(Path(named), library, model=model)
+    else:
+        duplex = ProcessTool(words)
     opened.callback(duplex.abort)
     return duplex

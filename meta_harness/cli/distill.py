@@ -14,12 +14,17 @@ from bt_harness import Harness
 from bt_harness.files import read_text
 from meta_harness.cli import FAILED
 from meta_harness.cli.destinations import check_destinations
-from meta_harness.cli.options import JsonOption, RecordedAgentOptions, SeedOption, SpecArgument
+from meta_harness.cli.options import (
+    CASES_AT_ONCE_WITH_A_MODEL,
+    JsonOption,
+    RecordedAgentOptions,
+    SeedOption,
+    SpecArgument,
+)
 from meta_harness.config import Budget, Trials
 from meta_harness.datasets.cases import read_cases
 from meta_harness.progress import announcements_on_stderr
 
-_ANSWERS_AT_ONCE_WITH_A_MODEL = 8
 _MAX_TEXT_BYTES = 200_000_000
 
 
@@ -61,7 +66,7 @@ def distill(
     harness = Harness(spec, library, agent.model)
     cases = _read_inputs(inputs, harness)
     if concurrency is None and harness.model:
-        concurrency = _ANSWERS_AT_ONCE_WITH_A_MODEL
+        concurrency = CASES_AT_ONCE_WITH_A_MODEL
     with redirect_stdout(sys.stderr), announcements_on_stderr(), harness:
         result = meta_harness.distill(
             harness, cases, agreement, budget=budget, trials=Trials(timeout, concurrency), seed=seed

@@ -45,9 +45,12 @@ def draft_spec(files: Sequence[Path], answers: Sequence[str]) -> Spec:
             raise InputError(
                 f"{files[0]}: the column '{symbol.name}' is empty; name the answer with --answer"
             )
-        is_measured = symbol.name in measured
-        symbols.append(replace(symbol, type=FLOAT) if is_measured else symbol)
-        usual = float(format(fmean(values), ".6g")) if is_measured else _most_common(values)
+        if symbol.name in measured:
+            symbols.append(replace(symbol, type=FLOAT))
+            usual = float(format(fmean(values), ".6g"))
+        else:
+            symbols.append(symbol)
+            usual = _most_common(values)
         steps.append(Node("set", expr=literal(usual), targets=(symbol.name,)))
     root = steps[0] if len(steps) == 1 else Node("sequence", children=tuple(steps))
     drafted = Spec((replace(tree, symbols=tuple(symbols), root=root),))
@@ -101,7 +104,9 @@ def _answer_headings(file: Path, headings: dict[str, str], answers: Sequence[str
         return list(dict.fromkeys(headings[folded(answer)] for answer in answers))
     # pandas puts its index last in a Parquet file.
     others = [heading for heading in headings.values() if not names_row_numbers(heading)]
-    return (others if len(others) > 1 else list(headings.values()))[-1:]
+    if len(others) > 1:
+        return others[-1:]
+    return list(headings.values())[-1:]
 
 
 def _without_row_numbers(table: Table, headings: list[str]) -> list[str]:

@@ -14,13 +14,21 @@ from bt_harness.interop.mcp import Offer, create_mcp_server, serve_mcp_stdio
 from bt_harness.interop.mcp.server import Report
 from bt_harness.protocol import Answer, Call
 from bt_harness.spec.messages import shorten
-from meta_harness.cli.options import ScoringOptions, ServedArgument, ServingOptions, spec_files
+from meta_harness.cli.options import (
+    MayCallOption,
+    ScoringOptions,
+    ServedArgument,
+    ServingOptions,
+    listed_names,
+    spec_files,
+)
 from meta_harness.config import Budget, Edits
 from meta_harness.datasets.cases import answered_right
 from meta_harness.datasets.measurements import evaluator_for
 from meta_harness.datasets.splitting import hold_out
 
 DEFAULT_SECONDS, MAX_SECONDS = 30, 3600
+PROPOSALS_IN_A_ROUND = 8
 MAX_HISTORY = 20
 """The result goes into a model's context, and a search may try thousands of specs."""
 
@@ -37,10 +45,7 @@ def mcp(
         bool | None,
         Option(help="Serve `optimize`, which may run any leaf. Default: not beside specs with a library."),
     ] = None,
-    may_call: Annotated[
-        list[str] | None,
-        Option(metavar="ACTION", help="An action with side effects that a search may try. Repeatable."),
-    ] = None,
+    may_call: MayCallOption = None,
     allow_code: Annotated[
         bool,
         Option("--allow-code", help="Take and return specs that define functions, which run in a sandbox."),
@@ -57,9 +62,8 @@ def mcp(
         tools: list[Harness | Offer] = [opened.enter_context(harness.session()) for harness in harnesses]
         if optimizer:
             served = {harness.spec.entry.name: harness.spec for harness in harnesses}
-            tools.append(
-                Optimizer(served, given, Edits(actions=may_call or (), code=allow_code, fitted=False)).offer()
-            )
+            edits = Edits(actions=listed_names(may_call), code=allow_code, fitted=False)
+            tools.append(Optimizer(served, given, edits).offer())
         return create_mcp_server(tools)
 
     with ExitStack() as opened:
@@ -91,7 +95,9 @@ class Optimizer:
         if base and cases and not self.evaluate:
             train, validation, test, explanation = hold_out(cases, base.entry, seed)
             report(explanation)
-        has_rounds = "maxImprovements" in arguments
+        proposals = arguments.get("proposals")
+        if proposals is None and "maxImprovements" in arguments:
+            proposals = PROPOSALS_IN_A_ROUND
         seconds = arguments.get("seconds", DEFAULT_SECONDS)
         problem = Problem(
             base,
@@ -108,14 +114,16 @@ class Optimizer:
             budget=Budget(arguments.get("evaluations"), seconds, usd=self.usd),
             seed=seed,
             edits=self.edits,
-            trials=replace(self.trials, proposals=arguments.get("proposals", 8 if has_rounds else None)),
+            trials=replace(self.trials, proposals=proposals),
             rounds=arguments.get("maxImprovements"),
             on_progress=lambda now: report(
                 f"best score {now.best_score:.4g} after {now.proposals:,} proposals"
             ),
         )
         status, content, error = await answer_with(problem, Call("optimize", arguments, False, False, None))
-        return Answer(status, content and content | {"history": content["history"][-MAX_HISTORY:]}, error)
+        if content:
+            content = content | {"history": content["history"][-MAX_HISTORY:]}
+        return Answer(status, content, error)
 
     def _base(self, arguments: dict[str, Any]) -> Spec | None:
         if "tree" in arguments and "baseSpec" in arguments:

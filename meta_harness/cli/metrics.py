@@ -6,12 +6,10 @@ from typing import Annotated
 from typer import Option
 
 from bt_harness import ConfigurationError
-from meta_harness.cli.options import AgentOptions, ScoringOptions
+from meta_harness.cli.options import CASES_AT_ONCE_WITH_A_MODEL, AgentOptions, ScoringOptions
 from meta_harness.config import Trials
 from meta_harness.evaluation.metrics import parse_metrics
 from meta_harness.evaluation.scores import Evaluator
-
-_CASES_AT_ONCE_WITH_A_JUDGE = 8
 
 
 @dataclass
@@ -41,5 +39,5 @@ class MetricOptions(ScoringOptions):
 
     def trials(self, agent: AgentOptions) -> Trials:
         if self.concurrency is None and self.judge_model:
-            return Trials(self.timeout, _CASES_AT_ONCE_WITH_A_JUDGE)
+            return Trials(self.timeout, CASES_AT_ONCE_WITH_A_MODEL)
         return super().trials(agent)

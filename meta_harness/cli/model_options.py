@@ -17,8 +17,6 @@ from bt_harness.models.limiter import HOSTED
 from bt_harness.models.providers import ApiName, share_a_server
 from bt_harness.plugins import Plugins
 
-BaseUrlOption = Annotated[str | None, Option(metavar="URL", help="A model server. Default: OPENAI_BASE_URL.")]
-
 _FOR_A_MODEL = re.compile(r"([\w./:@+-]+)=(.*)", re.DOTALL)
 
 
@@ -59,7 +57,9 @@ _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
 class ModelOptions:
     """A value is for the command's main model, unless `MODEL=` in front of it names another."""
 
-    base_url: BaseUrlOption = None
+    base_url: Annotated[
+        str | None, Option(metavar="URL", help="A model server. Default: OPENAI_BASE_URL.")
+    ] = None
     allow_model: Annotated[
         list[str] | None, Option(metavar="NAME", help="Another model that specs may name. Repeatable.")
     ] = None
@@ -124,8 +124,10 @@ class ModelOptions:
         def make(each: str, is_main: bool, **more: Any) -> Model:
             for option in _READERS:
                 values = self._values(option)
-                if (value := values.get(each, values.get(None) if is_main else None)) is not None:
-                    more[option] = value
+                if each in values:
+                    more[option] = values[each]
+                elif is_main and None in values:
+                    more[option] = values[None]
             if share_a_server(name, each, self.base_url):
                 more["base_url"] = self.base_url
                 more["extra_headers"] = self._headers() if main or self.base_url else None
@@ -139,7 +141,7 @@ class ModelOptions:
             return make(name, main, alternatives=alternatives, **options)
 
     def _values(self, option: str) -> dict[str | None, Any]:
-        """By the model that each is for."""
+        """An option's values, by the model that each is for. None stands for the main model."""
         read, wanted = _READERS[option]
         values: dict[str | None, Any] = {}
         for given in getattr(self, option) or ():

@@ -6,7 +6,7 @@ import shlex
 import signal
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
@@ -27,12 +27,14 @@ from meta_harness.cli.drafting import draft_spec, refuse_respelled_labels
 from meta_harness.cli.metrics import MetricOptions
 from meta_harness.cli.options import (
     JsonOption,
+    MayCallOption,
     MinimizeOption,
     ProposerModelOption,
     RecordedAgentOptions,
     SeedOption,
     TaskOption,
     finite,
+    listed_names,
 )
 from meta_harness.cli.splits import TEAM_SEED, read_splits
 from meta_harness.config import Budget, Edits
@@ -76,10 +78,7 @@ def optimize(
     usd: Annotated[float | None, Option(metavar="DOLLARS", help="Budget of money, for all models.")] = None,
     target: Annotated[float | None, Option(metavar="X", callback=finite, help="Stop at this score.")] = None,
     max_nodes: Annotated[int | None, Option(metavar="N", min=1, help="The largest size of a spec.")] = None,
-    may_call: Annotated[
-        list[str] | None,
-        Option(metavar="ACTION", help="An action with side effects that the search may try. Repeatable."),
-    ] = None,
+    may_call: MayCallOption = None,
     nodes: Annotated[
         list[str] | None,
         Option(metavar="KIND,…", help="The only kinds of node that the search may add. Repeatable."),
@@ -122,7 +121,9 @@ def optimize(
     if spec and spec.suffix.lower() in SUFFIXES:
         raise ConfigurationError(f"{spec} holds cases, not a spec; write --cases {shlex.quote(str(spec))}")
     leaves, base = agent.library, load_spec(spec) if spec else None
-    cases = scoring.cases or (spec and cases_beside(spec))
+    cases = scoring.cases
+    if spec and not cases:
+        cases = cases_beside(spec)
     files = cases, validation, test
     if base is None and not (cases or task):
         raise ConfigurationError("name the spec to improve, or give --cases or --task to draft one from")
@@ -130,7 +131,8 @@ def optimize(
         raise ConfigurationError("--answer goes with --cases and no SPEC; a spec's outputs are its answers")
     if cases is None and (validation or test):
         raise ConfigurationError("--validation and --test need --cases, to train on")
-    edits = Edits(actions=_names(may_call) or (), nodes=_names(nodes), code=code, fitted=fitted)
+    kinds = None if nodes is None else listed_names(nodes)
+    edits = Edits(actions=listed_names(may_call), nodes=kinds, code=code, fitted=fitted)
     scorer = scoring.evaluator(agent)
     check_destinations({"--out": out, "--record": agent.record}, [*files, agent.replay])
     check_destinations({"--record": agent.record}, [spec])  # --out may improve the spec in place.
@@ -142,20 +144,17 @@ def optimize(
         base = draft_spec([file for file in files if file], answer or ())
         print(f"starting from the table's columns:\n{indent(str(base), '    ')}", end="", file=sys.stderr)
     splits = read_splits(base, leaves, scorer, files, TEAM_SEED if server else seed, run_dir)
-    train, held, unseen = splits
     if base and cases and not scorer:
-        refuse_respelled_labels(cases, base.entry, [*(train or ()), *(held or ())])
-    if base and train and not scorer:
-        scorer = evaluator_for(base.entry, [case for split in splits for case in split or ()])
+        refuse_respelled_labels(cases, base.entry, [*(splits.train or ()), *(splits.validation or ())])
+        scorer = evaluator_for(base.entry, splits.all_cases)
     run_dir, trials, team = run_dir or _new_run_dir(spec or cases), scoring.trials(agent), None
     if server:
         from meta_harness.cli.sharing import Sharing
         from meta_harness.cli.team import shared_problem
 
         terms = {"minimize": minimize or (), "limits": limits, "trials": trials, "seed": seed}
-        team = Sharing(
-            server, shared_problem(base, scorer, leaves, splits, model=agent.model, **terms), share_cases
-        )
+        problem = shared_problem(base, scorer, leaves, splits, model=agent.model, **terms)
+        team = Sharing(server, problem, share_cases)
     scars = team.scars(run_dir) if team else ()
     print(f"keeping the run in {run_dir}; the same --run-dir resumes it", file=sys.stderr)
     if budget == Budget() and target is None:
@@ -170,9 +169,9 @@ def optimize(
             base,
             scorer,
             library=leaves,
-            train=train,
-            validation=held,
-            test=unseen,
+            train=splits.train,
+            validation=splits.validation,
+            test=splits.test,
             task=task,
             model=agent.model,
             proposer_model=agent.new_model(proposer_model),
@@ -199,13 +198,6 @@ def optimize(
     if result.stop_reason == "cancelled":
         return INTERRUPTED
     return 0 if is_delivered and result.stop_reason != "unmetered" else FAILED
-
-
-def _names(written: Sequence[str] | None) -> list[str] | None:
-    """The names of a repeatable option, which may also be joined by commas."""
-    if written is None:
-        return None
-    return [name.strip() for names in written for name in names.split(",") if name.strip()]
 
 
 @contextmanager

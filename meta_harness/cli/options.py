@@ -18,13 +18,12 @@ from typer import Argument, BadParameter, Option
 from bt_harness import ConfigurationError, InputError, Library, Model
 from bt_harness.library import plugins_of
 from bt_harness.models import DEFAULT_MODEL, ModelScope
-from meta_harness.cli.model_options import BaseUrlOption as BaseUrlOption
 from meta_harness.cli.model_options import ModelOptions
 from meta_harness.config import Trials
 from meta_harness.evaluation.scores import Evaluator
 from meta_harness.loading import load_function, load_library
 
-_CASES_AT_ONCE_WITH_A_MODEL = 8
+CASES_AT_ONCE_WITH_A_MODEL = 8
 
 
 def finite(number: float | None) -> float | None:
@@ -32,6 +31,11 @@ def finite(number: float | None) -> float | None:
     if number is not None and not math.isfinite(number):
         raise BadParameter(f"{number} is not a finite number")
     return number
+
+
+def listed_names(written: Sequence[str] | None) -> list[str]:
+    """The names of a repeatable option, which may also be joined by commas."""
+    return [name.strip() for names in written or () for name in names.split(",") if name.strip()]
 
 
 SpecArgument = Annotated[Path, Argument(metavar="SPEC", help="A .bt file.")]
@@ -44,6 +48,10 @@ LogOption = Annotated[
     Path | None, Option(metavar="FILE", help="Append each run to this file, as a line of JSON.")
 ]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
+MayCallOption = Annotated[
+    list[str] | None,
+    Option(metavar="ACTION", help="An action with side effects that a search may try. Repeatable."),
+]
 MinimizeOption = Annotated[
     list[str] | None, Option(metavar="NAME", help="An objective where less is better. Repeatable.")
 ]
@@ -152,9 +160,9 @@ class ScoringOptions:
             return load_function(self.evaluate, agent.library) if self.evaluate else None
 
     def trials(self, agent: AgentOptions) -> Trials:
-        """A user's own evaluator need not be safe on threads."""
+        """With a model, cases run side by side; but not by an `--evaluate`, which may not be thread-safe."""
         if self.concurrency is None and agent.model_name and not self.evaluate:
-            return Trials(self.timeout, _CASES_AT_ONCE_WITH_A_MODEL)
+            return Trials(self.timeout, CASES_AT_ONCE_WITH_A_MODEL)
         return Trials(self.timeout, self.concurrency)
 
 

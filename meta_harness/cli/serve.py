@@ -12,7 +12,7 @@ from typing import Annotated
 
 from typer import Option
 
-from meta_harness.cli.options import ServedArgument, ServingOptions, spec_files
+from meta_harness.cli.options import MayCallOption, ServedArgument, ServingOptions, listed_names, spec_files
 
 
 def serve(
@@ -29,10 +29,7 @@ def serve(
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run the cases of searches on this Dask cluster.")
     ] = None,
-    may_call: Annotated[
-        list[str] | None,
-        Option(metavar="ACTION", help="An action with side effects that searches may try. Repeatable."),
-    ] = None,
+    may_call: MayCallOption = None,
     allow_code: Annotated[
         bool, Option("--allow-code", help="Take specs that define functions, and let searches write some.")
     ] = False,
@@ -61,7 +58,7 @@ def serve(
         plugins=given.plugins or (),
         quota=quota * 10**6,
         allow_code=allow_code,
-        may_call=[name.strip() for names in may_call or () for name in names.split(",")],
+        may_call=listed_names(may_call),
     )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), Gateway(data, setup) as gateway:
@@ -81,7 +78,8 @@ def _welcome(address: str, key: str | None, harnesses: list[str], host: str) -> 
     lines = [f"Serving {', '.join(harnesses) or 'no harness'}. Ctrl-C stops."]
     if key:
         lines.append("That is the administrator's key. Keep it: it is not shown again.")
-    lines.append(f"In a browser: {address}/" + (f"#key={key}" if key and sys.stderr.isatty() else ""))
+    login = f"#key={key}" if key and sys.stderr.isatty() else ""
+    lines.append(f"In a browser: {address}/{login}")
     if not _is_loopback(host):
         lines.append("Other machines can reach this address, and keys travel unencrypted: put TLS in front.")
     print(*lines, sep="\n", file=sys.stderr)

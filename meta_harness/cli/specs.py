@@ -24,9 +24,8 @@ def check(specs: SpecsArgument, leaves: LibraryOptions) -> int:
 
     code = _for_each(files, check_file)
     if not code:
-        print(
-            f"{len(files):,} specs are valid" if len(files) > 1 else f"{files[0]} is valid", file=sys.stderr
-        )
+        valid = f"{len(files):,} specs are valid" if len(files) > 1 else f"{files[0]} is valid"
+        print(valid, file=sys.stderr)
     return code
 
 
@@ -39,8 +38,8 @@ def fmt(
     def format_file(file: Path) -> int:
         new = print_spec(load_spec(file))
         # CRLF and a BOM are the checkout's business, not the layout's.
-        written = file.read_bytes().decode()
-        old = written.removeprefix("\ufeff").replace("\r\n", "\n")
+        written = file.read_bytes().decode("utf-8-sig")
+        old = written.replace("\r\n", "\n")
         if new == old:
             return 0
         if only_check:

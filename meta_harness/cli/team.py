@@ -1,7 +1,6 @@
 """The command line as a node of a team's server. Nothing that the server says is trusted."""
 
 import os
-from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import httpx2
@@ -14,6 +13,7 @@ from bt_harness.errors import ConfigurationError, HarnessError
 from bt_harness.fingerprints import digest
 from bt_harness.spec import Spec
 from bt_harness.spec.messages import shorten
+from meta_harness.cli.splits import Splits
 from meta_harness.evaluation.scores import Evaluator
 from meta_harness.problem import Problem
 from meta_harness.store.identity import code_of
@@ -113,9 +113,17 @@ def problem_id(problem: Problem) -> str:
 
 
 def shared_problem(
-    base: Spec | None, evaluate: Evaluator | None, library: Library, splits: Sequence[Any], **settings: Any
+    base: Spec | None, evaluate: Evaluator | None, library: Library, splits: Splits, **settings: Any
 ) -> Problem:
     if base is None or evaluate is None:
         raise ConfigurationError("a team shares measured results: name a SPEC, and --cases or --evaluate")
-    train, validation, test = splits
-    return Problem(base, evaluate, library, True, train or (None,), validation or (), test or (), **settings)
+    return Problem(
+        base,
+        evaluate,
+        library,
+        runs_specs=True,
+        train=splits.train or (None,),
+        validation=splits.validation or (),
+        test=splits.test or (),
+        **settings,
+    )

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from bt_harness.spec import Tree, Type
 from meta_harness.datasets.cases import EXPECTED, STATUS
@@ -129,7 +129,10 @@ def _is_same(field: Any, value: Any) -> bool:
 
 
 def _named(output: str, cases: Sequence[Any], inputs: set[FieldPath], is_alone: bool) -> FieldPath | None:
-    """Only an output that is alone in its tree may go by a general name, or be the second of a pair."""
+    """The field whose name says that it answers `output`.
+
+    Only an output that is alone in its tree may go by a general name, or be the second of a pair.
+    """
     first = cases[0]
     if isinstance(first, tuple | list) and not hasattr(first, "_fields"):
         is_pair = len(first) == 2 and bool(inputs) and all(path[:1] == (0,) for path in inputs)
@@ -155,15 +158,31 @@ def _likeliest(
 ) -> FieldPath | None:
     """The field that best explains the scores, or else has the output's name or is no input."""
     rows = [dict(scalars_in(case)) for case in cases]
-    signs = {}
+    clues = []
     for path in rows[0]:
         values = [row.get(path) for row in rows]
-        if None not in values and _fits(wanted, values):
-            signs[path] = _agreement(given, values, scores), output in str(path[-1:]), path not in inputs
-    best = max(signs, key=lambda path: (sum(signs[path]), signs[path][1]), default=None)
-    if best is None or signs[best][0] < 0 or sum(signs[best]) < 1:
+        if None in values or not _fits(wanted, values):
+            continue
+        evidence = agreement = _agreement(given, values, scores)
+        has_its_name = output in str(path[-1:])
+        if has_its_name:
+            evidence += 1
+        if path not in inputs:
+            evidence += 1
+        clues.append(_Clues(path, evidence, agreement, has_its_name))
+    best = max(clues, key=lambda each: (each.evidence, each.has_its_name), default=None)
+    if best is None or best.agreement < 0 or best.evidence < 1:
         return None
-    return best
+    return best.path
+
+
+class _Clues(NamedTuple):
+    """What speaks for one field holding an output's answer."""
+
+    path: FieldPath
+    evidence: float
+    agreement: float
+    has_its_name: bool
 
 
 def _fits(wanted: Type, values: Sequence[Any]) -> bool:

@@ -115,17 +115,18 @@ def _is_worked_out_from_text(tree: Tree, cases: Sequence[Mapping[str, Any]], val
     """The answer to a word problem, or an amount copied from an invoice, is either right or wrong."""
     texts = [symbol.name for symbol in tree.inputs if symbol.type in (STR, ANY)]
     sample = list(zip(cases[:_TEXTS_SAMPLED], values, strict=False))
-    quoting = whole = 0
+    quoting = 0
     for case, value in sample:
         text = " ".join(case[name] for name in texts if isinstance(case.get(name), str))
         written = _NUMBER_IN_TEXT.findall(text.replace(",", ""))
-        quoting += abs(value) in map(float, written)
-        whole += value.is_integer()
+        if abs(value) in map(float, written):
+            quoting += 1
     if quoting > len(sample) / 2:
         return True
     has_only_text = all(isinstance(cases[0].get(symbol.name, ""), str) for symbol in tree.inputs)
     is_free_text = any(len({str(case.get(name)) for case, _ in sample}) > len(sample) / 2 for name in texts)
-    return has_only_text and is_free_text and whole > len(sample) / 2
+    is_mostly_whole = sum(value.is_integer() for _, value in sample) > len(sample) / 2
+    return has_only_text and is_free_text and is_mostly_whole
 
 
 def _spread_of(values: Sequence[float]) -> Spread:

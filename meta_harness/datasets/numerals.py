@@ -103,10 +103,13 @@ def _value(digits: str, unit: str) -> float:
 
 def unit_of(text: str) -> str:
     """The currency or the percent sign of a number. Empty if it has none."""
-    return "" if _PLAIN.fullmatch(text) or len(text) > _LONGEST else _split(text)[1]
+    if _PLAIN.fullmatch(text) or len(text) > _LONGEST:
+        return ""
+    return _split(text)[1]
 
 
 def _split(text: str) -> tuple[str, str]:
+    """The signed amount and its unit. Both are empty for what is surely no number."""
     # Normalizing would make 22 of 2², and 41 of 4½.
     if any(character.isnumeric() and not character.isdecimal() for character in text):
         return "", ""
@@ -114,10 +117,14 @@ def _split(text: str) -> tuple[str, str]:
     loss = _LOSS.fullmatch(text)
     inner = (loss[1] or loss[2]) if loss else text
     found = _UNIT_BEFORE.fullmatch(inner) or _UNIT_AFTER.fullmatch(inner)
-    amount, unit = (found["sign"] + found["amount"], found["unit"]) if found else (inner, "")
-    if loss and not unit and amount.isdigit():
+    amount, unit = inner, ""
+    if found:
+        amount, unit = found["sign"] + found["amount"], found["unit"]
+    if not loss:
+        return amount, unit
+    if not unit and amount.isdigit():
         return "", ""  # `(5)` may be a footnote, and `18-` a range.
-    return "-" + amount if loss else amount, unit
+    return "-" + amount, unit
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
@@ -138,7 +145,9 @@ def borrowed_mark(cells: Collection[str], file_mark: str | None, separator: str 
     if has_hundreds and may_group_by_points(cells):
         return UNSURE
     # Semicolons separate cells where the comma is the decimal mark.
-    return file_mark or (UNSURE if separator == ";" else None)
+    if file_mark is None and separator == ";":
+        return UNSURE
+    return file_mark
 
 
 def may_group_by_points(cells: Iterable[str]) -> bool:

@@ -31,8 +31,10 @@ class Quotations:
         """Those of the texts that quote a case."""
         runs = {text: _runs_in(text) - self._own for text in texts}
         sought = set().union(*runs.values())
+        if not sought:
+            return set()
         quoted = set()
-        for case_text in self._texts if sought else ():
+        for case_text in self._texts:
             words = _words(case_text)
             quoted.update(sought.intersection(_runs(words, min(_RUN, len(words)))))
         return {text for text in runs if runs[text] & quoted}

@@ -153,7 +153,10 @@ class _Column:
         self._convert = converter(kind, records, self._what)
         annotation = record_annotation(kind, records)
         self._records = Validator(annotation, self._what) if annotation else None
-        self._is_number, self._is_whole, self._is_str = kind in (INT, FLOAT), kind == INT, kind == STR
+        # Asked for each cell, and comparing types is slow.
+        self._is_number = kind in (INT, FLOAT)
+        self._is_whole = kind == INT
+        self._is_str = kind == STR
         self._holds_images = IMAGE in (kind, kind.item)
         self._known: dict[str, Any] = {}
         """The value of each text so far, since most columns repeat a few."""
@@ -187,9 +190,10 @@ class _Column:
             return cell
         if isinstance(cell, str) and (self._is_text or self._kind != ANY):
             cell = parse_cell(cell, self._kind, self._what, self._mark)
+        if self._holds_images and isinstance(cell, list):
+            return self._convert([self._located(item) for item in cell])
         if self._holds_images:
-            is_list = isinstance(cell, list)
-            return self._convert(list(map(self._located, cell)) if is_list else self._located(cell))
+            return self._convert(self._located(cell))
         value = self._convert(cell)
         if not (self._kind.is_record or self._kind.item):
             return value

@@ -48,11 +48,16 @@ def hold_out(
         why = f"under {FEWEST_CASES} distinct ones are too few to hold some out, so the score may flatter"
         return Split(cases, None, None, f"training on all {len(cases):,} cases: {why}")
     strata = _strata(cases, tree, list(twins.values()), random.Random(seed))
-    tested = _draw(strata, min(TEST_SHARE, MOST_TEST_CASES / len(cases)), MOST_TEST_CASES) if test else set()
-    validated = _draw(strata, VALIDATION_SHARE, MOST_VALIDATION_CASES) if validation else set()
+    tested: set[int] = set()
+    validated: set[int] = set()
+    held = []
+    if test:
+        tested = _draw(strata, min(TEST_SHARE, MOST_TEST_CASES / len(cases)), MOST_TEST_CASES)
+        held.append(f"{len(tested):,} held out for the test")
+    if validation:
+        validated = _draw(strata, VALIDATION_SHARE, MOST_VALIDATION_CASES)
+        held.insert(0, f"{len(validated):,} held out for validation")
     train = [case for index, case in enumerate(cases) if index not in tested and index not in validated]
-    held = [f"{len(validated):,} held out for validation"] * validation
-    held += [f"{len(tested):,} held out for the test"] * test
     return Split(
         train,
         [cases[index] for index in sorted(validated)] or None,

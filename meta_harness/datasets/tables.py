@@ -17,7 +17,7 @@ from bt_harness.spec import Tree
 from meta_harness.datasets.formats import NumberedRow, Row
 from meta_harness.datasets.formats.delimited import DelimitedFile
 from meta_harness.datasets.formats.json_objects import json_rows
-from meta_harness.datasets.formats.run_log import FORMAT_KEY, logged_cases
+from meta_harness.datasets.formats.run_log import FORMAT_KEY, logged_case
 from meta_harness.datasets.numerals import UNSURE, borrowed_mark, decimal_mark, may_group_by_points
 from meta_harness.datasets.spelling import folded
 
@@ -102,8 +102,7 @@ def read_table(path: Path, names: Collection[str], tree: Tree | None = None) -> 
         file = DelimitedFile(path, open_text, wanted)
         return _gathered(path, file.rows(), Table(separator=file.separator))
     except UnicodeError:
-        line = _first_undecodable_line(data)
-        raise InputError(f"{path}:{line}: this is not UTF-8 text; save the file as CSV UTF-8") from None
+        raise InputError(f"{path}: this is not UTF-8 text; save the file as CSV UTF-8") from None
 
 
 def _bytes_of(path: Path) -> bytes:
@@ -126,29 +125,21 @@ def _is_json(path: Path, text: TextIO) -> bool:
     return text.read(10_000).lstrip()[:1] in ("{", "[")
 
 
-def _first_undecodable_line(data: bytes) -> int:
-    try:
-        data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        return data.count(b"\n", 0, error.start) + 1
-    return 1
-
-
 def _json_table(path: Path, rows: Iterable[NumberedRow], tree: Tree | None) -> Table:
     table = Table()
     of_other_trees: list[NumberedRow] = []
 
-    def noting_logs() -> Iterator[NumberedRow]:
-        for line, row in rows:
-            table.is_log = table.is_log or FORMAT_KEY in row
-            yield line, row
-
     def of_this_tree() -> Iterator[NumberedRow]:
-        for line, row, is_of_another in logged_cases(path, noting_logs(), tree):
-            if not is_of_another:
+        for line, row in rows:
+            if FORMAT_KEY not in row:
                 yield line, row
+                continue
+            table.is_log = True
+            case = logged_case(row, tree, f"{path}:{line}")
+            if tree is None or row.get("tree") == tree.name:
+                yield line, case
             elif not table.rows:
-                of_other_trees.append((line, row))
+                of_other_trees.append((line, case))
 
     _gathered(path, of_this_tree(), table)
     # With no run of this tree, it may have been renamed since.

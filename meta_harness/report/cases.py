@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,6 +11,7 @@ from pydantic_core import from_json
 
 from bt_harness.spec import Tree
 from bt_harness.spec.messages import shorten
+from bt_harness.spec.operations import as_text
 from meta_harness.datasets.cases import wanted_columns
 from meta_harness.store import CaseResult, SavedRun
 
@@ -96,7 +96,7 @@ class Failures:
 
 
 def as_texts(fields: Mapping[str, Any]) -> list[tuple[str, str]]:
-    return [(name, _text(value)) for name, value in fields.items()]
+    return [(name, as_text(value)) for name, value in fields.items()]
 
 
 def _failure(
@@ -117,8 +117,9 @@ def _answer(outputs: Mapping[str, Any] | None) -> str | None:
     if not outputs:
         return None
     texts = as_texts(outputs)
-    answer = texts[0][1] if len(texts) == 1 else ", ".join(f"{name}: {text}" for name, text in texts)
-    return shorten(answer, 1000)
+    if len(texts) == 1:
+        return shorten(texts[0][1], 1000)
+    return shorten(", ".join(f"{name}: {text}" for name, text in texts), 1000)
 
 
 def _grouped(failures: Sequence[Failure]) -> list[Group]:
@@ -136,7 +137,3 @@ def _grouped(failures: Sequence[Failure]) -> list[Group]:
             first_line = failure.result.feedback.partition("\n")[0]
             groups.append(Group(None, None, shorten(_VARYING.sub("…", first_line), 160) or "no feedback"))
     return groups
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -139,7 +139,9 @@ def _near(points: Sequence[XY], dots: Sequence[Dot]) -> Sequence[XY]:
     heights = _columns(dots)[1]
     low, high = min(heights), max(heights)
     reach = 2 * max(high - low, abs(low), abs(high))
-    return [point for point in points if low - reach <= point[1] <= high + reach] if reach else points
+    if not reach:
+        return points
+    return [point for point in points if low - reach <= point[1] <= high + reach]
 
 
 def _columns(points: Iterable[XY | Dot]) -> tuple[list[float], list[float]]:

@@ -8,7 +8,9 @@ def number(value: float | None, digits: int = 4) -> str:
         return "unknown"
     if abs(value) > 1e308:  # A client may send a whole number that no float holds.
         return "∞" if value > 0 else "-∞"
-    return f"{value:,.0f}" if 999 < abs(value) < 1e15 else f"{value + 0:.{digits}g}"
+    if 999 < abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value + 0:.{digits}g}"  # Adding 0 turns -0.0 into 0.0.
 
 
 def signed(value: float) -> str:
@@ -17,9 +19,11 @@ def signed(value: float) -> str:
 
 def compact(value: float) -> str:
     """For an axis."""
-    for size, letter in ((1e15, ""), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+    if abs(value) >= 1e15:
+        return f"{value:.3g}"
+    for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= size:
-            return f"{value / size:.5g}{letter}" if letter else f"{value:.3g}"
+            return f"{value / size:.5g}{letter}"
     return f"{round(value, 12) + 0:.5g}"
 
 
@@ -33,7 +37,9 @@ def duration(seconds: float) -> str:
     if seconds < 59.95:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    if minutes < 60:
+        return f"{minutes} min {rest} s"
+    return f"{minutes // 60} h {minutes % 60} min"
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any, NamedTuple
 
+from bt_harness.spec.operations import as_text
 from meta_harness.report.cases import CaseBook
 from meta_harness.report.plots import Plots, evenly
 from meta_harness.report.portrait import Portrait
@@ -135,11 +135,11 @@ def _tested(point: Json) -> Tested:
 
 
 def _told(setting: Any) -> str:
-    """Empty for one that was not set."""
+    """A setting in words. Empty for one that was not set."""
     if isinstance(setting, dict):
         return ", ".join(f"{name} {text}" for name, value in setting.items() if (text := _told(value)))
     if isinstance(setting, list):
         return ", ".join(map(_told, setting))
     if setting is None:
         return ""
-    return setting if isinstance(setting, str) else json.dumps(setting)
+    return as_text(setting)

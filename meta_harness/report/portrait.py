@@ -18,8 +18,8 @@ from meta_harness.report.stages import Stage, stages_of
 from meta_harness.report.traces import TraceLine, deciding_path, reached, traced
 from meta_harness.store import CandidateRow, CaseResult, Change, SavedRun
 
-MOST_STEPS, MOST_CASES = (40, 6), (25, 3)
-"""For a pick, and for each of the other candidates."""
+MOST_STEPS_OF_A_PICK, MOST_STEPS_OF_ANOTHER = 40, 6
+MOST_CASES_OF_A_PICK, MOST_CASES_OF_ANOTHER = 25, 3
 MOST_PATHS = 200
 
 
@@ -77,8 +77,10 @@ class Portrait:
     @property
     def file_name(self) -> str:
         """Never the name of the user's own file, which a download could then replace."""
-        ending = self.names[0] if self.names else str(self.id)
-        return f"{self.spec.entry.name}-{ending if self.id else 'base'}.bt"
+        tree = self.spec.entry.name
+        if self.id == 0:
+            return f"{tree}-base.bt"
+        return f"{tree}-{self.names[0] if self.names else self.id}.bt"
 
     @property
     def is_fitted(self) -> bool:
@@ -114,7 +116,8 @@ class Portrait:
 
     @property
     def steps(self) -> list[Step]:
-        return steps_of(self._run, self.ancestors, MOST_STEPS[not self.names])
+        most = MOST_STEPS_OF_A_PICK if self.names else MOST_STEPS_OF_ANOTHER
+        return steps_of(self._run, self.ancestors, most)
 
     @cached_property
     def results(self) -> dict[str, list[CaseResult]]:
@@ -146,7 +149,8 @@ class Portrait:
         return StillWrong(placed, groups, paths)
 
     def examples(self, changes: Sequence[Change]) -> list[ChangedCase]:
-        """Those with a full trace come first."""
+        """Some of the changed cases, before and after. Those with a full trace come first."""
+        most = MOST_CASES_OF_A_PICK if self.names else MOST_CASES_OF_ANOTHER
         split = self._run.checked_split
         chosen = sorted(changes, key=lambda change: (split, change.position) not in self._traces)
         return [
@@ -156,10 +160,11 @@ class Portrait:
                 self._base.attempt(split, change.before),
                 self.attempt(split, change.after),
             )
-            for change in chosen[: MOST_CASES[not self.names]]
+            for change in chosen[:most]
         ]
 
     def attempt(self, split: str, result: CaseResult) -> Attempt:
         trace = self._traces.get((split, result.position))
-        lines = traced(trace) if trace and trace.spans else reached(self._spots, result.visits or 0)
-        return Attempt(result, deciding_path(list(lines)))
+        if trace and trace.spans:
+            return Attempt(result, deciding_path(list(traced(trace))))
+        return Attempt(result, deciding_path(list(reached(self._spots, result.visits or 0))))

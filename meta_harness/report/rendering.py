@@ -37,14 +37,19 @@ def page(
     environment = _environment(folder)
     script = "\n".join(_asset(environment, name) for name in scripts)
     style = "\n".join([drawing.stylesheet(), *(_asset(environment, name) for name in ("page.css", *styles))])
+    policy = security_policy(script, connects)
+    parts = {"script": Markup(script), "style": Markup(style), "policy": policy}
+    return str(fragment("layout.html", folder, title=title, body=body, **parts))
+
+
+def security_policy(script: str, connects: bool) -> str:
+    """A Content-Security-Policy under which only this script runs."""
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     reach = "'self'" if connects else "'none'"
-    policy = (
+    return (
         f"default-src 'none'; base-uri 'none'; img-src data:; style-src 'unsafe-inline'; "
         f"script-src 'sha256-{digest}'; connect-src {reach}; form-action {reach}"
     )
-    parts = {"script": Markup(script), "style": Markup(style), "policy": policy}
-    return str(fragment("layout.html", folder, title=title, body=body, **parts))
 
 
 def _asset(environment: jinja2.Environment, name: str) -> str:

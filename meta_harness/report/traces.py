@@ -49,12 +49,12 @@ def reached(spots: Sequence[Spot], visits: int) -> Iterator[TraceLine]:
         yield TraceLine(len(spot.address), status, shorten(node_line(spot.node), 200))
 
 
-def deciding_path(lines: Sequence[TraceLine], most: int = MOST_LINES) -> list[TraceLine]:
-    """About `most` lines: the last leaf, then what wrote, then what did not fail, each with its ancestors.
+def deciding_path(lines: Sequence[TraceLine]) -> list[TraceLine]:
+    """About `MOST_LINES`: the last leaf, then what wrote, then what did not fail, each with its ancestors.
 
     The branches that were tried in vain come first in a trace, and so are the first to go.
     """
-    if len(lines) <= most:
+    if len(lines) <= MOST_LINES:
         return list(lines)
     parents = _parents(lines)
     leaves = sorted(set(range(len(lines))) - set(parents), reverse=True)
@@ -62,7 +62,7 @@ def deciding_path(lines: Sequence[TraceLine], most: int = MOST_LINES) -> list[Tr
     telling.sort(key=lambda index: not lines[index].note)
     kept: set[int] = set()
     for leaf in [leaves[0], *telling, *leaves[:3]]:
-        if len(kept) >= most:
+        if len(kept) >= MOST_LINES:
             break
         index: int | None = leaf
         while index is not None and index not in kept:

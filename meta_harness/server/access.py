@@ -30,9 +30,8 @@ class Caller:
     @classmethod
     def as_server(cls, gateway: Gateway, workspace: str) -> Self:
         """For what the server does by itself."""
-        return cls(
-            gateway, Key("server", "bth serve", workspace, None, frozenset([Scope.ADMIN]), 0), workspace
-        )
+        key = Key("server", "bth serve", workspace, node=None, scopes=frozenset([Scope.ADMIN]), rate=0)
+        return cls(gateway, key, workspace)
 
     @property
     def workspace(self) -> str:
@@ -53,6 +52,10 @@ class Caller:
             advice = suggest(workspace[:100], sorted(self.gateway.workspaces))
             raise Refusal(404, f"there is no workspace {shorten(workspace)!r}; {advice}")
         return replace(self, visible=workspace)
+
+    def in_one_workspace(self) -> Self:
+        """The caller, reading only where it writes. An administrator who named none reads them all."""
+        return self.within(self.workspace)
 
     def acting_as(self, node: str | None) -> str:
         """The node that a request speaks for. Only an administrator may choose."""

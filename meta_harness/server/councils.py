@@ -88,7 +88,8 @@ class Councils:
 @router.post("", status_code=202)
 async def convene(caller: Dispatcher, request: Request, motion: Motion) -> Json:
     """Put a question to the council. While it sits, the same node's same question gets the same council."""
-    caller, model = caller.within(caller.workspace), caller.gateway.capped_model()
+    caller = caller.in_one_workspace()
+    model = caller.gateway.capped_model()
     if model is None:
         raise Refusal(409, NO_MODEL)
     sitting = COUNCILS.find(caller, status="RUNNING")

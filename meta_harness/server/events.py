@@ -58,8 +58,12 @@ class Events:
             "name": name,
             "line": line,
             "createdAt": now,
+            "actor": actor,
+            "action": action or name,
+            "detail": detail,
+            "alias": alias,
+            "about": about,
         }
-        row |= {"actor": actor, "action": action or name, "detail": detail, "alias": alias, "about": about}
         self._database.insert("events", row)
         if self._loop and self.open_streams:
             self._loop.run_sync_soon(self._wake, idempotent=True)
@@ -70,7 +74,8 @@ class Events:
 
     def last_id(self, before: str | None = None) -> int:
         sql = "SELECT id FROM events WHERE createdAt < ? ORDER BY id DESC LIMIT 1"
-        return int((self._database.one(sql, before or "9") or {"id": 0})["id"])
+        row = self._database.one(sql, before or "9")  # Every time sorts before "9".
+        return int(row["id"]) if row else 0
 
     async def follow(
         self,
@@ -92,11 +97,12 @@ class Events:
             while True:
                 grown, newest = self._grown, self.last_id()
                 rows = self._database.all(sql, *values, reader, after, *channels)
-                # Past what is for other streams too, or each write would have it all scanned again.
-                after = max([after, *(row["id"] for row in rows), newest if len(rows) < _BATCH else 0])
                 if rows:
+                    after = rows[-1]["id"]
                     await write(b"".join(map(_sent, rows)))
                 if len(rows) < _BATCH:
+                    # Past what is for other streams too, or each write would have it all scanned again.
+                    after = max(after, newest)
                     with trio.move_on_at(beat):
                         await grown.wait()
                 if trio.current_time() >= beat:
@@ -108,5 +114,4 @@ class Events:
 
 def _sent(row: Json) -> bytes:
     line = row["line"].encode()
-    sent = event(row["name"], line, row["id"])
-    return sent + event(row["alias"], line, row["id"]) if row["alias"] else sent
+    return b"".join(event(name, line, row["id"]) for name in (row["name"], row["alias"]) if name)

@@ -90,8 +90,11 @@ class Guard:
 
     def _key(self, scope: Scope, headers: Headers) -> tuple[Key, str | None]:
         """The request's key, and the ticket that stands for it if a browser sent one."""
-        keys, (scheme, _, bearer) = self._gateway.keys, headers.get("authorization", "").partition(" ")
-        token = (bearer if scheme.lower() == "bearer" else headers.get("x-api-key", "")).strip()
+        keys = self._gateway.keys
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            token = headers.get("x-api-key", "")
+        token = token.strip()
         ticket = None
         if token:
             key, problem = keys.find(token), "this key is unknown or has been revoked"

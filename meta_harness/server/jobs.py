@@ -64,17 +64,22 @@ class Jobs:
             while True:
                 self._changed = trio.Event()
                 with logged("starting a job"):
-                    for job in self._database.find(
-                        "jobs", "ORDER BY priority DESC, rowid LIMIT 1", status="QUEUED"
-                    ):
-                        cores = min(job["cores"], self._gateway.setup.cores)
-                        if self.busy_cores + cores <= self._gateway.setup.cores:
-                            start = {"status": "RUNNING", "cores": cores}
-                            start["startedAt"] = job["startedAt"] or self._database.now()
-                            self._move(job, "started", start)
-                            self._running[job["id"]] = trio.CancelScope()
-                            nursery.start_soon(self._run, job | start)
+                    self._start_next(nursery)
                 await self._changed.wait()
+
+    def _start_next(self, nursery: trio.Nursery) -> None:
+        """Start the first job of the queue, if there are cores for it."""
+        queued = self._database.find("jobs", "ORDER BY priority DESC, rowid LIMIT 1", status="QUEUED")
+        if not queued:
+            return
+        job = queued[0]
+        cores = min(job["cores"], self._gateway.setup.cores)
+        if self.busy_cores + cores > self._gateway.setup.cores:
+            return
+        start = {"status": "RUNNING", "cores": cores, "startedAt": job["startedAt"] or self._database.now()}
+        self._move(job, "started", start)
+        self._running[job["id"]] = trio.CancelScope()
+        nursery.start_soon(self._run, job | start)
 
     async def _run(self, job: Json) -> None:
         result = None
@@ -104,8 +109,10 @@ class Jobs:
         try:
             with wanted, trio.move_on_after(job["timeoutSeconds"]):
                 code = await process.wait()
+                if code == 0:
+                    return None
                 last_words = job_files.log_of(folder).strip().rpartition("\n")[2]
-                return f"{last_words or 'it was killed'} (exit code {code})" if code else None
+                return f"{last_words or 'it was killed'} (exit code {code})"
             if (folder / "run").exists():  # Or else it has nothing to hand over.
                 process.send_signal(signal.SIGINT)
                 with trio.move_on_after(GRACE_SECONDS):
@@ -192,7 +199,7 @@ def _edits(setup: Setup, wanted: Json) -> Json:
 
 
 def _model_flags(setup: Setup, options: Json) -> list[str]:
-    """A command refuses a flag that is for a model that it does not use, as a scoring does the proposer's."""
+    """The operator's flags for the models that this job uses. `bth` refuses a flag for any other."""
     used = {options["model"], options.get("proposer-model")} - {None}
     flags = setup.for_models.flags() if used else []
     if setup.proposer_model is None or setup.proposer_model in used:
@@ -201,9 +208,10 @@ def _model_flags(setup: Setup, options: Json) -> list[str]:
 
 
 def _flags(options: Json) -> Iterator[str]:
-    """With the equals sign, no client's value can pass for an option."""
+    """The options as a command's flags. With the equals sign, no client's value can pass for one."""
     for name, value in options.items():
-        for each in value if isinstance(value, list) else [value]:
+        values = value if isinstance(value, list) else [value]
+        for each in values:
             if isinstance(each, bool):
                 yield f"--{name}" if each else f"--no-{name}"
             elif each is not None:

@@ -125,12 +125,19 @@ class Keys:
     ) -> str:
         """The token, which cannot be had again."""
         token = "bth_" + secrets.token_urlsafe(32)
-        row = {"id": "key-" + secrets.token_hex(6), "hash": _hash(token), "name": name}
-        bounds = {"workspaceId": workspace, "nodeId": workspace and (node or name), "rateLimitPerMin": rate}
-        origin = {"parentId": parent and parent.id, "createdAt": self._database.now()}
-        whole: Json = {**row, **bounds, **origin, "scopes": sorted(scopes)}
-        self._database.insert("keys", whole)
-        self._by_hash[row["hash"]] = _key(whole)
+        row: Json = {
+            "id": "key-" + secrets.token_hex(6),
+            "hash": _hash(token),
+            "name": name,
+            "workspaceId": workspace,
+            "nodeId": (node or name) if workspace else None,
+            "rateLimitPerMin": rate,
+            "parentId": parent.id if parent else None,
+            "createdAt": self._database.now(),
+            "scopes": sorted(scopes),
+        }
+        self._database.insert("keys", row)
+        self._by_hash[row["hash"]] = _key(row)
         return token
 
     @property

@@ -58,8 +58,8 @@ class Kind:
         return f"{self.name}-{secrets.token_hex(8)}"
 
     def get(self, caller: Caller, id: int | str, under: Json | None = None) -> Json:
-        for record in self.find(caller, under=under, id=str(id)):
-            return record
+        if found := self.find(caller, under=under, id=str(id)):
+            return found[0]
         raise Refusal(404, f"there is no {self.name} {shorten(str(id))!r}")
 
     def find(

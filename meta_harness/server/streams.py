@@ -28,7 +28,8 @@ _unwatched = trio.lowlevel.RunVar[dict[trio.CancelScope, Receive] | None]("unwat
 def event(name: str, data: Json | bytes, id: int | None = None) -> bytes:
     """Every event has a name and one line of data, since the protocol's own client needs both."""
     line = data if isinstance(data, bytes) else encode(data)
-    return (b"" if id is None else b"id: %d\n" % id) + b"event: %s\ndata: %s\n\n" % (name.encode(), line)
+    id_line = b"" if id is None else b"id: %d\n" % id
+    return id_line + b"event: %s\ndata: %s\n\n" % (name.encode(), line)
 
 
 async def while_connected(receive: Receive, work: Callable[[], Awaitable[T]]) -> T:

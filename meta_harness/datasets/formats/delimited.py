@@ -78,7 +78,10 @@ class DelimitedFile:
         return len(lines) > 1 and all(map(self._header.fits, lines))
 
     def _first_merged(self, swallowers: list[tuple[int, list[str]]]) -> int | None:
-        """A cell may hold lines and separators. But it has swallowed a row if that row's label is in it."""
+        """The line of the first record whose quote has swallowed a row, if one has.
+
+        A cell may well hold lines and separators. The sign is that its lines end in labels of their own.
+        """
         labels: dict[int, set[str]] = defaultdict(set)
         for _, cells in self._records(is_quoted=True):
             for column, cell in enumerate(cells):

@@ -45,7 +45,8 @@ def best_header(candidates: Callable[[], Iterable[Candidate]], names: Collection
         is_alike = candidate.separator == best.separator and len(candidate.cells) == len(best.cells)
         is_under_gaps = is_alike and 2 * best_rank[1] <= len(best.cells)
         competes_by_width = candidate.line == best.line or is_under_gaps
-        if (known, filled if competes_by_width else min(filled, 2)) > best_rank:
+        width = filled if competes_by_width else min(filled, 2)
+        if (known, width) > best_rank:
             best, best_rank = candidate, (known, filled)
     if best.known(names) or not _may_name_groups(best.cells):
         return best
@@ -55,7 +56,9 @@ def best_header(candidates: Callable[[], Iterable[Candidate]], names: Collection
     if len(below) < 2 or len(below[0].cells) != len(best.cells):
         return best
     columns = zip_longest(*(row.cells for row in below), fillvalue="")
-    return below[0] if all(may_be_name(cell, column) for cell, *column in columns) else best
+    if all(may_be_name(cell, column) for cell, *column in columns):
+        return below[0]
+    return best
 
 
 def may_be_name(cell: str, column: Iterable[str]) -> bool:

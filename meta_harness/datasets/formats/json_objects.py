@@ -30,7 +30,8 @@ def parse_json(text: str) -> Any:
 def json_rows(path: Path, source: TextIO) -> Iterator[NumberedRow]:
     text, torn = _Window(source), 0
     is_list = text.next_character() == "["
-    text.skip(1 if is_list else 0)
+    if is_list:
+        text.skip(1)
     while (first := text.next_character()) and not (is_list and first == "]"):
         line = text.line
         try:

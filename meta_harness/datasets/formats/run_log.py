@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from bt_harness.errors import InputError
 from bt_harness.spec import Tree
 from meta_harness.datasets.columns import EXPECTED, STATUS
-from meta_harness.datasets.formats import NumberedRow, Row
+from meta_harness.datasets.formats import Row
 
 FORMAT_KEY = "bth_log"
 _NEWEST_FORMAT = 1
@@ -30,24 +28,15 @@ def end_of_torn_line(text: str, start: int, is_complete: bool) -> int | None:
     return end if is_torn else None
 
 
-def logged_cases(
-    path: Path, rows: Iterable[NumberedRow], tree: Tree | None
-) -> Iterator[tuple[int, Row, bool]]:
-    """Each row as a case, and whether its run was not of `tree`. Rows of no log pass as they are."""
-    for line, row in rows:
-        if FORMAT_KEY not in row:
-            yield line, row, False
-            continue
-        if row[FORMAT_KEY] != _NEWEST_FORMAT:
-            raise InputError(f"{path}:{line}: a newer release wrote this log; upgrade to read it")
-        parts = {key: row.get(key) or {} for key in ("inputs", "outputs", "expected")}
-        for key, part in parts.items():
-            if not isinstance(part, dict):
-                raise InputError(f"{path}:{line}: '{key}' must be an object, of values by name")
-        yield line, _case(parts, row.get("status"), tree), tree is not None and row.get("tree") != tree.name
-
-
-def _case(parts: dict[str, Row], status: object, tree: Tree | None) -> Row:
+def logged_case(run: Row, tree: Tree | None, place: str) -> Row:
+    """A logged run as a case. `place` is its file and line, for errors."""
+    if run[FORMAT_KEY] != _NEWEST_FORMAT:
+        raise InputError(f"{place}: a newer release wrote this log; upgrade to read it")
+    parts = {key: run.get(key) or {} for key in ("inputs", "outputs", "expected")}
+    for key, part in parts.items():
+        if not isinstance(part, dict):
+            raise InputError(f"{place}: '{key}' must be an object, of values by name")
+    status = run.get("status")
     answers = parts["outputs"] if status == "success" else {}
     if tree is not None and not tree.outputs and status != "error":
         answers = {STATUS: status}

@@ -109,6 +109,8 @@ def _text(value: Any) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, float):
+        if value.is_integer() and abs(value) < 2**53:
+            return str(int(value))
         # A spreadsheet shows 15 digits, and so hides that its 0.3 is 0.30000000000000004.
-        return str(int(value)) if value.is_integer() and abs(value) < 2**53 else format(value, ".15g")
+        return format(value, ".15g")
     return value.isoformat() if isinstance(value, date | time) else str(value)

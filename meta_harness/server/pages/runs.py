@@ -88,7 +88,9 @@ def _version_of(folder: Path) -> object | None:
     """It changes whenever the report would. None until a search has scored its base spec."""
     try:
         with open_run(folder) as run, run.snapshot():
-            return (run.state, run.spent, str(run.status_counts())) if run.candidates(limit=1) else None
+            if not run.candidates(limit=1):
+                return None
+            return run.state, run.spent, str(run.status_counts())
     except StoreError:
         return None
 

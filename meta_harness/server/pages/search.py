@@ -2,9 +2,10 @@
 
 from fastapi import APIRouter, Response
 
+from meta_harness.datasets.tables import SUFFIXES
 from meta_harness.server.access import Dispatcher
 from meta_harness.server.pages.frame import fragment, framed
-from meta_harness.server.team.drive import TABLE_SUFFIXES, latest_files, suffix_of
+from meta_harness.server.team.drive import latest_files, latest_tables, suffix_of
 
 router = APIRouter()
 
@@ -16,8 +17,8 @@ def search_page(caller: Dispatcher) -> Response:
     body = fragment(
         "search.html",
         setup=gateway.setup,
-        suffixes=TABLE_SUFFIXES,
-        tables=[file for file in files if suffix_of(file["name"]) in TABLE_SUFFIXES],
+        suffixes=SUFFIXES,
+        tables=list(latest_tables(caller).values()),
         stored=[file for file in files if suffix_of(file["name"]) == ".bt"],
         served={name: str(harness.spec) for name, harness in gateway.harnesses.items()},
     )

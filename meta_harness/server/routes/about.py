@@ -1,7 +1,7 @@
 """What the server says of itself: probes, telemetry, its rules and its routes."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from typing import Literal
 
@@ -12,7 +12,7 @@ from fastapi.routing import iter_route_contexts
 from meta_harness.server.access import AnyKey, Caller, Needs, Observer
 from meta_harness.server.gateway import Gateway
 from meta_harness.server.routes.harnesses import add_to_openapi
-from meta_harness.server.team.drive import TABLE_SUFFIXES, latest_files, suffix_of
+from meta_harness.server.team.drive import latest_tables
 from meta_harness.server.wire import PROTOCOL, ROOT, VERSION, Json, JsonReply
 
 public = APIRouter(tags=["public"])
@@ -119,8 +119,7 @@ def knowledge(caller: Observer) -> Json:
 def _tables(caller: Caller) -> list[Json]:
     return [
         {"id": file["id"], "name": name, "endpoint": f"{ROOT}/drive/files/{file['id']}"}
-        for name, file in latest_files(caller).items()
-        if suffix_of(name) in TABLE_SUFFIXES
+        for name, file in latest_tables(caller).items()
     ]
 
 
@@ -147,16 +146,22 @@ def openapi(caller: AnyKey, request: Request) -> Json:
 
 def _routes(app: FastAPI) -> Iterator[Json]:
     for route in iter_route_contexts(app.routes):
-        if getattr(route, "include_in_schema", True):
-            calls = [dependency.call for dependency in route.dependant.dependencies]
-            needs = [call.scopes or ["any key"] for call in calls if isinstance(call, Needs)]
-            scope, *others = needs[0] if needs else ["no key"]
-            summary = (route.endpoint.__doc__ or "").partition("\n")[0]
-            for method in sorted(route.methods or ["WEBSOCKET"]):
-                yield {
-                    "method": method,
-                    "path": route.path,
-                    "scope": scope,
-                    "orScopes": others,
-                    "summary": summary,
-                }
+        if not getattr(route, "include_in_schema", True):
+            continue
+        scope, *others = _scopes_needed([dependency.call for dependency in route.dependant.dependencies])
+        summary = (route.endpoint.__doc__ or "").partition("\n")[0]
+        for method in sorted(route.methods or ["WEBSOCKET"]):
+            yield {
+                "method": method,
+                "path": route.path,
+                "scope": scope,
+                "orScopes": others,
+                "summary": summary,
+            }
+
+
+def _scopes_needed(dependencies: Sequence[object]) -> Sequence[str]:
+    for dependency in dependencies:
+        if isinstance(dependency, Needs):
+            return dependency.scopes or ["any key"]
+    return ["no key"]

@@ -86,7 +86,9 @@ def jobs_of(request: Request) -> Jobs:
 @router.post("/dispatch", status_code=202)
 async def dispatch(caller: Dispatcher, request: Request, body: Dispatch) -> Json:
     """Queue a job. Its spec and cases are checked first."""
-    caller, node, given = caller.within(body.workspace_id), caller.acting_as(body.node_id), body.parameters
+    caller = caller.within(body.workspace_id)
+    node = caller.acting_as(body.node_id)
+    given = body.parameters
     splits = {split: cases for split in SPLITS if (cases := getattr(given, split))}
     flags = _flags(caller, given)
     if given.kind == "score" and (flags or given.validation or given.test):

@@ -89,9 +89,10 @@ async def frames(
 async def _take_in(caller: Caller, socket: WebSocket, tool: Tool) -> None:
     while (message := await socket.receive())["type"] == "websocket.receive":
         line = message.get("bytes") or (message.get("text") or "").encode()
-        frame = (
-            from_line(line) if len(line) <= PIECE_BYTES else await trio.to_thread.run_sync(_large_frame, line)
-        )
+        if len(line) <= PIECE_BYTES:
+            frame = from_line(line)
+        else:
+            frame = await trio.to_thread.run_sync(_large_frame, line)
         if frame.type not in URGENT:
             await tool.sink.room.opened()
         if not tool.sink.closed:

@@ -101,7 +101,8 @@ def list_activity(
 ) -> Json:
     """Every write, the oldest first."""
     where, values = matching(workspaceId=caller.visible, actor=actor)
-    where, values = f"{where} AND {READABLE}", [*values, caller.key.reader]
+    where += f" AND {READABLE}"
+    values.append(caller.key.reader)
     database, page = caller.database, "ORDER BY id LIMIT ? OFFSET ?"
     (counted,) = database.all(f"SELECT count(*) AS total FROM events WHERE {where}", *values)
     return counted | {"activity": database.all(f"{_ACTIVITY} WHERE {where} {page}", *values, limit, offset)}
@@ -110,7 +111,8 @@ def list_activity(
 @router.post(ROOT + "/activity", status_code=201)
 async def record_milestone(caller: RunWriter, body: Milestone) -> Json:
     """Add a milestone to the activity log."""
-    caller, actor = caller.within(body.workspace_id), caller.acting_as(body.actor)
+    caller = caller.within(body.workspace_id)
+    actor = caller.acting_as(body.actor)
     data = {"actor": actor, "action": body.action, "detail": body.detail}
     with caller.database.transaction():
         caller.gateway.events.record(
@@ -147,7 +149,10 @@ async def follow_swarm(caller: SwarmReader, position: Position) -> Response:
 def _stream(caller: Caller, own: Channel, position: int | str | None) -> EventStream:
     channels = sorted({own, "compute", "issues", "debates"} & caller.key.channels)
     events = caller.gateway.events
-    after = min(position, events.last_id()) if isinstance(position, int) else events.last_id(position)
+    if isinstance(position, int):
+        after = min(position, events.last_id())  # An id beyond the log must not hide the next events.
+    else:
+        after = events.last_id(before=position)
 
     async def produce(write: Write) -> None:
         # With an id, a client that drops before its first event still misses nothing.

@@ -1,12 +1,10 @@
 """How a browser gets in: it shows a key once, and gets a cookie that stands for it."""
 
-import base64
-import hashlib
-
 from fastapi import APIRouter, Request, Response
 from starlette.responses import HTMLResponse, RedirectResponse
 from starlette.types import Scope
 
+from meta_harness.report.rendering import security_policy
 from meta_harness.server.access import AnyKey
 from meta_harness.server.keys import LOGIN_SECONDS
 from meta_harness.server.wire import Json, Refusal
@@ -45,10 +43,7 @@ input, button {{ font: inherit; padding: .5rem }}
 
 def login_page() -> HTMLResponse:
     """Stands in for any page until there is a key. A link that ends in `#key=…` fills it in."""
-    digest = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
-    policy = (
-        f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'; connect-src 'self'"
-    )
+    policy = security_policy(_SCRIPT, connects=True)
     return HTMLResponse(_PAGE, 401, {"Content-Security-Policy": policy, "WWW-Authenticate": "Bearer"})
 
 

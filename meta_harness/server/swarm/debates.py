@@ -93,7 +93,7 @@ def get_debate(caller: SwarmReader, id: str) -> Json:
     """A message, the replies under it at any depth, and the result that it is about."""
     debate = DEBATES.get(caller, id)
     ancestors, replies = {id}, []
-    for message in _thread(caller, debate):
+    for message in reversed(DEBATES.find(caller, threadId=debate["threadId"])):
         if message["parentId"] in ancestors:
             ancestors.add(message["id"])
             replies.append(message)
@@ -182,10 +182,6 @@ def _post(caller: Caller, message: Message, place: Json) -> Json:
     }
     fields = message.model_dump() | routing | place | {"isRoot": is_root, "nodeId": routing["authorNodeId"]}
     return DEBATES.add(caller, fields, announcing=announcement | routing)
-
-
-def _thread(caller: Caller, message: Json) -> list[Json]:
-    return DEBATES.find(caller, threadId=message["threadId"])[::-1]
 
 
 def _result(caller: Caller, debate: Json) -> Json | None:

@@ -86,10 +86,11 @@ async def audit_disposition(caller: Worker, id: str, body: PeerAudit) -> Json:
 async def promote(caller: Worker, id: str) -> Json:
     """Mark a validated disposition as approved for use, unless an audit stands against it."""
     disposition = DISPOSITIONS.get(caller, id)
-    standing = disposition["masterVerdict"] or disposition["disposition"]
-    if disposition["disposition"] == "FALSIFIED" or standing not in ("VALIDATED", "VERIFIED"):
-        state = "FALSIFIED" if disposition["disposition"] == "FALSIFIED" else standing
-        raise Refusal(409, f"only what is validated or verified can be promoted, and this is {state}")
+    standing = disposition["disposition"]
+    if standing != "FALSIFIED" and disposition["masterVerdict"]:
+        standing = disposition["masterVerdict"]
+    if standing not in ("VALIDATED", "VERIFIED"):
+        raise Refusal(409, f"only what is validated or verified can be promoted, and this is {standing}")
     promoted = DISPOSITIONS.change(caller, disposition, {"status": "APPROVED"}, "promoted")
     return {"success": True, "disposition": promoted}
 

@@ -89,8 +89,10 @@ def register(caller: Caller, frontiers: list[Frontier], screened: bool) -> dict[
         added: list[object] = []
         with caller.database.transaction():
             for row in portion:
-                is_new = caller.database.insert("frontiers", row, "IGNORE")
-                (added if is_new else outcome["existing"]).append(row["id"])
+                if caller.database.insert("frontiers", row, "IGNORE"):
+                    added.append(row["id"])
+                else:
+                    outcome["existing"].append(row["id"])
             if added:
                 leases.announce(
                     caller, "frontiers_registered", f"added {len(added)} frontier(s)", {"ids": added}
@@ -129,7 +131,7 @@ async def release(caller: Worker, body: Release) -> Json:
             holder = frontier["nodeId"] if frontier["status"] in leases.HELD else None
             raise Refusal(409, f"{node} holds no lease on {id}, which is {frontier['status']}", heldBy=holder)
         if body.run_id:
-            caller.within(caller.workspace).fetch("runs", body.run_id)
+            caller.in_one_workspace().fetch("runs", body.run_id)
         result = {"resultsSummary": body.summary, "metrics": body.metrics, "runId": body.run_id}
         completion = result | {"status": "COMPLETED", "nodeId": node, "completedAt": database.now()}
         leases.end(database, frontier, completion if body.completed else None)
@@ -145,24 +147,23 @@ async def list_leases(caller: SwarmReader) -> Json:
     """The leases that are held."""
     leases.sweep(caller.gateway)
     database, nodes = caller.database, {node["nodeId"]: node for node in nodes_of(caller)}
-    held = [
-        _lease(database, row)
-        | {
+    held = []
+    for row in database.find(
+        "frontiers", "AND status IN (?, ?) ORDER BY id", *leases.HELD, swarmId=caller.workspace
+    ):
+        holder = nodes[row["nodeId"]]
+        details = {
             "frontierId": row["id"],
             "frontierName": row["title"],
             "domain": row["domain"],
             "status": row["status"],
+            # Only here does the protocol give this time in milliseconds.
+            "expiresAt": round(epoch(row["expiresAt"]) * 1000),
+            "ttlMinutes": row["ttlSeconds"] / 60,
+            "nodeStatus": holder["status"],
+            "nodeLastHeartbeat": holder["lastSeen"],
         }
-        # Only here does the protocol give this time in milliseconds.
-        | {"expiresAt": round(epoch(row["expiresAt"]) * 1000), "ttlMinutes": row["ttlSeconds"] / 60}
-        | {
-            "nodeStatus": nodes[row["nodeId"]]["status"],
-            "nodeLastHeartbeat": nodes[row["nodeId"]]["lastSeen"],
-        }
-        for row in database.find(
-            "frontiers", "AND status IN (?, ?) ORDER BY id", *leases.HELD, swarmId=caller.workspace
-        )
-    ]
+        held.append(_lease(database, row) | details)
     return {
         "swarmId": caller.workspace,
         "totalActiveLeases": len(held),

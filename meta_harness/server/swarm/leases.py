@@ -49,6 +49,10 @@ def frontier_named(caller: Caller, id: str) -> Json:
     raise Refusal(404, f"there is no frontier {shorten(id)!r}")
 
 
+def count_frontiers(caller: Caller, status: str | None = None) -> int:
+    return caller.database.count("frontiers", swarmId=caller.workspace, status=status)
+
+
 def seconds_left(database: Database, expires_at: str) -> int:
     return max(0, round(epoch(expires_at) - database.clock()))
 

@@ -71,13 +71,10 @@ def reports(caller: SwarmReader, request: Request, type: Literal["research-log"]
 
 
 def _stats(caller: Caller) -> Json:
-    def frontiers(status: str | None = None) -> int:
-        return caller.database.count("frontiers", swarmId=caller.workspace, status=status)
-
     return {
-        "totalFrontiers": frontiers(),
-        "leasedFrontiers": sum(map(frontiers, leases.HELD)),
-        "availableFrontiers": frontiers("AVAILABLE"),
+        "totalFrontiers": leases.count_frontiers(caller),
+        "leasedFrontiers": sum(leases.count_frontiers(caller, status) for status in leases.HELD),
+        "availableFrontiers": leases.count_frontiers(caller, "AVAILABLE"),
         "activeBattleScars": caller.database.count("scars", swarmId=caller.workspace),
     }
 
@@ -104,12 +101,11 @@ def _research_log(caller: Caller) -> str:
 
 
 def _table(title: str, rows: list[Json], **columns: str) -> str:
-    cells = [
-        list(columns),
-        ["---"] * len(columns),
-        *([_text(row[c]) for c in columns.values()] for row in rows),
-    ]
-    return f"## {title}\n\n" + ("\n".join(f"| {' | '.join(line)} |" for line in cells) if rows else "None.")
+    if not rows:
+        return f"## {title}\n\nNone."
+    lines = [list(columns), ["---"] * len(columns)]
+    lines += [[_text(row[key]) for key in columns.values()] for row in rows]
+    return f"## {title}\n\n" + "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def _text(value: object) -> str:

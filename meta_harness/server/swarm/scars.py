@@ -82,7 +82,10 @@ def vetoes(caller: Caller) -> Callable[[str], str | None]:
     codes = {_words(keyword): row["scarCode"] for row in rows for keyword in row["forbiddenKeywords"]}
 
     def veto(text: str) -> str | None:
-        words, lengths = _words(text) if codes else (), range(1, MAX_KEYWORD_WORDS + 1)
+        if not codes:
+            return None
+        words = _words(text)
+        lengths = range(1, MAX_KEYWORD_WORDS + 1)
         phrases = (words[start : start + length] for start in range(len(words)) for length in lengths)
         return next((codes[phrase] for phrase in phrases if phrase in codes), None)
 

@@ -11,7 +11,7 @@ from meta_harness.server.access import Caller, SwarmReader, Worker
 from meta_harness.server.records import Kind
 from meta_harness.server.swarm import leases
 from meta_harness.server.swarm.frontiers import Frontier, register
-from meta_harness.server.team.drive import TABLE_SUFFIXES, latest_files, suffix_of
+from meta_harness.server.team.drive import latest_files, latest_tables
 from meta_harness.server.wire import SWARM, Body, Json, Limit, Name, Title
 
 router = APIRouter(prefix=SWARM)
@@ -35,7 +35,7 @@ async def replenish(caller: Worker, body: Replenishment) -> Json:
         number, screened = WAVES.count(caller) + 1, body.pre_screen_against_scars
         given = [each.model_copy(update={"id": f"w{number}_{each.id}"}) for each in body.custom_candidates]
         first = register(caller, given, screened)
-        lacking = max(0, body.min_frontiers - _count(caller, "AVAILABLE"))
+        lacking = max(0, body.min_frontiers - leases.count_frontiers(caller, "AVAILABLE"))
         second = register(
             caller, list(islice(_searches(caller, number, body.domain_focus), lacking)), screened
         )
@@ -46,7 +46,7 @@ async def replenish(caller: Worker, body: Replenishment) -> Json:
         }
         about = {"name": body.wave_name or f"Wave {number}", "targetUniverse": body.target_universe}
         wave = WAVES.add(caller, about | counts | {"waveName": about["name"]})
-    available = _count(caller, "AVAILABLE")
+    available = leases.count_frontiers(caller, "AVAILABLE")
     note = None
     if available < body.min_frontiers:
         note = "too few candidates: give customCandidates, or put NAME.bt and NAME.csv in the drive"
@@ -64,7 +64,7 @@ def list_waves(caller: SwarmReader, limit: Limit = 1000) -> Json:
 async def catalog_stats(caller: SwarmReader) -> Json:
     """Whether there is work left. It is low when there are fewer free frontiers than nodes."""
     leases.sweep(caller.gateway)
-    available, health = _count(caller, "AVAILABLE"), "HEALTHY"
+    available, health = leases.count_frontiers(caller, "AVAILABLE"), "HEALTHY"
     if not available:
         health = "CRITICAL_STARVATION"
     elif available < caller.database.count("nodes", swarmId=caller.workspace):
@@ -72,29 +72,24 @@ async def catalog_stats(caller: SwarmReader) -> Json:
     return {
         "swarmId": caller.workspace,
         "currentWave": WAVES.count(caller),
-        "totalFrontiers": _count(caller, None),
-        "completedFrontiers": _count(caller, "COMPLETED"),
+        "totalFrontiers": leases.count_frontiers(caller),
+        "completedFrontiers": leases.count_frontiers(caller, "COMPLETED"),
         "availableFrontiers": available,
         "scarsEnforcedCount": caller.database.count("scars", swarmId=caller.workspace),
         "starvationStatus": health,
     }
 
 
-def _count(caller: Caller, status: str | None) -> int:
-    return caller.database.count("frontiers", swarmId=caller.workspace, status=status)
-
-
 def _searches(caller: Caller, wave: int, focus: list[str]) -> Iterator[Frontier]:
     """A problem is a spec, and the cases beside it: `triage.bt` with `triage.csv` or `triage.cases.csv`."""
     files = latest_files(caller)
     problems = []
-    for cases in sorted(files):
+    for cases in sorted(latest_tables(caller)):
         stem = str(PurePosixPath(cases).with_suffix("")).removesuffix(".cases")
         domain = PurePosixPath(stem).name[:150]
-        is_problem = suffix_of(cases) in TABLE_SUFFIXES and f"{stem}.bt" in files
-        if is_problem and (not focus or domain in focus):
+        if f"{stem}.bt" in files and (not focus or domain in focus):
             problems.append((domain, f"{stem}.bt", cases))
-    for (domain, spec, cases), seed in zip(cycle(problems), count(_count(caller, None) + 1)):
+    for (domain, spec, cases), seed in zip(cycle(problems), count(leases.count_frontiers(caller) + 1)):
         title = f"Search {domain} with the seed {seed}"
         description = f"The drive's {spec} on its {cases}, with the seed {seed}."
         yield Frontier(id=f"w{wave}_{domain}-{seed}", title=title, domain=domain, description=description)

@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 from fastapi import APIRouter, Request, Response
 
 from bt_harness.spec.messages import shorten, suggest
+from meta_harness.datasets.tables import SUFFIXES
 from meta_harness.server import uploads
 from meta_harness.server.access import Caller, RunReader, RunWriter
 from meta_harness.server.keys import Scope
@@ -13,14 +14,13 @@ from meta_harness.server.wire import ROOT, WORKSPACE, Json, Refusal
 
 router = APIRouter(tags=["drive"])
 FILES = Kind("file", "runs", "drive_event")
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")
 
 
 @router.get(ROOT + "/drive")
 @router.get(WORKSPACE + "/drive")
 def list_files(caller: RunReader) -> Json:
     """The files, the newest first, and what is left of the quota."""
-    files = [_described(file) for file in FILES.find(caller.within(caller.workspace))]
+    files = [_described(file) for file in FILES.find(caller.in_one_workspace())]
     folders = {str(folder) for file in files for folder in PurePosixPath(file["name"]).parents[:-1]}
     return {
         "workspaceId": caller.workspace,
@@ -37,7 +37,7 @@ def list_files(caller: RunReader) -> Json:
 def file_tree(caller: RunReader) -> Json:
     """The files in their folders, each of which counts all that is under it."""
     folders = {PurePosixPath(): _empty_folder("")}
-    for file in FILES.find(caller.within(caller.workspace)):
+    for file in FILES.find(caller.in_one_workspace()):
         path = PurePosixPath(file["name"])
         for place in reversed(path.parents):
             if place not in folders:
@@ -85,19 +85,24 @@ def latest_files(caller: Caller) -> dict[str, Json]:
     latest: dict[str, Json] = {}
     if not caller.key.may(Scope.RUNS_READ):
         return latest
-    for file in FILES.find(caller.within(caller.workspace)):
+    for file in FILES.find(caller.in_one_workspace()):
         latest.setdefault(file["name"], file)
     return latest
 
 
 def file_named(caller: Caller, name: str) -> Json:
     """The file with this id, or else the newest with this name."""
-    caller = caller.within(caller.workspace)
+    caller = caller.in_one_workspace()
     caller.require(Scope.RUNS_READ)
-    for file in FILES.find(caller, id=name) or FILES.find(caller, 1, name=name):
-        return file
+    if found := FILES.find(caller, id=name) or FILES.find(caller, 1, name=name):
+        return found[0]
     advice = suggest(name[:100], latest_files(caller), "upload it first")
     raise Refusal(400, f"the drive has no file {shorten(name)!r}; {advice}")
+
+
+def latest_tables(caller: Caller) -> dict[str, Json]:
+    """Those of `latest_files` that may hold cases."""
+    return {name: file for name, file in latest_files(caller).items() if suffix_of(name) in SUFFIXES}
 
 
 def suffix_of(name: str) -> str:

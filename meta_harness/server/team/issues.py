@@ -168,7 +168,7 @@ async def set_access(caller: Reporter, id: str, body: Access) -> Json:
 
 
 def _file(caller: Caller, issue: NewIssue, links: dict[str, str]) -> Json:
-    caller = caller.within(caller.workspace)
+    caller = caller.in_one_workspace()
     triage = _triage(caller, issue)
     fields = issue.model_dump() | links | {"status": "Open", "grants": [], "triage": triage}
     readers = _readers(caller.key.principal, issue.visibility, [])

@@ -54,7 +54,8 @@ async def set_preferences(
 @router.get("/peek")
 def peek(caller: AnyKey) -> Json:
     """How much others have done in the topics that are on, and what waits. It changes nothing."""
-    caller, stored = caller.within(caller.workspace), _stored(caller)
+    caller = caller.in_one_workspace()
+    stored = _stored(caller)
     unread = {}
     for topic, name in _EVENTS.items():
         if stored and stored["preferences"][topic]:
@@ -70,7 +71,7 @@ def peek(caller: AnyKey) -> Json:
 
 
 def _stored(caller: Caller) -> Json | None:
-    found = PREFERENCES.find(caller.within(caller.workspace), author=caller.key.principal)
+    found = PREFERENCES.find(caller.in_one_workspace(), author=caller.key.principal)
     return found[0] if found else None
 
 
@@ -82,6 +83,11 @@ def _count_since(caller: Caller, name: str, id: int) -> int:
     (row,) = caller.database.all(
         "SELECT count(*) AS count FROM events WHERE workspaceId = ? AND id > ? AND ? IN (name, alias) "
         f"AND actor IS NOT ? AND channel IN (SELECT value FROM json_each(?)) AND {READABLE}",
-        *(caller.workspace, id, name, caller.key.principal, sorted(caller.key.channels), caller.key.reader),
+        caller.workspace,
+        id,
+        name,
+        caller.key.principal,
+        sorted(caller.key.channels),
+        caller.key.reader,
     )
     return int(row["count"])
