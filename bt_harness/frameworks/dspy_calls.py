@@ -38,7 +38,9 @@ class _Meter(UsageTracker):  # type: ignore[misc]
 
     def __init__(self, program: _Program, model: str) -> None:
         super().__init__()
-        self._program, self._model, self._outer = program, model, dspy.settings.usage_tracker
+        self._program = program
+        self._model = model
+        self._outer = dspy.settings.usage_tracker
         self._was_billed = False
 
     def add_usage(self, lm: str, usage_entry: dict[str, Any]) -> None:
@@ -93,7 +95,8 @@ def _enter_program(settings: ExitStack, instance: Any) -> _Program | None:
     """The program that this call is part of, or starts. None outside any run."""
     program: _Program | None = dspy.settings.get("bt_harness_program")
     if program is None and is_metered():
-        notes, names = current_notes(), {}
+        notes = current_notes()
+        names = {}
         if notes is not None and isinstance(instance, dspy.Module) and not isinstance(instance, dspy.Predict):
             names = dict(zip(map(id, instance.predictors()), predictor_names(instance), strict=True))
         program = _Program(copy_context(), notes, names)

@@ -56,7 +56,8 @@ def _own_names(keys: Collection[str]) -> dict[str, str]:
     exact = {key for key in keys if identifier(key) == key and key != _CONTEXT}
     names: dict[str, str] = {}
     for key in keys:
-        name, count = identifier(key), 1
+        name = identifier(key)
+        count = 1
         while key not in exact and (name in exact or name in names or name == _CONTEXT):
             count += 1
             name = f"{identifier(key)}_{count}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
-from urllib.parse import unquote
 
 from annotated_types import Ge, Gt, Le, Lt
 
@@ -68,14 +67,14 @@ def resolved(schema: Any, root: Schema) -> Schema:
 
 
 def _pointed_at(reference: str, root: Schema) -> Any:
-    start, *steps = unquote(reference).split("/")
-    target: Any = root if start == "#" else None
-    for step in steps:
-        key = step.replace("~1", "/").replace("~0", "~")
-        if isinstance(target, list):
-            target = {str(index): part for index, part in enumerate(target)}
-        target = target.get(key) if isinstance(target, dict) else None
-    return target
+    """None if the reference leads nowhere in `root`. With an empty registry, nothing is fetched."""
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+
+    try:
+        return Registry[Any]().resolver_with_root(Resource.opaque(root)).lookup(reference).contents
+    except (Unresolvable, TypeError, ValueError):
+        return None
 
 
 def annotation_of(schema: Any, root: Schema, depth: int = 0) -> Any:

@@ -119,7 +119,8 @@ async def reserve(
     unlikely = input_tokens - input_tokens // _LIKELY_BYTES_PER_TOKEN
 
     def holding(output_tokens: int) -> Reservation:
-        tokens, usd = input_tokens + output_tokens, cost(input_tokens, output_tokens)
+        tokens = input_tokens + output_tokens
+        usd = cost(input_tokens, output_tokens)
         return Reservation(ceilings, output_tokens, tokens, usd, unlikely, cost(unlikely, 0) or 0)
 
     def most_under(ceiling: Ceiling, limit: int) -> int:

@@ -59,7 +59,8 @@ class Request:
         framing = _TOKENS_PER_MESSAGE * len(self.messages) + _TOKENS_PER_REQUEST
         if self.tools:
             calls = [[message.get("tool_calls"), message.get("echo")] for message in self.messages]
-            text, framing = text + json.dumps([self.tools, calls]), framing + _TOKENS_FOR_TOOLS
+            text = text + json.dumps([self.tools, calls])
+            framing = framing + _TOKENS_FOR_TOOLS
         return len(text.encode()) + framing + _TOKENS_PER_IMAGE * sum(map(count_images, self.messages))
 
 

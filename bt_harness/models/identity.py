@@ -57,7 +57,8 @@ def changes(old: Identity, new: Identity) -> list[str]:
         if name not in old:
             continue
         for fact in old[name] | new[name]:
-            before, after = old[name].get(fact, "not set"), new[name].get(fact, "not set")
+            before = old[name].get(fact, "not set")
+            after = new[name].get(fact, "not set")
             if before == after:
                 continue
             if fact in _DIGESTS:

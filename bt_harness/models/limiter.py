@@ -42,7 +42,9 @@ UNLIMITED = RateLimit(concurrency=1_000_000, gap=0)
 HOSTED = RateLimit(concurrency=16, gap=0)
 """Each account has its own rate, so a limiter learns it from the server."""
 
-_FIRST_EXTRA_GAP, _LONGEST_EXTRA_GAP, _LONGEST_PAUSE = 0.1, 10, 60
+_FIRST_EXTRA_GAP = 0.1
+_LONGEST_EXTRA_GAP = 10
+_LONGEST_PAUSE = 60
 _RATE_HEADERS = ("x-ratelimit-{fact}-{unit}", "anthropic-ratelimit-{unit}-{fact}")
 
 
@@ -57,7 +59,8 @@ class Limiter:
         self._turn = trio.Lock()
         self._admitted = 0
         self._next_start = float("-inf")
-        self._extra_gap, self._slowed_at = 0.0, float("-inf")
+        self._extra_gap = 0.0
+        self._slowed_at = float("-inf")
         self.replies = 0
 
     @asynccontextmanager

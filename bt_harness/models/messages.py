@@ -21,7 +21,8 @@ def conversation(prompt: str | Sequence[Message], system: str | None) -> tuple[l
     given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
     if system:
         given.insert(0, {"role": "system", "content": system})
-    rules, turns = [], []
+    rules = []
+    turns = []
     for message in map(checked, given):
         if message["role"] == "system":
             rules.append(message["content"])

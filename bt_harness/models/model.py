@@ -105,10 +105,12 @@ class Model(Fetcher, Metered):
             raise ConfigurationError(f"{replay}: replay takes a file that record wrote in an earlier run")
         _check_choice("api", api, ApiName)
         _check_choice("reasoning", reasoning, Reasoning)
-        body, headers = _checked_body(extra_body or {}), _checked_headers(extra_headers or {})
+        body = _checked_body(extra_body or {})
+        headers = _checked_headers(extra_headers or {})
         if (scope := current_scope.get()) and scope._recording and scope._recording.replays:
             # A judge that is made during a replay needs no key either.
-            replay, record = replay or record or scope._recording.path, None
+            replay = replay or record or scope._recording.path
+            record = None
         if replay:
             create_adapter = _never_called
         if native_tools is None:

@@ -21,7 +21,8 @@ async def read_answer(fetch: Fetch, request: Request, shape: Shape | None) -> Re
     for _ in ("the answer", "one repair"):
         fetched = await fetch(request)
         total.add(fetched.completion.tokens, fetched.usd)
-        text, cached = _whole_text(fetched.completion, name), cached and fetched.cached
+        text = _whole_text(fetched.completion, name)
+        cached = cached and fetched.cached
         if not text and not shape:
             raise ModelError(f"{name}: the reply is empty", code="bad_answer")
         try:

@@ -27,7 +27,8 @@ from bt_harness.models.room import LEAST_ROOM, Room
 from bt_harness.models.scope import current_scope
 from bt_harness.runtime.usage import charged
 
-_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 30
+_FIRST_BACKOFF = 0.5
+_LONGEST_BACKOFF = 30
 _LONGEST_MESSAGE = 600
 _MOST_TOKENS_IN_A_SECOND = 3000
 
@@ -137,7 +138,8 @@ class Route:
         We choose the limit, so it must not be why the request fails: it is lowered while the server refuses
         it, and raised once if the reply is cut off.
         """
-        wanted, has_grown = None, False
+        wanted = None
+        has_grown = False
         while True:
             try:
                 completion, reservation = await self._send(request, ceilings, report, wanted)
@@ -169,7 +171,9 @@ class Route:
         """Send a request, with retries. Its deadline starts when it first leaves, so a queue is no outage."""
         import trio
 
-        limiter, deadline, failures = self._limiter(), trio.CancelScope(), 0
+        limiter = self._limiter()
+        deadline = trio.CancelScope()
+        failures = 0
         seconds = max(self.timeout, request.timeout or 0)
         replies_at_last_failure = None
         with deadline:
@@ -235,7 +239,9 @@ class Route:
 
     async def _attempt(self, request: Request, reservation: Reservation, report: Report) -> Completion:
         """Try a request once, and settle its reservation however that ends."""
-        streamed, moment, began = False, datetime.now(UTC), time.monotonic()
+        streamed = False
+        moment = datetime.now(UTC)
+        began = time.monotonic()
 
         def on_text(piece: str) -> None:
             nonlocal streamed
@@ -290,7 +296,8 @@ class Route:
         """Whatever the adapter does comes out as a `Completion`, or as an error with no key in it."""
         assert self._adapter
         # An adapter may ask another model. That is this same request, and must not count again.
-        scope_token, charged_token = current_scope.set(None), charged.set(())
+        scope_token = current_scope.set(None)
+        charged_token = charged.set(())
         try:
             result = await self._adapter(request)
         except ModelError as error:

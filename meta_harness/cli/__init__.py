@@ -35,7 +35,10 @@ COMMANDS = {
     "audit": ("meta_harness.cli.audit:audit", "Evaluate another node's result again, and give the verdict."),
 }
 
-FAILED, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
+FAILED = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
+BROKEN_PIPE = 141
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000  # At Python's 700, reading a spec spends a tenth of its time on them.
 
 

@@ -68,7 +68,8 @@ def audit(
 
     Give the spec, cases, evaluator, library and model of its `bth optimize`. Exit 1: it did not hold.
     """
-    base, cases = load_spec(spec), scoring.cases or cases_beside(spec)
+    base = load_spec(spec)
+    cases = scoring.cases or cases_beside(spec)
     scorer = scoring.evaluator(agent)
     splits = read_splits(base, agent.library, scorer, (cases, validation, test), TEAM_SEED)
     if cases and not scorer:
@@ -124,7 +125,9 @@ def _judge(
     checks = {split: (claim.best_score, problem.validation or problem.train)}
     if claim.test and unseen:
         checks["test"] = claim.test.score, unseen
-    holds, notes, scores = True, [], {}
+    holds = True
+    notes = []
+    scores = {}
     for name, (said, cases) in checks.items():
         try:
             scores[name], tolerance = _score_again(problem, spec, cases, new_model)

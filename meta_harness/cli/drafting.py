@@ -38,7 +38,8 @@ def draft_spec(files: Sequence[Path], answers: Sequence[str]) -> Spec:
     # Whole numbers may be measurements too, and then the best estimate lies between them.
     widened = [replace(symbol, type=FLOAT) if symbol.type == INT else symbol for symbol in tree.symbols]
     measured = measured_columns(replace(tree, symbols=tuple(widened)), cases)
-    symbols, steps = [], []
+    symbols = []
+    steps = []
     for symbol in tree.symbols:
         values = [case[symbol.name] for case in cases if symbol.name in case]
         if not values:
@@ -77,7 +78,8 @@ def _tree_of_columns(files: Sequence[Path], answers: Sequence[str]) -> Tree:
 
     columns = _cells_by_column([table for table in (first, *others) if table.is_text == first.is_text])
     marks = first.decimal_marks(headings.values())
-    parameters, results = [], []
+    parameters = []
+    results = []
     for heading in (*inputs, *outputs):
         cells = columns[folded(heading)]
         kind, has_gaps = guess_type(heading, cells, first.is_text, marks[heading])
@@ -91,7 +93,7 @@ def _tree_of_columns(files: Sequence[Path], answers: Sequence[str]) -> Tree:
             labels = _as_labels(filter(None, cells)) if kind == STR else None
             results.append(Symbol(_name(heading), labels or kind))
     parameters.sort(key=lambda symbol: symbol.default is not None)
-    name = _name(files[0].name.partition(".")[0])
+    name = tree_name(files[0].name)
     return Tree(name, tuple(parameters), tuple(map(_name, outputs)), tuple(results), Node("sequence"))
 
 
@@ -163,6 +165,12 @@ def _as_labels(texts: Iterable[str]) -> Type | None:
 def _most_common(values: Sequence[Any]) -> Any:
     shown = list(map(repr, values))  # A list or a dict cannot be counted.
     return values[shown.index(Counter(shown).most_common(1)[0][0])]
+
+
+def tree_name(file_name: str) -> str:
+    """The name of the tree that is drafted from a file."""
+    stem = file_name.partition(".")[0]
+    return _name(stem) if folded(stem) else "cases"
 
 
 def _name(heading: str) -> str:

@@ -74,8 +74,12 @@ class Optimizer:
     def __init__(self, served: dict[str, Spec], given: ServingOptions, edits: Edits) -> None:
         self.edits = edits
         scoring = ScoringOptions(evaluate=given.evaluate)
-        self.served, self.library, self.model, self.usd = served, given.library, given.model, given.usd
-        self.evaluate, self.trials = scoring.evaluator(given), scoring.trials(given)
+        self.served = served
+        self.library = given.library
+        self.model = given.model
+        self.usd = given.usd
+        self.evaluate = scoring.evaluator(given)
+        self.trials = scoring.trials(given)
         self.proposer_model = given.new_model(given.proposer_model)
 
     def offer(self) -> Offer:
@@ -88,8 +92,13 @@ class Optimizer:
 
         if fault := best_match(Draft202012Validator(_schema(list(self.served))).iter_errors(arguments)):
             raise InputError(f"optimize: {fault.json_path}: {shorten(fault.message, 200)}")
-        base, cases, seed = self._base(arguments), arguments.get("cases"), int(arguments.get("seed", 0))
-        evaluate, train, validation, test = self.evaluate, cases or [None], None, None
+        base = self._base(arguments)
+        cases = arguments.get("cases")
+        seed = int(arguments.get("seed", 0))
+        evaluate = self.evaluate
+        train = cases or [None]
+        validation = None
+        test = None
         if cases and not evaluate:
             evaluate = evaluator_for(base.entry, cases) if base else answered_right
         if base and cases and not self.evaluate:

@@ -117,10 +117,12 @@ def optimize(
     The score is the share of cases answered right, or what --metric or --evaluate gives.
     Ctrl-C keeps the best so far.
     """
-    budget, limits = Budget(evaluations, seconds, tokens, usd), dict(map(parse_limit, limit or ()))
+    budget = Budget(evaluations, seconds, tokens, usd)
+    limits = dict(map(parse_limit, limit or ()))
     if spec and spec.suffix.lower() in SUFFIXES:
         raise ConfigurationError(f"{spec} holds cases, not a spec; write --cases {shlex.quote(str(spec))}")
-    leaves, base = agent.library, load_spec(spec) if spec else None
+    leaves = agent.library
+    base = load_spec(spec) if spec else None
     cases = scoring.cases
     if spec and not cases:
         cases = cases_beside(spec)
@@ -147,7 +149,9 @@ def optimize(
     if base and cases and not scorer:
         refuse_respelled_labels(cases, base.entry, [*(splits.train or ()), *(splits.validation or ())])
         scorer = evaluator_for(base.entry, splits.all_cases)
-    run_dir, trials, team = run_dir or _new_run_dir(spec or cases), scoring.trials(agent), None
+    run_dir = run_dir or _new_run_dir(spec or cases)
+    trials = scoring.trials(agent)
+    team = None
     if server:
         from meta_harness.cli.sharing import Sharing
         from meta_harness.cli.team import shared_problem

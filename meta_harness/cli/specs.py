@@ -16,7 +16,8 @@ from meta_harness.cli.options import LibraryOptions, SpecArgument, SpecsArgument
 
 
 def check(specs: SpecsArgument, leaves: LibraryOptions) -> int:
-    catalog, files = leaves.library, spec_files(specs)
+    catalog = leaves.library
+    files = spec_files(specs)
 
     def check_file(file: Path) -> None:
         check_spec(spec := load_spec(file), catalog)

@@ -52,7 +52,8 @@ class Team:
     """Connects at once, so that a wrong address or key shows before any work is done."""
 
     def __init__(self, address: str, *needed_scopes: str) -> None:
-        self._address, self._key = address.rstrip("/"), os.environ.get("BTH_KEY", "").strip()
+        self._address = address.rstrip("/")
+        self._key = os.environ.get("BTH_KEY", "").strip()
         if not address.startswith(("http://", "https://")):
             raise ConfigurationError(
                 f"--server takes an address such as http://127.0.0.1:8750, not {address!r}"
@@ -65,7 +66,8 @@ class Team:
             raise ConfigurationError(str(error)) from None
         if "admin:*" not in identity.scopes and (missing := set(needed_scopes) - set(identity.scopes)):
             raise ConfigurationError(f"the key in BTH_KEY lacks {', '.join(sorted(missing))}")
-        self.node, self.workspace = identity.principal_id, identity.workspace_id or "default"
+        self.node = identity.principal_id
+        self.workspace = identity.workspace_id or "default"
         self.swarm = f"/swarm/{self.workspace}"
 
     def ask(self, path: str, reply: type[M], body: Any = None, **query: str | int) -> M:
@@ -108,7 +110,8 @@ def printable(text: str) -> str:
 def problem_id(problem: Problem) -> str:
     """Equal on two machines only if the base spec, cases, evaluator, library and model are."""
     assert isinstance(problem.base, Spec)
-    cases, model = (problem.train, problem.validation, problem.test), problem.model and problem.model.name
+    cases = (problem.train, problem.validation, problem.test)
+    model = problem.model and problem.model.name
     return digest([str(problem.base), cases, code_of(problem), model])
 
 

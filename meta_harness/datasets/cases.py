@@ -84,7 +84,8 @@ def compare(harness: Harness, case: Mapping[str, Any]) -> tuple[Result, list[Com
         if column not in case and name not in inputs:
             column = name
         if column in case:
-            given, wanted = result.outputs.get(name, _NOTHING), case[column]
+            given = result.outputs.get(name, _NOTHING)
+            wanted = case[column]
             is_right = _is_right(given, wanted, tree, name)
             comparisons.append(Comparison(name, column, given, wanted, is_right))
     if not comparisons:
@@ -185,10 +186,12 @@ def read_cases(
         A dict for each row. Other columns are kept as they are.
 
     Raises:
-        InputError: The file cannot be read in just one way. The message names the line.
+        InputError: The file cannot be read in just one way. The message names the line of a bad row.
     """
     if isinstance(spec, Harness):
-        tree, records = spec.spec.entry, spec.library.models
+        tree = spec.spec.entry
+        records = spec.library.models
     else:
-        tree, records = load_spec(spec).entry, library.models if library else {}
+        tree = load_spec(spec).entry
+        records = library.models if library else {}
     return CaseReader(Path(path), tree, records, complete).read()

@@ -15,7 +15,8 @@ STATUS = "status"
 
 def wanted_columns(tree: Tree) -> dict[str, Type]:
     """The key and the type of each answer that a case may have for this tree."""
-    types, inputs = tree.types(), {symbol.name for symbol in tree.inputs}
+    types = tree.types()
+    inputs = {symbol.name for symbol in tree.inputs}
     columns = {EXPECTED + name if name in inputs else name: types[name] for name in tree.outputs}
     return columns or {STATUS: choice("success", "failure")}
 

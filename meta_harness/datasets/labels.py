@@ -67,14 +67,17 @@ def find_labels(
     tree: Tree, cases: Sequence[Any], evaluations: Sequence[Evaluation], scores: Sequence[float]
 ) -> Labels:
     """Find the labels from the base spec's observed `evaluations` of some cases, and its `scores` on them."""
-    all_cases, cases = cases, cases[:_CASES_COMPARED]
-    evaluations, scores = evaluations[:_CASES_COMPARED], scores[:_CASES_COMPARED]
+    all_cases = cases
+    cases = cases[:_CASES_COMPARED]
+    evaluations = evaluations[:_CASES_COMPARED]
+    scores = scores[:_CASES_COMPARED]
     inputs = {}
     for symbol in tree.inputs:
         given = [(evaluation.inputs or {}).get(symbol.name) for evaluation in evaluations]
         if (path := _path_holding(symbol.name, given, cases)) is not None:
             inputs[symbol.name] = path
-    answers, guessed = {}, set()
+    answers = {}
+    guessed = set()
     for output in tree.outputs:
         wanted = tree.types()[output]
         given = [(evaluation.symbols or {}).get(output) for evaluation in evaluations]

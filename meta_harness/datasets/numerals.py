@@ -117,9 +117,11 @@ def _split(text: str) -> tuple[str, str]:
     loss = _LOSS.fullmatch(text)
     inner = (loss[1] or loss[2]) if loss else text
     found = _UNIT_BEFORE.fullmatch(inner) or _UNIT_AFTER.fullmatch(inner)
-    amount, unit = inner, ""
+    amount = inner
+    unit = ""
     if found:
-        amount, unit = found["sign"] + found["amount"], found["unit"]
+        amount = found["sign"] + found["amount"]
+        unit = found["unit"]
     if not loss:
         return amount, unit
     if not unit and amount.isdigit():

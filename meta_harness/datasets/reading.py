@@ -33,7 +33,10 @@ class CaseReader:
     """Reads one file for one tree. With `complete`, each case must have its inputs and an answer."""
 
     def __init__(self, path: Path, tree: Tree, records: Mapping[str, Any], complete: bool) -> None:
-        self._path, self._tree, self._records, self._complete = path, tree, records, complete
+        self._path = path
+        self._tree = tree
+        self._records = records
+        self._complete = complete
         self._wanted = wanted_columns(tree) if tree.outputs or complete else {}
         self._required = [symbol.name for symbol in tree.inputs if symbol.default is None]
         self._types = {symbol.name: symbol.type for symbol in tree.inputs} | self._wanted
@@ -48,7 +51,8 @@ class CaseReader:
         cases = []
         for index, line in enumerate(table.lines):
             # Each row is let go of as its case is made, so that the two are never both held whole.
-            row, table.rows[index] = table.rows[index], _BLANK
+            row = table.rows[index]
+            table.rows[index] = _BLANK
             try:
                 case = self._case(row, columns)
                 if self._complete and table.is_log and case.keys().isdisjoint(self._wanted):
@@ -148,7 +152,9 @@ class _Column:
     def __init__(
         self, name: str, kind: Type, records: Mapping[str, Any], folder: Path, is_text: bool, mark: str | None
     ) -> None:
-        self.name, self._kind, self._what = name, kind, f"'{name}'"
+        self.name = name
+        self._kind = kind
+        self._what = f"'{name}'"
         self._folder, self._is_text, self._mark = folder, is_text, mark
         self._convert = converter(kind, records, self._what)
         annotation = record_annotation(kind, records)

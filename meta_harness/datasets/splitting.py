@@ -12,8 +12,10 @@ from bt_harness.spec import Tree
 from meta_harness.datasets.cases import Case, wanted_columns
 from meta_harness.datasets.labels import is_whole_table, row_number_columns
 
-VALIDATION_SHARE, MOST_VALIDATION_CASES = 0.15, 3000
-TEST_SHARE, MOST_TEST_CASES = 0.2, 500
+VALIDATION_SHARE = 0.15
+MOST_VALIDATION_CASES = 3000
+TEST_SHARE = 0.2
+MOST_TEST_CASES = 500
 FEWEST_CASES = 100
 """With fewer, most rules would have no held-out case to vouch for them, and so would never be promoted."""
 
@@ -69,7 +71,8 @@ def hold_out(
 def row_keys(cases: Sequence[Any], tree: Tree) -> list[Hashable]:
     """A key for each case, the same for equal rows. A column that numbers the rows does not count."""
     if cases and all(isinstance(case, Mapping) for case in cases):
-        inputs, answers = _telling_inputs(tree, cases), wanted_columns(tree)
+        inputs = _telling_inputs(tree, cases)
+        answers = wanted_columns(tree)
         if inputs and not answers.keys().isdisjoint(cases[0]):
             return [_key(case, [*inputs, *answers]) for case in cases]
     return [digest(case) for case in cases]

@@ -69,7 +69,8 @@ class Chart:
         import matplotlib.style
         from matplotlib.figure import Figure
 
-        svg, salt = io.StringIO(), {"svg.hashsalt": f"{self.x_label} {self.y_label} {self.staircase}"}
+        svg = io.StringIO()
+        salt = {"svg.hashsalt": f"{self.x_label} {self.y_label} {self.staircase}"}
         with _ONE_AT_A_TIME, matplotlib.style.context(["default", _STYLE | salt]):
             figure = Figure((7.5, 4.2))
             self._plot(figure.add_axes((0.105, 0.15, 0.875, 0.83)))
@@ -128,7 +129,8 @@ def thinned(points: Sequence[XY], is_log: bool) -> list[XY]:
     array = numpy.array(points, float)
     if is_log:
         array[:, 0] = numpy.log(array[:, 0].clip(1e-12))
-    low, span = array.min(axis=0), numpy.ptp(array, axis=0)
+    low = array.min(axis=0)
+    span = numpy.ptp(array, axis=0)
     cells = ((array - low) / numpy.where(span > 0, span, 1) * GRID).astype(int)
     _, firsts = numpy.unique(cells[:, 0] * (GRID[1] + 1) + cells[:, 1], return_index=True)
     return [points[index] for index in firsts]

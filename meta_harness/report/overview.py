@@ -45,7 +45,8 @@ class Overview:
         self._run = run
         self.labels, self.signs, self.settings = run.labels, run.signs, run.settings
         self.state, self.spent = run.state, run.spent
-        self.counts, self.split = run.status_counts(), run.checked_split
+        self.counts = run.status_counts()
+        self.split = run.checked_split
         self.proposals = sum(self.counts.values()) - 1
         summary = run.summary if self.state == "finished" else None
         self.notes = summary["notes"] if summary else []
@@ -82,7 +83,8 @@ class Overview:
     @property
     def is_optimistic(self) -> bool:
         """The score that the search chose by is better than the test's interval allows."""
-        test, sign = self.tests.get(self.featured.id), self.signs[0]
+        test = self.tests.get(self.featured.id)
+        sign = self.signs[0]
         if test is None or test.low is None or test.high is None:
             return False
         return sign * self.featured.scores[0] > max(sign * test.low, sign * test.high) + 1e-9
@@ -91,7 +93,8 @@ class Overview:
         """Where a value lies among all the test intervals, as a CSS percentage."""
         ends = [end for test in self.tests.values() for end in (test.score, test.low, test.high)]
         known = [end for end in ends if end is not None]
-        low, span = min(known), max(known) - min(known)
+        low = min(known)
+        span = max(known) - min(known)
         return f"{4 + 92 * (value - low) / span if span else 50:.1f}%"
 
     @property

@@ -32,7 +32,10 @@ class Plots:
         front: Sequence[CandidateRow],
         shown: Mapping[int, CandidateRow],
     ) -> None:
-        self._run, self._leaders, self._front, self._shown = run, leaders, front, shown
+        self._run = run
+        self._leaders = leaders
+        self._front = front
+        self._shown = shown
         self._labels, self._signs, self._best = run.labels, run.signs, run.best_id
         self.front_by_size = self._unbeaten(list(shown.values()), _size, -1)[::-1]
 

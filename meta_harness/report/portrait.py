@@ -59,12 +59,16 @@ class Portrait:
         base: Portrait | None,
         book: CaseBook,
     ) -> None:
-        self.row, self.id, self.names = row, row.id, names
+        self.row = row
+        self.id = row.id
+        self.names = names
         self.is_best = row.id == run.best_id
         self.scores = scores_of(row)
         self.text = text
         self.spec = load_spec(self.text)
-        self._run, self._book, self._base = run, book, base or self
+        self._run = run
+        self._book = book
+        self._base = base or self
         self._spots = spots_of(self.spec)
         self._traces = {(trace.split, trace.position): trace for trace in run.traces(row.id)}
         self.traced = len(self._traces)

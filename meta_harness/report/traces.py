@@ -68,7 +68,8 @@ def deciding_path(lines: Sequence[TraceLine]) -> list[TraceLine]:
         while index is not None and index not in kept:
             kept.add(index)
             index = parents[index]
-    path, previous = [], -1
+    path = []
+    previous = -1
     for index in sorted(kept):
         if left_out := index - previous - 1:
             path.append(TraceLine(lines[index].depth, "gap", f"{left_out:,} more"))

@@ -58,7 +58,8 @@ def create_app(gateway: Gateway) -> FastAPI:
         An ASGI app. It needs a server that runs on trio, such as `serving`.
     """
     app = FastAPI(title="bth serve", version=VERSION, openapi_url=None, lifespan=_background)
-    app.state.gateway, app.state.jobs = gateway, Jobs(gateway)
+    app.state.gateway = gateway
+    app.state.jobs = Jobs(gateway)
     app.state.councils = councils.Councils(gateway)
     for router in ROUTERS:
         app.include_router(router)

@@ -68,7 +68,8 @@ class Councils:
         model: Model,
         task_status: trio.TaskStatus[None],
     ) -> None:
-        id, ending = council["id"], {"status": "CANCELLED", "error": _SERVER_STOPPED}
+        id = council["id"]
+        ending = {"status": "CANCELLED", "error": _SERVER_STOPPED}
         try:
             with caller.key.working(ticket) as self._sitting[id]:
                 task_status.started()
@@ -112,8 +113,10 @@ def list_councils(caller: RunReader, limit: Limit = 50, offset: Offset = 0) -> J
 @router.get("/{id}")
 def get_council(caller: RunReader, id: str) -> Json:
     """A council, its events so far, and once it has ended its debate."""
-    council, folder = COUNCILS.get(caller, id), folder_of(caller.gateway, id)
-    events, debate = [], None
+    council = COUNCILS.get(caller, id)
+    folder = folder_of(caller.gateway, id)
+    events = []
+    debate = None
     with suppress(FileNotFoundError):
         *lines, _unfinished = (folder / "events.jsonl").read_bytes().split(b"\n")
         events = [from_json(line) for line in lines]

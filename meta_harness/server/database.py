@@ -78,7 +78,10 @@ class Database:
 
     def count(self, table: str, **equal: Any) -> int:
         where, wanted = matching(**equal)
-        return int(self.all(f"SELECT count(*) AS count FROM {table} WHERE {where}", *wanted)[0]["count"])
+        return self.count_where(table, where, *wanted)
+
+    def count_where(self, table: str, where: str, *values: Any) -> int:
+        return int(self.all(f"SELECT count(*) AS count FROM {table} WHERE {where}", *values)[0]["count"])
 
     def insert(self, table: str, row: Json, on_conflict: str = "ABORT") -> bool:
         """Whether the row went in."""
@@ -87,7 +90,8 @@ class Database:
         return bool(self.all(sql, *row.values()))
 
     def update(self, table: str, changes: Json, **equal: Any) -> None:
-        settings, where = ", ".join(f"{c} = ?" for c in changes), " AND ".join(f"{c} = ?" for c in equal)
+        settings = ", ".join(f"{c} = ?" for c in changes)
+        where = " AND ".join(f"{c} = ?" for c in equal)
         self.all(f"UPDATE {table} SET {settings} WHERE {where}", *changes.values(), *equal.values())
 
     def close(self) -> None:
@@ -107,7 +111,8 @@ def portions(rows: Iterable[Json]) -> Iterator[list[Json]]:
     for row in rows:
         if size > PORTION_BYTES:
             yield portion
-            portion, size = [], 0
+            portion = []
+            size = 0
         portion.append(row)
         size += len(encode(row))
     yield portion

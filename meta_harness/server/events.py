@@ -91,11 +91,13 @@ class Events:
             f"SELECT id, name, alias, line FROM events WHERE {where} AND {READABLE} AND id > ? "
             f"AND channel IN ({', '.join('?' * len(channels))}) ORDER BY id LIMIT {_BATCH}"
         )
-        self._loop, beat = trio.lowlevel.current_trio_token(), trio.current_time() + HEARTBEAT_SECONDS
+        self._loop = trio.lowlevel.current_trio_token()
+        beat = trio.current_time() + HEARTBEAT_SECONDS
         self.open_streams += 1
         try:
             while True:
-                grown, newest = self._grown, self.last_id()
+                grown = self._grown
+                newest = self.last_id()
                 rows = self._database.all(sql, *values, reader, after, *channels)
                 if rows:
                     after = rows[-1]["id"]

@@ -97,7 +97,8 @@ class Gateway:
     def __init__(
         self, folder: str | Path, setup: Setup | None = None, clock: Callable[[], float] = time.time
     ) -> None:
-        self.folder, self.setup = Path(folder).absolute(), setup or Setup()
+        self.folder = Path(folder).absolute()
+        self.setup = setup or Setup()
         self.library = load_library(self.setup.library, self.setup.plugins)
         self.plugins = plugins_of(self.library)
         self.harnesses: dict[str, Harness] = {}

@@ -41,7 +41,10 @@ class Guard:
     def __init__(
         self, app: ASGIApp, gateway: Gateway, public: Collection[str], modules: Collection[str]
     ) -> None:
-        self._app, self._gateway, self._public, self._modules = app, gateway, public, modules
+        self._app = app
+        self._gateway = gateway
+        self._public = public
+        self._modules = modules
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -55,10 +58,12 @@ class Guard:
                 own = [_JSON_UTF8 if header == JSON_TYPE else header for header in message.get("headers", ())]
                 # No browser frames or caches the reply to a POST.
                 more = _BROWSER_HEADERS if scope.get("method") == "GET" else []
-                has_begun, message["headers"] = True, own + _STANDARD_HEADERS + more
+                has_begun = True
+                message["headers"] = own + _STANDARD_HEADERS + more
             await send(message)
 
-        headers, response = Headers(scope=scope), None
+        headers = Headers(scope=scope)
+        response = None
         try:
             await self._admit(scope, headers, receive, send_with_headers)
         except Refusal as refusal:
@@ -97,7 +102,8 @@ class Guard:
         token = token.strip()
         ticket = None
         if token:
-            key, problem = keys.find(token), "this key is unknown or has been revoked"
+            key = keys.find(token)
+            problem = "this key is unknown or has been revoked"
         else:
             ticket = cookie_parser(headers.get("cookie", "")).get(cookie_name(scope))
             if ticket and not _is_own_page(scope, headers):

@@ -40,12 +40,16 @@ def serving(app: ASGIApp, host: str = "127.0.0.1", port: int = 0) -> Iterator[st
     Raises:
         ConfigurationError: It cannot listen there.
     """
-    listener, config = _listen(host, port), Config()
+    listener = _listen(host, port)
+    config = Config()
     host_in_url = f"[{host}]" if ":" in host else host
     address = f"http://{host_in_url}:{listener.getsockname()[1]}"
     config.bind = [f"fd://{listener.detach()}"]
-    config.backlog, config.graceful_timeout, config.include_server_header = 1024, 0.5, False
-    config.websocket_max_message_size, config.websocket_ping_interval = MAX_BODY_BYTES, 30
+    config.backlog = 1024
+    config.graceful_timeout = 0.5
+    config.include_server_header = False
+    config.websocket_max_message_size = MAX_BODY_BYTES
+    config.websocket_ping_interval = 30
     config.errorlog = log
     started: Future[None] = Future()
     stop = threading.Event()

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bt_harness import InputError, Spec, fitted
-from bt_harness.leaves.btcpp.entries import identifier
-from meta_harness.cli.drafting import draft_spec
+from meta_harness.cli.drafting import draft_spec, tree_name
 from meta_harness.datasets.cases import read_cases
 from meta_harness.server import uploads
 from meta_harness.server.access import Caller
@@ -138,6 +137,5 @@ def _table(caller: Caller, folder: Path, split: str, cases: str | list[Any]) -> 
 
 def _drafted(tables: list[Table], answers: list[str]) -> str:
     spec = draft_spec([table.path for table in tables], answers)
-    stem = tables[0].name.rpartition("/")[2].partition(".")[0]
-    name = identifier("_".join(re.findall(r"[^\W_]+", stem.lower())) or "cases")
+    name = tree_name(tables[0].name.rpartition("/")[2])
     return str(Spec((replace(spec.entry, name=name),)))

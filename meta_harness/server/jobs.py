@@ -26,7 +26,8 @@ _OUT_OF_TIME = "it ran out of its"
 
 class Jobs:
     def __init__(self, gateway: Gateway) -> None:
-        self._gateway, self._database = gateway, gateway.database
+        self._gateway = gateway
+        self._database = gateway.database
         self._changed = trio.Event()
         self._running: dict[str, trio.CancelScope] = {}
 
@@ -95,7 +96,8 @@ class Jobs:
 
     async def _execute(self, job: Json) -> str | None:
         """What went wrong, if anything did."""
-        folder, wanted = self._gateway.job_folder(job["id"]), self._running[job["id"]]
+        folder = self._gateway.job_folder(job["id"])
+        wanted = self._running[job["id"]]
         with (folder / "result.json").open("wb") as result, (folder / "log").open("ab") as progress:
             process = await trio.lowlevel.open_process(
                 self._command(job),
@@ -126,7 +128,8 @@ class Jobs:
                 await process.wait()
 
     def _command(self, job: Json) -> list[str]:
-        setup, folder = self._gateway.setup, self._gateway.job_folder(job["id"])
+        setup = self._gateway.setup
+        folder = self._gateway.job_folder(job["id"])
         options: Json = {"library": setup.library, "evaluate": setup.evaluate, "model": setup.model}
         options |= {"plugin": list(setup.plugins), "usd": setup.usd, **job_files.tables_in(folder)}
         if job["kind"] == "optimize":
@@ -147,7 +150,8 @@ class Jobs:
         return result
 
     def _conclude(self, job: Json, result: Json | None = None, error: str | None = None) -> None:
-        database, folder = self._database, self._gateway.job_folder(job["id"])
+        database = self._database
+        folder = self._gateway.job_folder(job["id"])
         if result is None:
             error = error or "the job gave no result"
         elif result.get("problems"):
@@ -161,7 +165,8 @@ class Jobs:
                 self._move(job, "stopped", end | {"status": "CANCELLED"})
             elif error:
                 self._move(job, "failed", end | {"status": "FAILED", "error": error})
-                title, story = f"The job {job['strategyName']} failed", f"{error}\n\nSee /runs/{job['id']}"
+                title = f"The job {job['strategyName']} failed"
+                story = f"{error}\n\nSee /runs/{job['id']}"
                 issues.report(self._gateway, job["workspaceId"], title, story, "Job", jobId=job["id"])
             else:
                 run = {"strategyName": job["strategyName"], "jobId": job["id"], "metrics": result}

@@ -101,7 +101,8 @@ class Key:
             wait = math.ceil((spent + 1 - self.rate) * 60 / self.rate)
             message = f"this key is over its limit of {self.rate:,} requests a minute"
             raise Refusal(429, message, {"Retry-After": str(wait)})
-        self._spent, self._spent_at = spent + 1, now
+        self._spent = spent + 1
+        self._spent_at = now
 
 
 class Keys:
@@ -172,7 +173,8 @@ class Keys:
         return [{name: value for name, value in row.items() if name != "hash"} for row in rows]
 
     def log_in(self, key: Key) -> str:
-        database, ticket = self._database, secrets.token_urlsafe(32)
+        database = self._database
+        ticket = secrets.token_urlsafe(32)
         with database.transaction():
             database.all("DELETE FROM logins WHERE expiresAt < ?", database.now())
             row = {"hash": _hash(ticket), "keyId": key.id, "expiresAt": database.now(LOGIN_SECONDS)}

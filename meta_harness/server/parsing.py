@@ -42,7 +42,9 @@ class _Outline:
         self._text = text
         self._commas = np.zeros(len(text), np.int8)
         self._colons = np.zeros(len(text), np.int8)
-        depth, in_string, is_escaped = 0, False, False
+        depth = 0
+        in_string = False
+        is_escaped = False
         for start in range(0, len(text), PIECE_BYTES):
             piece = text[start : start + PIECE_BYTES]
             if is_escaped:
@@ -55,7 +57,9 @@ class _Outline:
                 raise Refusal(400, f"the body is nested deeper than the limit of {MAX_NESTING} levels")
             self._commas[start : start + len(piece)] = depths * ((codes == ord(",")) & ~quoted)
             self._colons[start : start + len(piece)] = depths * ((codes == ord(":")) & ~quoted)
-            depth, in_string, is_escaped = int(depths[-1]), bool(quoted[-1]), piece.endswith(b"\\")
+            depth = int(depths[-1])
+            in_string = bool(quoted[-1])
+            is_escaped = piece.endswith(b"\\")
 
     def value(self, start: int, end: int, depth: int) -> Any:
         """The value between two places. `depth` is that of its own commas."""

@@ -38,7 +38,8 @@ class Kind:
         announcing: Json | None = None,
     ) -> Json:
         """Save a new record, and return it. `announcing` has more fields for its event."""
-        database, now = caller.database, caller.database.now()
+        database = caller.database
+        now = caller.database.now()
         with database.transaction():
             if self.is_numbered:
                 id: int | str = database.count("records", kind=self.name) + 1
@@ -76,8 +77,7 @@ class Kind:
 
     def count(self, caller: Caller, *, under: Json | None = None, **equal: Any) -> int:
         where, values = self._matching(caller, under, equal)
-        (row,) = caller.database.all(f"SELECT count(*) AS count FROM records WHERE {where}", *values)
-        return int(row["count"])
+        return caller.database.count_where("records", where, *values)
 
     def change(self, caller: Caller, record: Json, changes: Json, verb: str = "updated") -> Json:
         """Save the changes, and return the record as it now is."""
@@ -105,7 +105,8 @@ class Kind:
         return f"{where} AND number NOT IN ({HIDDEN_RECORDS})", [*values, caller.key.reader]
 
     def _announce(self, caller: Caller, verb: str, record: Json, more: Json | None = None) -> None:
-        database, action = caller.database, f"{self.name}_{verb}"
+        database = caller.database
+        action = f"{self.name}_{verb}"
         (row,) = database.find("records", kind=self.name, id=str(record["id"]))
         if self.parent:
             (row,) = database.find("records", kind=self.parent.name, id=row["parentId"])

@@ -15,7 +15,8 @@ from meta_harness.server.wire import Json
 
 def clients_harness(caller: Caller, text: str, model: Model | None) -> Harness:
     """The spec with the operator's leaves. Raises `SpecError` if it is invalid, or `InputError`."""
-    gateway, spec = caller.gateway, parse_bt_spec(text)
+    gateway = caller.gateway
+    spec = parse_bt_spec(text)
     if spec.has_code and not (gateway.setup.allow_code or _has_served_code(gateway, spec)):
         raise InputError(
             "this server takes no spec with functions; its operator can start it with --allow-code"
@@ -36,7 +37,8 @@ def files_of_pick(gateway: Gateway, job: Json, text: str) -> dict[str, Path]:
     spec = _beside(text, folder / "run")
     if not all((folder / "run" / name).exists() for name in fitted.names_in(spec)):
         spec = _beside(text, folder)  # It is still the spec that was sent.
-    files, shared = fitted.files_of(spec), gateway.fitted_folder(job["workspaceId"])
+    files = fitted.files_of(spec)
+    shared = gateway.fitted_folder(job["workspaceId"])
     if not all((shared / name).exists() for name in files):
         fitted.copy_files(spec, shared)
     return files

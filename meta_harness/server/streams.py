@@ -68,7 +68,9 @@ class EventStream(Response):
     """`produce(write)` writes pieces made by `event`. It is cancelled when the client leaves."""
 
     def __init__(self, produce: Callable[[Write], Awaitable[None]]) -> None:
-        self._produce, self.status_code, self.background = produce, 200, None
+        self._produce = produce
+        self.status_code = 200
+        self.background = None
         self.init_headers({"content-type": "text/event-stream; charset=utf-8", "x-accel-buffering": "no"})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -91,7 +93,8 @@ def listing(name: str, rows: Iterable[Json], **more: Any) -> StreamingResponse:
     """A JSON object with the rows as `name`, their `count` and `more`. It is written as they are read."""
 
     def pieces() -> Iterator[bytes]:
-        piece, count = bytearray(b'{"%s":[' % name.encode()), 0
+        piece = bytearray(b'{"%s":[' % name.encode())
+        count = 0
         for count, row in enumerate(rows, 1):
             piece += (b"," if count > 1 else b"") + encode(row)
             if len(piece) > PIECE_BYTES:

@@ -88,11 +88,6 @@ async def keep(
         raise
 
 
-def discard(caller: Caller, kind: Kind, record: Json) -> None:
-    kind.remove(caller, record)
-    path_of(caller.gateway, record["id"]).unlink(missing_ok=True)
-
-
 def download(caller: Caller, record: Json) -> FileResponse:
     """Whatever type it was sent as, a browser only saves it."""
     return FileResponse(
@@ -152,7 +147,8 @@ def usage(caller: Caller) -> Json:
 def _check_quota(caller: Caller, size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise Refusal(413, f"the file is over the limit of {MAX_FILE_BYTES:,} bytes")
-    used, quota = usage(caller), caller.gateway.setup.quota
+    used = usage(caller)
+    quota = caller.gateway.setup.quota
     if used["bytes"] + size > quota:
         message = f"this workspace has used {used['bytes']:,} of its quota of {quota:,} bytes"
         raise Refusal(413, f"{message}; delete some files, or start the server with a larger --quota")
@@ -161,7 +157,8 @@ def _check_quota(caller: Caller, size: int) -> None:
 
 
 def _from_form(form: FormData) -> Upload:
-    file, texts = form.get("file"), {name: text for name, text in form.items() if isinstance(text, str)}
+    file = form.get("file")
+    texts = {name: text for name, text in form.items() if isinstance(text, str)}
     if not isinstance(file, UploadFile):
         raise Refusal(400, "the form needs a file, in the field `file`")
     return Upload(

@@ -144,7 +144,8 @@ def _retry(node: Node, writer: Writer) -> Element:
         raise NotCarried("Delay counts milliseconds, so `delay` must be a literal")
     writer.note(node.source, "BehaviorTree.CPP tries again after a failure, but not after an error")
     first, *others = _copies(node, "times", writer)
-    attempts, seconds = [first], delay.value
+    attempts = [first]
+    seconds = delay.value
     for child in others:
         attempts.append(_over("Delay", child, delay_msec=_milliseconds(seconds)) if seconds else child)
         seconds = max(seconds, min(2 * seconds, MAX_BACK_OFF_SECONDS))

@@ -75,7 +75,8 @@ def from_model(model: Element) -> Extern:
     for element in model.children:
         if element.tag in DIRECTIONS:
             written = element.attributes.get("name") or element.refuse(f"<{element.tag}> needs a name")
-            kind, text = _spec_type(element.attributes.get("type", "")), element.attributes.get("default")
+            kind = _spec_type(element.attributes.get("type", ""))
+            text = element.attributes.get("default")
             port = Symbol(identifier(written), kind, None, cast(Any, DIRECTIONS[element.tag]))
             if port.direction == "in":
                 usable = text and key_in(text, written) is None and fits(text, kind)
@@ -98,7 +99,8 @@ def guessed(uses: Sequence[Element]) -> Extern:
 
 def widened(extern: Extern, uses: Sequence[Element]) -> Extern:
     """The declaration, taking all that its uses give. An unknown port that only gets entries may write."""
-    ports, hints = {port.name: port for port in extern.ports}, hints_in(extern.source)
+    ports = {port.name: port for port in extern.ports}
+    hints = hints_in(extern.source)
     for use in uses:
         for written, text in ports_of(use).items():
             name = identifier(written)
@@ -120,7 +122,8 @@ def port_name(name: str) -> str:
 
 
 def to_model(extern: Extern) -> Element:
-    hints, ports = hints_in(extern.source), []
+    hints = hints_in(extern.source)
+    ports = []
     for port in extern.ports:
         own = {key.partition(".")[2]: text for key, text in hints.items() if key.startswith(f"{port.name}.")}
         ports.append(Element(_PORT_TAGS[port.direction], _port_attributes(port) | own))

@@ -59,7 +59,8 @@ class _Reader:
         self.comments: list[str] = []
         self.count = self.blank_lines = 0
         self.parser = parser = expat.ParserCreate()
-        parser.StartElementHandler, parser.EndElementHandler = self._start, lambda tag: self.open.pop()
+        parser.StartElementHandler = self._start
+        parser.EndElementHandler = lambda tag: self.open.pop()
         parser.CharacterDataHandler, parser.CommentHandler = self._text, self._comment
         parser.StartDoctypeDeclHandler = lambda *_: self._here().refuse("a DOCTYPE is not allowed; remove it")
         parser.buffer_text = True
@@ -89,7 +90,9 @@ class _Reader:
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         element = self._here(tag)
-        element.attributes, element.comments, self.comments = attributes, tuple(self.comments), []
+        element.attributes = attributes
+        element.comments = tuple(self.comments)
+        self.comments = []
         self.count += 1
         if self.count > MAX_NODES or len(self.open) > MAX_DEPTH:
             element.refuse(f"a document may have at most {MAX_NODES:,} elements, {MAX_DEPTH} levels deep")

@@ -84,7 +84,8 @@ def export_xml(spec: str | Path | Spec, library: Catalog | None = None) -> Expor
     attributes = {"BTCPP_format": "4", "main_tree_to_execute": trees[0].attributes["ID"]}
     root = Element("root", attributes, children)
     closing = comments_in(Source(above=checker.spec.closing_comments))
-    root.comments, trees[0].comments = trees[0].comments + closing, ()
+    root.comments = trees[0].comments + closing
+    trees[0].comments = ()
     return Exported(write_document(root), list(dict.fromkeys(export.notes)))
 
 
@@ -133,7 +134,10 @@ def _keys(tree: Tree) -> dict[str, str]:
 
 class _TreeWriter:
     def __init__(self, export: _Export, checker: Checker, tree: Tree) -> None:
-        self.export, self.checker, self.tree, self.keys = export, checker, tree, _keys(tree)
+        self.export = export
+        self.checker = checker
+        self.tree = tree
+        self.keys = _keys(tree)
         self.scripts = ScriptWriter(checker.scopes[tree.name], self.key_of, tree.root)
         self.serial: Iterator[int] = count(1)
         self.sharing: set[int] = set()
@@ -149,7 +153,8 @@ class _TreeWriter:
         self.export.refusals.append(f"{self.checker.spec.file}:{source.line}:{source.column}: {reason}")
 
     def tree_element(self) -> Element:
-        tree, is_entry = self.tree, self.tree is self.export.entry
+        tree = self.tree
+        is_entry = self.tree is self.export.entry
         if tree is self.checker.spec.entry:
             for function in self.checker.spec.functions:
                 reason = f"BehaviorTree.CPP cannot run `def {function.name}`; make it a leaf of the library"
@@ -241,7 +246,8 @@ class _TreeWriter:
         )
 
     def _leaf(self, node: Node, hints: dict[str, str]) -> Element:
-        name, signature = str(node.name), self.checker.signature(node)
+        name = str(node.name)
+        signature = self.checker.signature(node)
         result = []
         # A function with no annotation may return anything, which is no reason to give its node a port.
         if signature.returns and (node.targets or signature.returns != ANY):
@@ -303,7 +309,8 @@ class _TreeWriter:
             if any(tree.name == known.name for _, known in self.export.trees):
                 raise NotCarried(f"two files have a tree named {tree.name}")
             self.export.trees.append((checker, tree))
-        keys, types = _keys(tree), tree.types()
+        keys = _keys(tree)
+        types = tree.types()
         given = {s.name: s.default for s in tree.inputs if s.default and _starts_set(s)}
         given |= {p.name: value for p, value in bind(node, list(map(Parameter.of, tree.inputs)), "").items()}
         for output, target in zip(tree.outputs, node.targets, strict=False):

@@ -87,7 +87,8 @@ def import_xml(
 
 class _Importer:
     def __init__(self, project: Project) -> None:
-        self.project, self.externs = project, dict(project.externs)
+        self.project = project
+        self.externs = dict(project.externs)
         self.boards: dict[Element, Blackboard] = {}
         self.roots: dict[Element, Node] = {}
         self.skipping: dict[str | None, bool] = {}
@@ -110,7 +111,8 @@ class _Importer:
         return self.roots[tree]
 
     def _tree(self, tree: Element) -> Tree:
-        name, board = identifier(name_of(tree)), self.boards[tree]
+        name = identifier(name_of(tree))
+        board = self.boards[tree]
         hints = {} if name_of(tree) == name else {"ID": name_of(tree)}
         hints |= {TREE_ATTRIBUTE + key: text for key, text in tree.attributes.items() if key != "ID"}
         hints |= model_hints(self.project.subtree_models.get(name_of(tree)))
@@ -164,7 +166,8 @@ class _Importer:
     def _arguments(
         self, element: Element, extern: Extern, board: Blackboard, hints: dict[str, str]
     ) -> tuple[Argument, ...]:
-        ports, arguments = {port.name: port for port in extern.ports}, []
+        ports = {port.name: port for port in extern.ports}
+        arguments = []
         given = _default_entries(extern) | ports_of(element)
         # A node reads before it writes, whatever the order of its attributes.
         uses: list[tuple[str, Symbol]] = []
@@ -181,7 +184,8 @@ class _Importer:
             if key:
                 entry = board.entry(key, element)
                 uses.append((key, port))
-                value, plain = variable(entry.name), spelling(extern.name, port.name, entry.key)
+                value = variable(entry.name)
+                plain = spelling(extern.name, port.name, entry.key)
             else:
                 value, plain = self._literal(text, port, extern, element, board)
             arguments.append(Argument(port.name, replace(value, source=Source(element.line))))
@@ -217,8 +221,10 @@ class _Importer:
         if element.children:
             element.refuse("a <SubTree> has no children")
         self._root(tree)
-        inner, arguments = self.boards[tree], []
-        implied, given = self._implied(element, inner), ports_of(element)
+        inner = self.boards[tree]
+        arguments = []
+        implied = self._implied(element, inner)
+        given = ports_of(element)
         remapping = given | {key: text for key, text in implied.items() if key not in given}
         self.remapped += len(remapping)
         if self.remapped > MAX_ENTRIES:
@@ -228,7 +234,8 @@ class _Importer:
             if theirs := key_in(text, key):
                 outer = board.entry(theirs, element)
                 outer.include(entry)
-                value, plain = variable(outer.name), f"{{{outer.key}}}"
+                value = variable(outer.name)
+                plain = f"{{{outer.key}}}"
             else:
                 entry.remapped = True
                 value = literal(from_text(text, entry.type))

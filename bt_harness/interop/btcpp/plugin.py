@@ -11,4 +11,5 @@ class StandardNodes(Plugin):
     def build(self, library: Registry) -> None:
         for name, leaf in standard_nodes().leaves.items():
             if name not in library.leaves:
-                library.leaves[name], library.signatures[name] = leaf, leaf.signature
+                library.leaves[name] = leaf
+                library.signatures[name] = leaf.signature

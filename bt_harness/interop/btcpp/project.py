@@ -162,18 +162,21 @@ class Project:
                     self.notes.append(
                         f"{element.place}: there is no tree '{tree}', so it is `extern`; {advice}"
                     )
-                element.tag, element.attributes["ID"] = "Action", self._missing_trees[tree]
+                element.tag = "Action"
+                element.attributes["ID"] = self._missing_trees[tree]
         for tree in sorted(self.subtree_models.keys() - self.trees.keys() - self._missing_trees.keys()):
             self._leave_out(self.subtree_models[tree], f"the model of the tree '{tree}', which nothing calls")
 
     def _declare(self, library: Catalog) -> dict[str, Extern]:
         """The custom nodes: those that are used, and those that the file itself declares."""
-        standard, uses = standard_nodes().signatures, defaultdict(list)
+        standard = standard_nodes().signatures
+        uses = defaultdict(list)
         for tree in self.trees.values():
             for element in tree.children[0].walk():
                 if element.tag != "SubTree" and name_of(element) not in standard:
                     uses[name_of(element)].append(element)
-        externs, unknown = {}, []
+        externs = {}
+        unknown = []
         lowered = {name.lower(): name for name in standard}
         trees = {name: tree for tree, name in self._missing_trees.items()}
         for name, elements in uses.items():

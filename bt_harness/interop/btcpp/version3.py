@@ -33,7 +33,8 @@ def upgrade(trees: Collection[Element]) -> list[str]:
     elements = [element for tree in trees for element in tree.children[0].walk()]
     tree_names = {tree.attributes["ID"] for tree in trees}
     seems_newer = any(_ONLY_IN_4 & {element.tag, *element.attributes} for element in elements)
-    notes, changed = [], []
+    notes = []
+    changed = []
     for element in elements:
         before = element.tag, dict(element.attributes)
         if element.tag in tree_names and not element.children and not seems_newer:

@@ -72,7 +72,8 @@ def add_mcp_tools(
 
 
 def _add(library: Registry, name: str, tool: types.Tool, connection: McpConnection) -> None:
-    schema, output = resolved(tool.input_schema, tool.input_schema), tool.output_schema or {}
+    schema = resolved(tool.input_schema, tool.input_schema)
+    output = tool.output_schema or {}
     inputs = {
         key: Input(annotation_of(part, tool.input_schema), key in schema.get("required", ()))
         for key, part in schema.get("properties", {}).items()

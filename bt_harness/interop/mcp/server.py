@@ -56,7 +56,8 @@ class Offer(NamedTuple):
 
 def offer_harness(harness: Harness) -> Offer:
     """The tool that runs `harness`: named after its entry tree, and described by the comment above that."""
-    tree, records = harness.spec.entry, harness.library.models
+    tree = harness.spec.entry
+    records = harness.library.models
 
     async def call(arguments: dict[str, Any], report: Report) -> Answer:
         watched = harness.observed_by(_LeafReporter(report))
@@ -145,7 +146,8 @@ def _result(answer: Answer) -> types.CallToolResult:
 async def _reporting(context: ServerRequestContext[Any]) -> AsyncIterator[Report]:
     """Only the latest messages of a burst are sent, so progress never slows a run."""
     messages: deque[Any] = deque(maxlen=MESSAGES_A_PERIOD)
-    steps, over = count(1), anyio.Event()
+    steps = count(1)
+    over = anyio.Event()
 
     async def send() -> None:
         last_sent = anyio.current_time()
@@ -175,7 +177,8 @@ def serve_mcp_stdio(make_server: Callable[[], Server[Any]]) -> int:
         The exit code: 0, or 128 plus the number of the signal that stopped it.
     """
     messages_in, messages_out = claim_stdio()
-    server, exit_code = make_server(), 0
+    server = make_server()
+    exit_code = 0
 
     async def stop_on_signal(scope: anyio.CancelScope) -> None:
         nonlocal exit_code

@@ -73,7 +73,8 @@ def unwrap(spec: str | Path | Spec, agent: Agent) -> Agent:
         SpecError: The spec is not valid for this agent.
         InputError: It has an edit that this kind of agent cannot express.
     """
-    wrapped, spec = _wrapped(agent), load_spec(spec)
+    wrapped = _wrapped(agent)
+    spec = load_spec(spec)
     origin = wrapped.harness.origin
     assert origin is not None
     check_spec(spec, wrapped.harness.library)

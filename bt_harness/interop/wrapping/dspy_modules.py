@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import inspect
 import re
-import threading
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from itertools import starmap
 from typing import Any
 
@@ -25,7 +25,8 @@ _KEPT_COPIES = 8
 
 class WrappedModule:
     def __init__(self, module: dspy.Module) -> None:
-        self._module, self._inputs = module, _inputs_of(module)
+        self._module = module
+        self._inputs = _inputs_of(module)
         self._prompts = _prompt_names(module, {each.name for each in self._inputs})
         self._wrapped = WrappedFunction(self._function(), "a DSPy module")
         self.harness = self._wrapped.harness
@@ -34,7 +35,9 @@ class WrappedModule:
         return _instructed(self._module, list(self._wrapped.tuned_values(spec).values()))
 
     def _function(self) -> Callable[..., Any]:
-        module, names, copies = self._module, self._prompts, _Copies(self._module)
+        module = self._module
+        names = self._prompts
+        copies = _Copies(self._module)
 
         def run(**arguments: Any) -> Any:
             program = copies.with_instructions(tuple(map(arguments.pop, names)))
@@ -46,12 +49,14 @@ class WrappedModule:
             with dspy.context(**copies.settings()):
                 return await program.acall(**arguments)
 
-        prompts, lines = [], ["A DSPy program. Each prompt instructs one of its predictors:"]
+        prompts = []
+        lines = ["A DSPy program. Each prompt instructs one of its predictors:"]
         for name, predictor in zip(names, module.predictors(), strict=True):
             prompts.append(_keyword(name, Template).replace(default=predictor.signature.instructions))
             lines.append(f"{name}: {_described(predictor.signature)}")
         function: Any = run if hasattr(type(module), "forward") else run_async
-        function.__name__, function.__doc__ = type(module).__name__, "\n".join(lines)
+        function.__name__ = type(module).__name__
+        function.__doc__ = "\n".join(lines)
         function.__signature__ = inspect.Signature([*self._inputs, *prompts])
         return function  # type: ignore[no-any-return]
 
@@ -62,19 +67,10 @@ class _Copies:
     def __init__(self, module: dspy.Module, settings: dict[str, Any] | None = None) -> None:
         self._module = module
         self._settings = _settings() if settings is None else settings
-        self._copies: dict[tuple[str, ...], dspy.Module] = {}
-        self._lock = threading.Lock()
+        self.with_instructions = lru_cache(_KEPT_COPIES)(partial(_instructed, module))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Copies, (self._module, self.settings())
-
-    def with_instructions(self, instructions: tuple[str, ...]) -> dspy.Module:
-        with self._lock:
-            program = self._copies.pop(instructions, None)
-            self._copies[instructions] = program = program or _instructed(self._module, instructions)
-            if len(self._copies) > _KEPT_COPIES:
-                del self._copies[next(iter(self._copies))]
-        return program
 
     def settings(self) -> dict[str, Any]:
         """The current ones. A thread or a worker that lacks any gets those in force at `wrap`."""

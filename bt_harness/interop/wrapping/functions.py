@@ -31,7 +31,8 @@ _ABOUT_PLACEHOLDERS = "Keep each {{name}}: it is a placeholder that the agent fi
 class WrappedFunction:
     def __init__(self, function: Callable[..., Any], source: str = "a Python function") -> None:
         """`source` is what messages call the agent."""
-        self._function, self._signature = function, inspect.signature(function)
+        self._function = function
+        self._signature = inspect.signature(function)
         self._body = _body_of(function)
         name = getattr(getattr(function, "func", function), "__name__", "")
         name = name if name.isidentifier() else "agent"
@@ -56,7 +57,8 @@ class WrappedFunction:
         }
 
     def rebuilt(self, spec: Spec) -> Callable[..., Any]:
-        function, tuned = self._function, self.tuned_values(spec)
+        function = self._function
+        tuned = self.tuned_values(spec)
         written = self._signature.parameters.values()
         signature = self._signature.replace(
             parameters=[each.replace(default=tuned.get(each.name, each.default)) for each in written]
@@ -187,7 +189,8 @@ def _as_template(text: str) -> str:
     if parse_template(literal(text)).operands == (literal(text),):
         return text
     # Two closing braces stand for one only after two opening ones.
-    pieces, unclosed = [], 0
+    pieces = []
+    unclosed = 0
     for character in text:
         is_doubled = character == "{" or (character == "}" and unclosed > 0)
         if is_doubled:
@@ -201,7 +204,8 @@ def _value_of(argument: Expr) -> Any:
 
 
 def _objection(base: Spec, leaf: Signature, spec: Spec) -> str:
-    tree, root = spec.entry, spec.entry.root
+    tree = spec.entry
+    root = spec.entry.root
     is_the_call = (root.kind, root.name, root.targets) == ("action", leaf.name, (RESULT,))
     if not is_the_call or spec.with_root(base.entry.root) != base:
         return f"only the arguments of `action {leaf.name}` may change"

@@ -71,7 +71,8 @@ class WrappedTree:
         return Node(own_kind, label, options, children=tuple(map(self._node, behaviour.children)))
 
     def _register(self, behaviour: Behaviour) -> Node:
-        library, kind = self._library, _leaf_kind(behaviour)
+        library = self._library
+        kind = _leaf_kind(behaviour)
         name = written = behaviour.name or type(behaviour).__name__
         numbers = count(2)
         while name in library.leaves:
@@ -151,7 +152,8 @@ def _leaf_function(prototype: Kept) -> Any:
     def leaf(*children: object, **values: Any) -> BehaviourCall:
         return BehaviourCall(prototype, values)
 
-    constructor, state = inspect.unwrap(prototype.kind.__init__), vars(prototype.behaviour)
+    constructor = inspect.unwrap(prototype.kind.__init__)
+    state = vars(prototype.behaviour)
     tuned = []
     for name, written in inspect.signature(constructor).parameters.items():
         if name in state and name != "name":
@@ -160,7 +162,8 @@ def _leaf_function(prototype: Kept) -> Any:
             if is_tuned(shown, hint):
                 tuned.append(shown)
     made: Any = leaf
-    made.prototype, made.__doc__ = prototype, (prototype.kind.__doc__ or "").strip().partition("\n\n")[0]
+    made.prototype = prototype
+    made.__doc__ = (prototype.kind.__doc__ or "").strip().partition("\n\n")[0]
     made.__signature__ = inspect.Signature(tuned)
     made.__annotations__ = {each.name: each.annotation for each in tuned} | {"return": Status}
     return made

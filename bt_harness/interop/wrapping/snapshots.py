@@ -79,7 +79,8 @@ class Kept(Prototype):
     def __init__(
         self, snapshot: Snapshot, behaviour: Behaviour, own: list[str], children: list[Behaviour]
     ) -> None:
-        self.kind, self.behaviour = type(behaviour), behaviour
+        self.kind = type(behaviour)
+        self.behaviour = behaviour
         self._snapshot, self._own, self._children = snapshot, own, children
 
     def copy(

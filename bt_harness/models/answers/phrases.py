@@ -112,7 +112,8 @@ class Phrases:
             if math_markup := _MATH.fullmatch(text):
                 inner = next(group for group in math_markup.groups() if group is not None)
             elif text and text[-1] in stop and not has_stop:
-                inner, has_stop = text[:-1], True
+                inner = text[:-1]
+                has_stop = True
             else:
                 inner = _TRAILING_WORDS.sub("", text.strip(_EMPHASIS))
             if inner == text:

@@ -108,13 +108,16 @@ def _is_mentioned(text: str, tag: Part) -> bool:
 
 def outside_reasoning(text: str) -> str:
     """The text without any block of reasoning, wherever it stands. One that is not closed runs to the end."""
-    kept, start, is_inside = [], 0, False
+    kept = []
+    start = 0
+    is_inside = False
     for part in parts_of(text):
         if part.kind == "opening" and not is_inside:
             kept.append(text[start : part.start])
             is_inside = True
         elif part.kind == "closing" and is_inside:
-            start, is_inside = part.end, False
+            start = part.end
+            is_inside = False
     if not is_inside:
         kept.append(text[start:])
     return "\n".join(kept)
@@ -122,7 +125,9 @@ def outside_reasoning(text: str) -> str:
 
 def tagged_answers(text: str) -> tuple[list[str], str]:
     """What the `<answer>` tags hold, and the text after the last of them."""
-    answers, start, end = [], None, 0
+    answers = []
+    start = None
+    end = 0
     for part in parts_of(text):
         if part.kind != "answer":
             continue
@@ -130,7 +135,8 @@ def tagged_answers(text: str) -> tuple[list[str], str]:
             start = part.end
         elif start is not None:
             answers.append(text[start : part.start])
-            start, end = None, part.end
+            start = None
+            end = part.end
     return answers, text[end:]
 
 

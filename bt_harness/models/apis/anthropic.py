@@ -74,7 +74,9 @@ class MessagesStream(Stream):
 
 
 class Messages(Api):
-    name, path, stream = "messages", "messages", MessagesStream
+    name = "messages"
+    path = "messages"
+    stream = MessagesStream
 
     def headers(self) -> dict[str, str]:
         return {"x-api-key": self.endpoint.key or "none", "anthropic-version": _VERSION}
@@ -119,7 +121,8 @@ class Messages(Api):
             raise NoCompletion(body)
         if body.get("stop_reason") == "refusal":
             raise declined(None)
-        blocks, usage = objects(body, "content"), body.get("usage")
+        blocks = objects(body, "content")
+        usage = body.get("usage")
         calls = [block for block in blocks if block.get("type") == "tool_use"]
         cached = count(usage, "cache_read_input_tokens") or 0
         stored = count(usage, "cache_creation_input_tokens") or 0
@@ -171,7 +174,8 @@ def _blocks(message: Message) -> list[Json]:
             content = [{"type": "text", "text": content}]
         blocks = [_block(part) for part in content]
         for call in message.get("tool_calls", ()):
-            name, arguments = call["function"]["name"], arguments_of(call) or {}
+            name = call["function"]["name"]
+            arguments = arguments_of(call) or {}
             blocks.append({"type": "tool_use", "id": call["id"], "name": name, "input": arguments})
     return [block for block in blocks if block.get("type") != "text" or text_in([block]).strip()]
 

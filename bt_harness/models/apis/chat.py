@@ -58,7 +58,9 @@ class ChatStream(Stream):
 
 
 class Chat(Api):
-    name, path, stream = "chat", "chat/completions", ChatStream
+    name = "chat"
+    path = "chat/completions"
+    stream = ChatStream
 
     @property
     def _is_deepseek(self) -> bool:

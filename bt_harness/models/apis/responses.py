@@ -43,7 +43,9 @@ class ResponsesStream(Stream):
 
 
 class Responses(Api):
-    name, path, stream = "responses", "responses", ResponsesStream
+    name = "responses"
+    path = "responses"
+    stream = ResponsesStream
 
     def body(self, request: Request) -> Json:
         # By default the server would keep the conversation, which chat completions do not.

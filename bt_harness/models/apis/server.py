@@ -95,7 +95,8 @@ class ServerAdapter:
 
     async def _post(self, api: Api, body: Json, request: Request) -> Completion:
         headers = {"content-type": "application/json"} | api.headers() | self._headers
-        url, content = self._endpoint.url(api.path), json.dumps(body).encode()
+        url = self._endpoint.url(api.path)
+        content = json.dumps(body).encode()
         try:
             async with _client().stream("POST", url, content=content, headers=headers) as response:
                 self._on_headers(response.headers)
@@ -112,18 +113,21 @@ class ServerAdapter:
             problem = f"the connection to {self._endpoint.host} failed ({cause}: {error})"
             billed = not cause.startswith("Connect")
         except json.JSONDecodeError as error:
-            problem, billed = f"{self._endpoint.host} sent a reply that is not JSON: {error.doc}", True
+            problem = f"{self._endpoint.host} sent a reply that is not JSON: {error.doc}"
+            billed = True
         except NoCompletion as empty:
             status = count(empty.body, "error", "code") or count(empty.body, "code") or 0
             if 400 <= status < 600:
                 raise _Refusal(status, empty.body, {}) from None
             if refusal_code(200, json.dumps(empty.body)) == "no_credit":
                 raise _Refusal(402, empty.body, {}) from None
-            problem, billed = f"{self._endpoint.host} sent no completion: {_message(empty.body)}", True
+            problem = f"{self._endpoint.host} sent no completion: {_message(empty.body)}"
+            billed = True
         raise ModelError(problem, code="outage", retryable=True, context={"billed": billed})
 
     def _failure(self, refusal: _Refusal, request: Request) -> ModelError:
-        status, code = refusal.status, refusal_code(refusal.status, refusal.said)
+        status = refusal.status
+        code = refusal_code(refusal.status, refusal.said)
         message = f"{self._endpoint.host} answered {status}: {_message(refusal.body)}"
         context = {
             "status": status,
@@ -162,7 +166,8 @@ def _refused(
 
 
 async def _streamed(response: httpx2.Response, stream: Stream) -> Json:
-    errors, rest = [], b""
+    errors = []
+    rest = b""
 
     def take(line: bytes) -> None:
         if re.match(rb"data:\s*\{", line):

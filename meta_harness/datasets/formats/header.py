@@ -39,15 +39,18 @@ def best_header(candidates: Callable[[], Iterable[Candidate]], names: Collection
     With no name to go by, a title has one cell, and the header is the first row with more. A row that is
     mostly gaps, or that names groups of columns, gives way to a fuller row below it.
     """
-    best, best_rank = Candidate(1, [], ","), (0, 0)
+    best = Candidate(1, [], ",")
+    best_rank = (0, 0)
     for candidate in candidates():
-        known, filled = candidate.known(names), candidate.filled
+        known = candidate.known(names)
+        filled = candidate.filled
         is_alike = candidate.separator == best.separator and len(candidate.cells) == len(best.cells)
         is_under_gaps = is_alike and 2 * best_rank[1] <= len(best.cells)
         competes_by_width = candidate.line == best.line or is_under_gaps
         width = filled if competes_by_width else min(filled, 2)
         if (known, width) > best_rank:
-            best, best_rank = candidate, (known, filled)
+            best = candidate
+            best_rank = (known, filled)
     if best.known(names) or not _may_name_groups(best.cells):
         return best
 

@@ -28,7 +28,8 @@ def parse_json(text: str) -> Any:
 
 
 def json_rows(path: Path, source: TextIO) -> Iterator[NumberedRow]:
-    text, torn = _Window(source), 0
+    text = _Window(source)
+    torn = 0
     is_list = text.next_character() == "["
     if is_list:
         text.skip(1)
@@ -60,7 +61,9 @@ class _Window:
     """A part of the file at a time, since one emoji makes a whole string take four bytes a character."""
 
     def __init__(self, source: TextIO) -> None:
-        self._source, self._text, self._position = source, "", 0
+        self._source = source
+        self._text = ""
+        self._position = 0
         self.line = 1
 
     def next_character(self) -> str:
@@ -97,7 +100,8 @@ class _Window:
         """Doubles what is unread, so that a long value is decoded only a few times."""
         unread = self._text[self._position :]
         more = self._source.read(max(_CHUNK, len(unread)))
-        self._text, self._position = unread + more, 0
+        self._text = unread + more
+        self._position = 0
         return bool(more)
 
 

@@ -50,16 +50,21 @@ def council_page(caller: RunReader, id: str, seen: Seen = None) -> Response:
 
 
 def _meter(events: Sequence[Json], is_sitting: bool) -> Json:
-    stages, iteration, spent = {name: Stage() for name in STAGES}, 0, {}
+    stages = {name: Stage() for name in STAGES}
+    iteration = 0
+    spent = {}
     under_way = "running" if is_sitting else "stopped"
     for event in events:
         if event["iteration"] > iteration:
-            stages, iteration = {name: Stage() for name in STAGES}, event["iteration"]
+            stages = {name: Stage() for name in STAGES}
+            iteration = event["iteration"]
         stage = stages.get(event["stage"]) or Stage()
         if event["state"] == "started":
-            stage.state, stage.agents = under_way, dict.fromkeys(event["agents"], under_way)
+            stage.state = under_way
+            stage.agents = dict.fromkeys(event["agents"], under_way)
         elif event["state"] == "agent":
             stage.agents[event["agent"]] = "failed" if event["error"] else "finished"
         else:
-            stage.state, spent = event["state"], event
+            stage.state = event["state"]
+            spent = event
     return {"stages": stages, "round": iteration + 1 if events else 0, "spent": spent}

@@ -42,7 +42,8 @@ class Watcher(Hook):
     def __init__(self, limit: trio.CancelScope) -> None:
         self.spans: list[Span] = []
         self.happenings = 0
-        self._limit, self._loop = limit, trio.lowlevel.current_trio_token()
+        self._limit = limit
+        self._loop = trio.lowlevel.current_trio_token()
 
     def on_node_start(self, span: Span) -> None:
         if len(self.spans) == MAX_STEPS:

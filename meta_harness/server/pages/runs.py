@@ -47,7 +47,8 @@ def run_page(caller: RunReader, id: str, seen: Seen = None) -> Response:
         run = caller.fetch("runs", id)["run"]
         job = run["jobId"] if run["agentRole"] == "job" else None
         return framed(caller.key, run["strategyName"], fragment("recorded.html", run=run, job=job))
-    job, folder = _shown(caller, caller.fetch("jobs", id)), caller.gateway.job_folder(id)
+    job = _shown(caller, caller.fetch("jobs", id))
+    folder = caller.gateway.job_folder(id)
     body = fragment(
         "job.html",
         key=caller.key,

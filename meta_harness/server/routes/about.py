@@ -32,7 +32,8 @@ POLICIES = {name: {"enforced": True, "description": text} for name, text in _POL
 
 def vitals(gateway: Gateway) -> Json:
     resident = round(psutil.Process().memory_info().rss / 2**20)
-    streams, now = gateway.events.open_streams, gateway.database.now()
+    streams = gateway.events.open_streams
+    now = gateway.database.now()
     return {"uptime": gateway.uptime, "rssMb": resident, "activeStreams": streams, "timestamp": now}
 
 
@@ -87,7 +88,8 @@ async def changelog(request: Request, format: Format = "json") -> Response:
 @router.get(ROOT + "/telemetry")
 async def telemetry(caller: Observer) -> Json:
     """The server's load, and who the caller is."""
-    key, now = caller.key, vitals(caller.gateway)
+    key = caller.key
+    now = vitals(caller.gateway)
     identity = {"principalId": key.principal, "role": key.role, "scopes": sorted(key.scopes)}
     return {
         "status": "operational",

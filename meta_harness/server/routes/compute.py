@@ -129,7 +129,8 @@ async def dispatch(caller: Dispatcher, request: Request, body: Dispatch) -> Json
 @router.get("/capacity")
 async def capacity(caller: RunReader, request: Request) -> Json:
     """Free cores, and the jobs of all workspaces that run or wait."""
-    total, count = caller.gateway.setup.cores, caller.database.count
+    total = caller.gateway.setup.cores
+    count = caller.database.count
     return {
         "totalCores": total,
         "freeCores": max(0, total - jobs_of(request).busy_cores),
@@ -198,7 +199,8 @@ def _flags(caller: Caller, given: Parameters) -> Json:
 
 def _spec_text(caller: Caller, body: Dispatch) -> str | None:
     """None if it is to be drafted from the cases."""
-    given, script = body.parameters, body.backtest_script or None
+    given = body.parameters
+    script = body.backtest_script or None
     sources = [each for each in (given.spec, given.harness, given.spec_file, script) if each is not None]
     is_code = script is not None and not (suffix_of(script) == ".bt" and script in latest_files(caller))
     can_draft = given.cases and given.kind == "optimize"

@@ -47,7 +47,8 @@ async def get_harness(caller: HarnessUser, name: str) -> Json:
 @router.post("/{name}/call")
 async def call(caller: HarnessUser, name: str, request: Request) -> Response:
     """Run it once. The body holds its inputs, and the reply is its TOOL_RESULT."""
-    harness, inputs = served(caller, name), await _inputs(request)
+    harness = served(caller, name)
+    inputs = await _inputs(request)
     result = await while_connected(request.receive, paced(request, lambda: _run(harness, inputs)))
     return Response(result, media_type="application/json")
 
@@ -55,7 +56,8 @@ async def call(caller: HarnessUser, name: str, request: Request) -> Response:
 @router.post("/{name}/stream", response_class=Response, responses=SSE)
 async def stream(caller: HarnessUser, name: str, request: Request) -> Response:
     """Run it once, as events: `node` at each start and end, `progress` from leaves, and last `result`."""
-    harness, inputs = served(caller, name), await _inputs(request)
+    harness = served(caller, name)
+    inputs = await _inputs(request)
     # Bad inputs are refused now, while the response can still have a status.
     await trio.to_thread.run_sync(harness.prepare, inputs)
 
@@ -117,7 +119,8 @@ def _metered(caller: Caller, frame: Frame) -> Frame:
             caller.key.spend(caller.database.clock())
     except Refusal as refusal:
         frame = Malformed(refusal.message, frame.unpack().get("id"))
-        frame.error.code, frame.error.retryable = "rate_limited", True
+        frame.error.code = "rate_limited"
+        frame.error.retryable = True
     return frame
 
 
@@ -144,7 +147,8 @@ async def _run(harness: Harness, inputs: Json, emit: Emit | None = None) -> byte
 
 
 def _described(harness: Harness) -> Json:
-    tree, records = harness.spec.entry, harness.library.models
+    tree = harness.spec.entry
+    records = harness.library.models
     schemas = {"inputs": input_schema(tree, records), "outputs": output_schema(tree, records)}
     return {"name": tree.name, "spec": str(harness.spec)} | schemas
 

@@ -47,7 +47,8 @@ async def create_workspace(caller: Admin, body: NewWorkspace) -> Json:
 @router.post("/{workspace}/keys", status_code=201)
 async def create_key(caller: Provisioner, body: NewKey) -> Json:
     """Make a key for one node of this workspace. `rawToken` is shown only here."""
-    keys, maker = caller.gateway.keys, caller.key
+    keys = caller.gateway.keys
+    maker = caller.key
     scopes = set(body.scopes or filter(maker.may, AGENT_SCOPES))
     if body.platform:
         scopes.add(Scope.PROVISION)

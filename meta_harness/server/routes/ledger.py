@@ -54,7 +54,8 @@ class Milestone(Body):
 
 
 def add_run(gateway: Gateway, workspace: str, agent: str, role: str, fields: Json) -> Json:
-    database, name = gateway.database, fields["strategyName"]
+    database = gateway.database
+    name = fields["strategyName"]
     own = {"id": "run-" + secrets.token_hex(8), "workspaceId": workspace}
     run = own | fields | own  # The id stays first, since a client takes the first that it finds.
     run |= {"agentName": agent, "agentRole": role, "createdAt": database.now()}
@@ -69,7 +70,8 @@ def add_run(gateway: Gateway, workspace: str, agent: str, role: str, fields: Jso
 @router.post(ROOT + "/runs", status_code=201)
 async def record_run(caller: RunWriter, body: NewRun) -> Json:
     """Record a run. It can never be changed or deleted."""
-    caller, fields = caller.within(body.workspace_id), body.model_dump()
+    caller = caller.within(body.workspace_id)
+    fields = body.model_dump()
     if len(encode(fields)) > MAX_RUN_BYTES:
         raise Refusal(413, f"the run is over the limit of {MAX_RUN_BYTES:,} bytes")
     run = add_run(caller.gateway, caller.workspace, caller.key.principal, caller.key.role, fields)
@@ -103,9 +105,11 @@ def list_activity(
     where, values = matching(workspaceId=caller.visible, actor=actor)
     where += f" AND {READABLE}"
     values.append(caller.key.reader)
-    database, page = caller.database, "ORDER BY id LIMIT ? OFFSET ?"
-    (counted,) = database.all(f"SELECT count(*) AS total FROM events WHERE {where}", *values)
-    return counted | {"activity": database.all(f"{_ACTIVITY} WHERE {where} {page}", *values, limit, offset)}
+    page = f"{_ACTIVITY} WHERE {where} ORDER BY id LIMIT ? OFFSET ?"
+    return {
+        "total": caller.database.count_where("events", where, *values),
+        "activity": caller.database.all(page, *values, limit, offset),
+    }
 
 
 @router.post(ROOT + "/activity", status_code=201)
@@ -149,10 +153,9 @@ async def follow_swarm(caller: SwarmReader, position: Position) -> Response:
 def _stream(caller: Caller, own: Channel, position: int | str | None) -> EventStream:
     channels = sorted({own, "compute", "issues", "debates"} & caller.key.channels)
     events = caller.gateway.events
+    after = events.last_id(before=position if isinstance(position, str) else None)
     if isinstance(position, int):
-        after = min(position, events.last_id())  # An id beyond the log must not hide the next events.
-    else:
-        after = events.last_id(before=position)
+        after = min(position, after)  # An id beyond the log must not hide the next events.
 
     async def produce(write: Write) -> None:
         # With an id, a client that drops before its first event still misses nothing.

@@ -29,7 +29,9 @@ def list_requests(
 ) -> Json:
     """Requests for help, the newest first, each with how well it suits the asking node."""
     leases.sweep(caller.gateway)
-    database, swarm, requests = caller.database, caller.workspace, []
+    database = caller.database
+    swarm = caller.workspace
+    requests = []
     completed = database.find(
         "frontiers", swarmId=swarm, status="COMPLETED", nodeId=node or caller.key.principal
     )

@@ -57,9 +57,8 @@ def list_discoveries(
     """Completed frontiers, the newest first, each with how its audit stands."""
     found = discoveries(caller, "ORDER BY completedAt DESC LIMIT ?", limit, auditStatus=status, domain=domain)
     where, wanted = matching(swarmId=caller.workspace, auditStatus=status, domain=domain)
-    sql = f"SELECT count(*) AS totalDiscoveries FROM ({_DISCOVERIES}) WHERE {where}"
-    (total,) = caller.database.all(sql, caller.database.now(), *wanted)
-    return {"swarmId": caller.workspace, **total, "discoveries": found}
+    total = caller.database.count_where(f"({_DISCOVERIES})", where, caller.database.now(), *wanted)
+    return {"swarmId": caller.workspace, "totalDiscoveries": total, "discoveries": found}
 
 
 @router.get("/audits")
@@ -79,9 +78,11 @@ def audit_queue(
 @router.post("/cross-audit/claim")
 async def claim_audit(caller: Worker, body: AuditClaim) -> Json:
     """Take the audit of another node's result."""
-    database, id = caller.database, body.frontier_id
+    database = caller.database
+    id = body.frontier_id
     with database.transaction():
-        node, result = leases.ready_for_work(caller, body.auditor_node_id), _discovery(caller, id)
+        node = leases.ready_for_work(caller, body.auditor_node_id)
+        result = _discovery(caller, id)
         if result["completedByNodeId"] == node:
             raise Refusal(400, "a node cannot audit its own work")
         if result["activeAuditId"]:
@@ -98,9 +99,11 @@ async def claim_audit(caller: Worker, body: AuditClaim) -> Json:
 @router.post("/cross-audit/verdict")
 async def give_verdict(caller: Worker, body: Finding) -> Json:
     """End an audit with its verdict, which is final. A falsification files an issue."""
-    database, id = caller.database, body.frontier_id
+    database = caller.database
+    id = body.frontier_id
     with database.transaction():
-        node, result = leases.check_in(caller, body.auditor_node_id)["nodeId"], _discovery(caller, id)
+        node = leases.check_in(caller, body.auditor_node_id)["nodeId"]
+        result = _discovery(caller, id)
         if (result["activeAuditId"], result["auditorNodeId"]) != (body.audit_id, node):
             raise Refusal(409, f"{node} holds no such audit of {id}, which is {result['auditStatus']}")
         measured = {k: v for k, v in (body.model_extra or {}).items() if k.startswith("replication")}

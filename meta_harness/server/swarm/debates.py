@@ -92,7 +92,8 @@ def pending_debates(caller: SwarmReader, limit: Limit = 50) -> Json:
 def get_debate(caller: SwarmReader, id: str) -> Json:
     """A message, the replies under it at any depth, and the result that it is about."""
     debate = DEBATES.get(caller, id)
-    ancestors, replies = {id}, []
+    ancestors = {id}
+    replies = []
     for message in reversed(DEBATES.find(caller, threadId=debate["threadId"])):
         if message["parentId"] in ancestors:
             ancestors.add(message["id"])
@@ -108,7 +109,8 @@ def get_debate(caller: SwarmReader, id: str) -> Json:
 @router.post("/debates/{id}/replies", status_code=201)
 async def reply(caller: Worker, id: str, body: Message) -> Json:
     """Answer a message. A node has three replies in a thread in 900 seconds, besides directives."""
-    parent, node = DEBATES.get(caller, id), caller.acting_as(body.author_node_id)
+    parent = DEBATES.get(caller, id)
+    node = caller.acting_as(body.author_node_id)
     since = caller.database.now(-REPLY_SECONDS)
     own = DEBATES.find(caller, threadId=parent["threadId"], authorNodeId=node, isRoot=False)
     recent = [each for each in own if each["createdAt"] > since and each["priority"] != "directive"]
@@ -123,7 +125,8 @@ async def reply(caller: Worker, id: str, body: Message) -> Json:
 async def resolve(caller: Worker, id: str, body: Resolution) -> Json:
     """End a thread with its verdict. A fatal falsification becomes a scar."""
     with caller.database.transaction():
-        root, node = DEBATES.get(caller, DEBATES.get(caller, id)["threadId"]), caller.acting_as(body.node_id)
+        root = DEBATES.get(caller, DEBATES.get(caller, id)["threadId"])
+        node = caller.acting_as(body.node_id)
         if root["status"] != "OPEN":
             raise Refusal(409, f"this debate has its verdict: {root['verdict']}")
         scar = None

@@ -66,7 +66,8 @@ def list_dispositions(
 async def audit_disposition(caller: Worker, id: str, body: PeerAudit) -> Json:
     """Confirm or challenge another node's disposition. The worst of the auditors' latest verdicts stands."""
     with caller.database.transaction():
-        disposition, node = DISPOSITIONS.get(caller, id), caller.acting_as(body.auditor_node_id)
+        disposition = DISPOSITIONS.get(caller, id)
+        node = caller.acting_as(body.auditor_node_id)
         if node == disposition["nodeId"]:
             raise Refusal(400, "a node cannot audit its own work")
         audits = [each for each in disposition["peerAudits"] if each["auditorNodeId"] != node]

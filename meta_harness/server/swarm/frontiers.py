@@ -55,7 +55,8 @@ def list_frontiers(
 ) -> Json:
     """The work items, each with its state and lease."""
     leases.sweep(caller.gateway)
-    database, wanted = caller.database, {"swarmId": caller.workspace, "domain": domain, "status": status}
+    database = caller.database
+    wanted = {"swarmId": caller.workspace, "domain": domain, "status": status}
     frontiers = [
         {name: row[name] for name in ("id", "title", "domain", "description", "priority", "status")}
         | {"lease": _lease(database, row) if row["status"] in leases.HELD else None}
@@ -104,7 +105,8 @@ def register(caller: Caller, frontiers: list[Frontier], screened: bool) -> dict[
 @router.post("/leases/claim")
 async def claim(caller: Worker, body: Claim) -> Json:
     """Take a frontier, which is added if it is new. Any other claim gets 409, even the holder's own."""
-    database, id = caller.database, body.frontier_id
+    database = caller.database
+    id = body.frontier_id
     with database.transaction():
         node = leases.ready_for_work(caller, body.node_id)
         database.insert("frontiers", {"swarmId": caller.workspace, "id": id, "title": id}, "IGNORE")
@@ -123,7 +125,8 @@ async def claim(caller: Worker, body: Claim) -> Json:
 @router.post("/leases/release")
 async def release(caller: Worker, body: Release) -> Json:
     """Give a frontier back. A completed one joins the audit queue."""
-    database, id = caller.database, body.frontier_id
+    database = caller.database
+    id = body.frontier_id
     with database.transaction():
         node = leases.check_in(caller, body.node_id)["nodeId"]
         frontier = leases.frontier_named(caller, id)
@@ -135,7 +138,8 @@ async def release(caller: Worker, body: Release) -> Json:
         result = {"resultsSummary": body.summary, "metrics": body.metrics, "runId": body.run_id}
         completion = result | {"status": "COMPLETED", "nodeId": node, "completedAt": database.now()}
         leases.end(database, frontier, completion if body.completed else None)
-        done, data = "completed" if body.completed else "released", {"frontierId": id, "nodeId": node}
+        done = "completed" if body.completed else "released"
+        data = {"frontierId": id, "nodeId": node}
         said = {"completed": body.completed, "summary": body.summary}
         alias = "frontier_completed" if body.completed else None
         leases.announce(caller, "lease_released", f"{node} {done} {id}", data | said, alias)
@@ -146,7 +150,8 @@ async def release(caller: Worker, body: Release) -> Json:
 async def list_leases(caller: SwarmReader) -> Json:
     """The leases that are held."""
     leases.sweep(caller.gateway)
-    database, nodes = caller.database, {node["nodeId"]: node for node in nodes_of(caller)}
+    database = caller.database
+    nodes = {node["nodeId"]: node for node in nodes_of(caller)}
     held = []
     for row in database.find(
         "frontiers", "AND status IN (?, ?) ORDER BY id", *leases.HELD, swarmId=caller.workspace

@@ -58,7 +58,8 @@ def seconds_left(database: Database, expires_at: str) -> int:
 
 
 def conflict(database: Database, what: str, holder: str, expires_at: str) -> Refusal:
-    left, message = seconds_left(database, expires_at), f"{what} is currently leased by {holder}"
+    left = seconds_left(database, expires_at)
+    message = f"{what} is currently leased by {holder}"
     return Refusal(409, message, heldBy=holder, expiresAt=expires_at, remainingSeconds=left)
 
 
@@ -115,10 +116,12 @@ def sweep(gateway: Gateway) -> None:
             went_silent = max(epoch(frontier["lastSeen"]), epoch(gateway.started_at)) + SILENCE_SECONDS
             if epoch(frontier["expiresAt"]) <= went_silent:
                 end(database, frontier)
-                name, detail = "lease_released", f"the lease of {node} on {id} ran out"
+                name = "lease_released"
+                detail = f"the lease of {node} on {id} ran out"
                 data |= {"completed": False, "expired": True}
             else:
-                name, detail = "assistance_requested", f"{node} went silent while it held {id}"
+                name = "assistance_requested"
+                detail = f"{node} went silent while it held {id}"
                 data |= {"requestId": _ask_for_help(database, frontier)}
             gateway.events.record(swarm, None, "swarm", name, detail, data)
 

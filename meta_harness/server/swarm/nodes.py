@@ -85,7 +85,9 @@ def get_persona(caller: SwarmReader, id: str) -> Json:
 @router.post("/heartbeat")
 async def heartbeat(caller: Worker, body: Heartbeat) -> Json:
     """Report that a node is alive, and extend its lease on `activeFrontier`, or else all its leases."""
-    database, swarm, ends = caller.database, caller.workspace, []
+    database = caller.database
+    swarm = caller.workspace
+    ends = []
     with database.transaction():
         node = leases.check_in(caller, body.node_id)
         state = {"status": body.status, "workload": body.model_dump(exclude={"node_id", "status"})}

@@ -80,7 +80,9 @@ def _stats(caller: Caller) -> Json:
 
 
 def _research_log(caller: Caller) -> str:
-    database, swarm, latest = caller.database, caller.workspace, f"ORDER BY rowid DESC LIMIT {LOG_ROWS}"
+    database = caller.database
+    swarm = caller.workspace
+    latest = f"ORDER BY rowid DESC LIMIT {LOG_ROWS}"
     results = discoveries(caller, f"ORDER BY completedAt DESC LIMIT {LOG_ROWS}")
     scars = database.find("scars", "AND problem IS NULL " + latest, swarmId=swarm)
     searched = database.all(

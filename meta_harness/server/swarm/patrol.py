@@ -53,7 +53,8 @@ def list_notices(
 @router.post("/notices/{id}/ack")
 async def acknowledge(caller: Worker, id: str, node: NodeId = None) -> Json:
     """Say that a notice has been read. Only a node that it is for can."""
-    notice, node = NOTICES.get(caller, id), caller.acting_as(node)
+    notice = NOTICES.get(caller, id)
+    node = caller.acting_as(node)
     if caller.key.node is not None and not _is_for(notice, node):
         raise Refusal(403, f"this notice is for {notice['targetNodeId']}")
     if node not in notice["acknowledgedBy"]:

@@ -40,7 +40,8 @@ def list_scars(
     caller: SwarmReader, problem: str | None = None, limit: Limit = 1000, offset: Offset = 0
 ) -> Response:
     """Scars, the oldest first."""
-    database, wanted = caller.database, {"swarmId": caller.workspace, "problem": problem}
+    database = caller.database
+    wanted = {"swarmId": caller.workspace, "problem": problem}
     scars = database.each("scars", "ORDER BY rowid LIMIT ? OFFSET ?", limit, offset, **wanted)
     total = database.count("scars", **wanted)
     return listing("scars", scars, swarmId=caller.workspace, totalScars=total, timestamp=database.now())

@@ -32,7 +32,8 @@ async def replenish(caller: Worker, body: Replenishment) -> Json:
     """Add the given frontiers, and then searches of the drive's problems with new seeds."""
     with caller.database.transaction():
         leases.sweep(caller.gateway)
-        number, screened = WAVES.count(caller) + 1, body.pre_screen_against_scars
+        number = WAVES.count(caller) + 1
+        screened = body.pre_screen_against_scars
         given = [each.model_copy(update={"id": f"w{number}_{each.id}"}) for each in body.custom_candidates]
         first = register(caller, given, screened)
         lacking = max(0, body.min_frontiers - leases.count_frontiers(caller, "AVAILABLE"))
@@ -64,7 +65,8 @@ def list_waves(caller: SwarmReader, limit: Limit = 1000) -> Json:
 async def catalog_stats(caller: SwarmReader) -> Json:
     """Whether there is work left. It is low when there are fewer free frontiers than nodes."""
     leases.sweep(caller.gateway)
-    available, health = leases.count_frontiers(caller, "AVAILABLE"), "HEALTHY"
+    available = leases.count_frontiers(caller, "AVAILABLE")
+    health = "HEALTHY"
     if not available:
         health = "CRITICAL_STARVATION"
     elif available < caller.database.count("nodes", swarmId=caller.workspace):

@@ -73,7 +73,8 @@ async def download_file(caller: RunReader, id: str) -> Response:
 async def delete_file(caller: RunWriter, id: str) -> Json:
     """Delete a file. Jobs that named it have their own copies."""
     file = FILES.get(caller, id)
-    uploads.discard(caller, FILES, file)
+    FILES.remove(caller, file)
+    uploads.path_of(caller.gateway, file["id"]).unlink(missing_ok=True)
     for copy in caller.gateway.fitted_folder(file["workspaceId"]).glob("*"):
         if copy.name == PurePosixPath(file["name"]).name:
             copy.unlink()

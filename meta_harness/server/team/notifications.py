@@ -80,14 +80,11 @@ def _preferences(stored: Json | None) -> Json:
 
 
 def _count_since(caller: Caller, name: str, id: int) -> int:
-    (row,) = caller.database.all(
-        "SELECT count(*) AS count FROM events WHERE workspaceId = ? AND id > ? AND ? IN (name, alias) "
-        f"AND actor IS NOT ? AND channel IN (SELECT value FROM json_each(?)) AND {READABLE}",
-        caller.workspace,
-        id,
-        name,
-        caller.key.principal,
-        sorted(caller.key.channels),
-        caller.key.reader,
+    """How many events of this name others have caused after the event `id`, of those that it may read."""
+    where = (
+        "workspaceId = ? AND id > ? AND ? IN (name, alias) AND actor IS NOT ? "
+        f"AND channel IN (SELECT value FROM json_each(?)) AND {READABLE}"
     )
-    return int(row["count"])
+    key = caller.key
+    values = caller.workspace, id, name, key.principal, sorted(key.channels), key.reader
+    return caller.database.count_where("events", where, *values)

@@ -94,7 +94,7 @@ def test_every_way_of_saving_gives_the_same_cases(read, form):
         (json.dumps(CASES) + "\n" + json.dumps(CASES), ":2: .*more after the list"),
         (CLEAN + "Total,1201.5,,a\n", ":4: this row adds up the others"),
         (b"PAR1 oops PAR1", "no Parquet file"),
-        (CLEAN.encode("cp1252"), ":2: this is not UTF-8"),
+        (CLEAN.encode("cp1252"), ": this is not UTF-8"),
         (LINES + "{oops}\n", ":3: this is not JSON"),
         (LINES + "3\n", ":3: a case is an object"),
         (LINES.replace("1.5", "NaN"), "not a finite number"),
