@@ -4,18 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from meta_harness.result import why_stopped
 from meta_harness.store import SavedRun
 
 _RESUME = "To go on, run the same search with the same run directory."
-_DONE = {
-    "target": "the target was reached",
-    "solved": "every case that it chose by is right",
-    "rounds": "the last round ended",
-    "stalled": "nothing better was turning up",
-    "exhausted": "no proposer had anything new",
-}
-_FAULTS = {"unmetered": "Its budget in tokens or dollars saw no spending, and so could not hold."}
-_BUDGETS = {"evaluations": "evaluations", "seconds": "time", "tokens": "tokens", "usd": "dollars"}
+_BUDGETS = ("evaluations", "seconds", "tokens", "usd")
 
 
 class Ending(NamedTuple):
@@ -34,21 +27,21 @@ class Ending(NamedTuple):
 def ending_of(run: SavedRun) -> Ending:
     if run.state == "running":
         return Ending("running", "running")
-    summary, (reason, error) = run.summary, run.ending
+    summary = run.summary
+    reason, error = run.ending
     if not reason:
         return Ending("interrupted", "bad", "Its process was killed before it could end.", _RESUME)
     if reason == "cancelled":
         return Ending("cancelled", "warn", "It was stopped by Ctrl-C, a signal or its caller.", _RESUME)
+    cause = f"It stopped because {why_stopped(reason)}."
     notes = summary["notes"] if summary else []
-    if summary is None or (reason not in _DONE and reason not in _BUDGETS):
+    if summary is None or error or reason in ("outage", "unmetered"):
         # Older runs kept the error only in a note.
-        noted = next((note for note in notes if note.startswith("The outage")), reason)
-        return Ending("failed", "bad", error or _FAULTS.get(reason, noted), f"Mend that first. {_RESUME}")
+        noted = next((note for note in notes if note.startswith("The outage")), cause)
+        return Ending("failed", "bad", error or noted, f"Mend that first. {_RESUME}")
     if reason in _BUDGETS:
-        cause = f"It stopped because its budget of {_BUDGETS[reason]} was spent."
         more = "To go on, run the same search with the same run directory and a larger budget."
     else:
-        cause = f"It stopped because {_DONE[reason]}."
         more = "To get further, give it more cases, more leaves or a proposer model."
     if missed := next((note for note in notes if "No spec met" in note or "No spec within" in note), None):
         return Ending("limit missed", "bad", f"{missed} {cause}", f"{more} Or loosen the limit.")

@@ -14,6 +14,7 @@ from meta_harness.proposers import Proposal
 from meta_harness.proposers.fitting.cascades import Thresholds
 from meta_harness.proposers.fitting.proposer import Fitting
 from meta_harness.proposers.fitting.retrieval import with_similar_examples
+from meta_harness.report import render_report
 from tests.tickets import TEAMS, oracle, tickets
 
 HEADER = 'tree triage(text: str) -> team\n  symbol team: "billing" | "shipping" | "account" | "human"\n'
@@ -37,11 +38,12 @@ def test_a_table_of_texts_gets_a_classifier_by_default(tmp_path):
     assert len(list(tmp_path.glob("*.model"))) == 1
 
 
-def test_a_search_on_few_texts_ends_soon_after_a_classifier_has_won():
+def test_a_search_on_few_texts_ends_soon_after_a_classifier_has_won(tmp_path):
     cases = tickets(240, vague=0.1)
-    result = optimize(PLACEHOLDER, answered_right, train=cases[:40], validation=cases[40:])
+    result = optimize(PLACEHOLDER, answered_right, train=cases[:40], validation=cases[40:], run_dir=tmp_path)
     assert result.stop_reason == "fitted"
     assert result.proposals < 100
+    assert 'id="state">finished<' in render_report(tmp_path)
 
 
 def test_the_winner_is_fitted_again_with_the_validation_cases():
