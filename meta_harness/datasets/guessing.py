@@ -17,6 +17,7 @@ from meta_harness.datasets.spelling import folded, loosely
 
 _MOSTLY = 0.9
 _FEWEST_ROWS_COMPARED, _MOST_ROWS_COMPARED = 5, 2000
+_ANSWER_HEADINGS = {"answer", "category", "class", "expected", "label", "output", "result", "target"}
 _TYPES = {str: STR, int: INT, float: FLOAT, bool: BOOL, dict: DICT, list: list_of(ANY), Image: IMAGE}
 
 _VERSION = re.compile(r"[0-9]{1,4}(?:\.([0-9]{1,3})((?:\.[0-9]+)*))?")
@@ -51,7 +52,8 @@ def guess_type(heading: str, cells: Sequence[Any], is_text: bool, mark: str | No
         kinds = {_TYPES[type(cell)] for cell in cells if cell is not None}
         if kinds == {INT, FLOAT}:
             kinds = {FLOAT}
-        return kinds.pop() if len(kinds) == 1 else ANY, None in cells
+        kind = kinds.pop() if len(kinds) == 1 else ANY
+        return kind, None in cells
     texts = {(cell or "").strip() for cell in set(cells)}
     filled = {text for text in texts if len(text) > 10 or loosely(text) not in GAPS}
     has_gaps = filled != texts
@@ -60,7 +62,9 @@ def guess_type(heading: str, cells: Sequence[Any], is_text: bool, mark: str | No
     is_code = any(re.match(r"0\d", text) for text in filled) or holds_versions(heading, filled)
     if len(numbers) > _MOSTLY * len(filled) and not is_code:
         is_whole = all(_is_whole(found, mark) for found in numbers)
-        return INT if is_whole and not any(text.endswith(PERCENT) for text in filled) else FLOAT, has_gaps
+        if is_whole and not any(text.endswith(PERCENT) for text in filled):
+            return INT, has_gaps
+        return FLOAT, has_gaps
     if filled and all(len(text) < 10 and loosely(text) in ("true", "false", "yes", "no") for text in filled):
         return BOOL, has_gaps
     return STR, None in cells
@@ -93,16 +97,20 @@ def starts_with_names(rows: Sequence[Mapping[str, str]]) -> bool:
     """Whether the first row of a text table is the second row of its header, with names or units."""
     if len(rows) < _FEWEST_ROWS_COMPARED:
         return False
-    odd_cells = 0
+    odd_cells = []
+    could_all_be_names = True
     for heading, cell in rows[0].items():
         if loosely(cell) in GAPS:
             continue
         column = [row.get(heading, "") for row in rows[1:_MOST_ROWS_COMPARED]]
         if not may_be_name(cell, column):
-            return False
-        odd_cells += _stands_out(cell, column)
-    # One odd cell is a rare label or a short text. Two in one row, and that the first, are no accident.
-    return odd_cells >= 2
+            could_all_be_names = False
+        elif _stands_out(cell, column):
+            if folded(cell) in _ANSWER_HEADINGS or folded(cell) == folded(heading):
+                return True
+            odd_cells.append(cell)
+    # Any other odd cell is a rare label or a short text. Two in one row, and that the first, are no accident.
+    return could_all_be_names and len(odd_cells) >= 2
 
 
 def _stands_out(word: str, column: Sequence[str]) -> bool:

@@ -95,7 +95,15 @@ def test_names_of_groups_above_the_header_are_skipped(tmp_path, groups):
     assert drafted(tmp_path, f"{groups}\n{clean}") == drafted(tmp_path, clean)
 
 
-@pytest.mark.parametrize("header", ["Ticket,Box,Result\ntext,size,label", "text,size,label\nwords,cm,a or b"])
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Ticket,Box,Result\ntext,size,label",
+        "text,size,label\nwords,cm,a or b",
+        "Ticket,Box,Result\nwhat the customer wrote,2024,label",
+        "Ticket,,Team\nwhat the customer wrote,2024,team",
+    ],
+)
 def test_two_full_rows_of_header_are_not_guessed_at(tmp_path, header):
     with pytest.raises(InputError, match=r"t\.csv:2: .*second row of the header"):
         drafted(tmp_path, f"{header}\n{ROWS}")
