@@ -193,7 +193,7 @@ def _announce(call: Call, debug: bool, entry: Entry) -> None:
     if call.wants_events:
         call.emit(entry.to_json())
     if debug:
-        verdict = f"{entry.status}, score {entry.score:.4g}"
+        verdict = entry.status if entry.is_fitted else f"{entry.status}, score {entry.score:.4g}"
         print(
             f"round {entry.round}, {entry.proposer}: {verdict}; {entry.error or entry.reason}",
             file=sys.stderr,

@@ -51,13 +51,15 @@ class Sharing:
     def __init__(self, address: str, problem: Problem, shares_cases: bool) -> None:
         self._shares_cases = shares_cases
         self._team = Team(address, "runs:write", "ops:swarm:read", "ops:swarm:work")
-        self._problem, self._id = problem, problem_id(problem)
+        self._problem = problem
+        self._id = problem_id(problem)
         # These do not change a score, but they do change which specs count as failures.
         self._scar_id = digest([self._id, problem.minimize, problem.limits, problem.trials.timeout])
 
     def scars(self, run_dir: Path) -> list[str]:
-        """They are kept with the run, so that it resumes as it would have gone on."""
-        team, file = self._team, run_dir / "scars.json"
+        """The specs that the team knows to fail. They are kept with the run, so that it resumes the same."""
+        team = self._team
+        file = run_dir / "scars.json"
         try:
             known = _Scars.model_validate_json(file.read_bytes())
         except (FileNotFoundError, ValueError):
@@ -75,7 +77,9 @@ class Sharing:
             raise ServerError(f"{error}\nthe result is safe; the same --run-dir sends it again") from None
 
     def _publish(self, result: Optimized, name: str) -> None:
-        team, summary, failed = self._team, result.to_json(), failures(result)
+        team = self._team
+        summary = result.to_json()
+        failed = failures(result)
         private = self._quoting(result.base_spec, [result.best_spec, *(entry.spec for entry in failed)])
         # Notes, errors and a proposer's reasons may quote a case in any way, so they are never sent.
         metrics = {key: summary[key] for key in _METRICS}
@@ -112,7 +116,8 @@ class Sharing:
         }
 
     def _offer_for_audit(self, result: Optimized, name: str, evidence: dict[str, object]) -> None:
-        team, id = self._team, "result-" + digest([self._id, result.best_spec, result.best_score])
+        team = self._team
+        id = "result-" + digest([self._id, result.best_spec, result.best_score])
         frontier = {
             "frontiers": [{"id": id, "title": name[:500], "domain": self._id}],
             "preScreenAgainstScars": False,
@@ -139,6 +144,7 @@ def failures(result: Optimized) -> list[Entry]:
         entry
         for entry in result.history
         if entry.status in ("dropped", "rejected")
+        and not entry.is_fitted
         and all(s * own <= s * bar for s, own, bar in zip(signs, entry.objective_scores, base, strict=True))
         and len(entry.spec) <= LONGEST_SCAR
     ]

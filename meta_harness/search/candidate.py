@@ -101,7 +101,7 @@ class Entry:
         status: `base`; `promoted`; `smaller`, as good as the best spec, which it replaced; `front`, a
             trade-off; `kept`, as a parent; `rejected`; `dropped`, after a few cases; or `invalid`.
         score: Its score on the training cases. For a dropped candidate it is an estimate.
-        objective_scores: All its objectives there.
+        objective_scores: All its objectives there. A fitted spec has none, and its `score` means nothing.
         evaluations: How many training cases it met.
         error: What is invalid about it.
         predicted: The indexes of the training cases that its proposer meant it to fix.
@@ -137,6 +137,11 @@ class Entry:
         return self.status != "invalid"
 
     @property
+    def is_fitted(self) -> bool:
+        """Whether it was fitted on the training cases, and so has no score on them."""
+        return self.valid and not self.objective_scores
+
+    @property
     def promoted(self) -> bool:
         """Whether it became the best spec by a gain."""
         return self.status == "promoted"
@@ -158,7 +163,10 @@ class Entry:
         names = ["id", "round", "spec", "proposer", "reason", "score", "evaluations"]
         names += ["status", "valid", "promoted", "error", "note"]
         lists = {"parents": list(self.parents), "objectiveScores": list(self.objective_scores)}
-        return {name: getattr(self, name) for name in names} | lists
+        data = {name: getattr(self, name) for name in names} | lists
+        if self.is_fitted:
+            data["score"] = None
+        return data
 
 
 def best_first(candidate: Candidate) -> tuple[float, ...]:

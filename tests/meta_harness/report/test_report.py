@@ -11,6 +11,7 @@ from bt_harness import SearchError, parse_bt_spec
 from bt_harness.testing import ScriptedModel
 from meta_harness import Budget, Score, Trials, answered_right, optimize
 from meta_harness.cli import main
+from meta_harness.cli.sharing import failures
 from meta_harness.proposers.base import Proposal
 from meta_harness.report import render_report
 from tests.browsing import MARKUP
@@ -306,6 +307,21 @@ def test_each_pick_is_offered_with_its_test_score(page, tmp_path):
         with page.expect_download() as saved:
             offer.get_by_text("Save").click()
         assert Path(saved.value.path()).read_text() == pick.spec
+
+
+def test_a_fitted_spec_is_given_no_training_score(tmp_path):
+    class Fitter:
+        name = "fitter"
+
+        def propose(self, search):
+            rules = [rule("hello", "bug"), rule("invoice", "billing")]
+            return [Proposal(ROUTER.replace(FALLBACK, each + FALLBACK), is_fitted=True) for each in rules]
+
+    result = search(tmp_path, validation=UNSEEN, proposers=[Fitter()])
+    history = [(entry["status"], entry["score"]) for entry in result.to_json()["history"]]
+    assert history == [("base", 0.45), ("rejected", None), ("promoted", None)]
+    assert re.search(r"#2 fitter [^#]* 0\.8 on validation", words(tmp_path))
+    assert failures(result) == []
 
 
 def test_a_search_that_raised_names_the_error(tmp_path):
