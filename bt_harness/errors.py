@@ -26,7 +26,7 @@ These are not in the tree:
 
 - Python's own exceptions for a wrong call, such as the `TypeError` for a missing argument, the `KeyError`
   for an objective that `Objectives` lacks, or pydantic's `ValidationError` for a record made with a bad
-      field.
+  field.
 - The `AssertionError` of `check_duplex`, which is meant for test runners.
 - The `RuntimeError` for ticking a py_trees node of a run by hand, other than `run.root`.
 - What a function of yours raises outside a run, such as `make_tool`. A leaf's exception does become a
@@ -147,8 +147,7 @@ class ModelError(HarnessError):
     | Code | Cause |
     |---|---|
     | `outage`, `timeout`, `queue_full` | The server is down, slow or busy. These are `retryable`. |
-    | `unauthorized`, `no_credit`, `unknown_model` | A bad key, an empty account, or a model that is not
-    there. |
+    | `unauthorized`, `no_credit`, `unknown_model` | A bad key, an empty account, or no such model. |
     | `bad_request` | The server refused the request for another reason. |
     | `cut_off`, `bad_answer`, `refused` | The reply reached its limit, did not fit, or declined to answer. |
     | `adapter`, `replay_miss` | An adapter raised, or a recording lacks the request. |

@@ -24,6 +24,7 @@ def cache_directory() -> Path:
 
 
 def read_text(path: Path, max_bytes: int) -> str:
+    """A UTF-8 file's text, without any BOM. Raises `InputError` if it is unreadable or too large."""
     try:
         if path.stat().st_size <= max_bytes:
             with path.open(encoding="utf-8-sig") as file:

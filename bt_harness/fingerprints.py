@@ -21,20 +21,23 @@ _DEEPEST = 12
 
 
 def digest(value: object) -> str:
+    """A short hash of a value's content, which is the same in every process."""
     return hashlib.blake2b(ascii(content_of(value)).encode(), digest_size=8).hexdigest()
 
 
 def content_of(value: Any, within: tuple[int, ...] = ()) -> Any:
-    """Plain data that depends on no address, and on no order of hashes."""
+    """A value as plain data that depends on no address, and on no order of hashes.
+
+    `within` has the ids of the containers that hold the value, by which cycles are found.
+    """
     if isinstance(value, _SCALARS):
         return value
     if id(value) in within or len(within) > _DEEPEST:
         return "…"
     inner = partial(content_of, within=(*within, id(value)))
     if isinstance(value, Mapping):
-        return dict(
-            sorted(((str(inner(key)), inner(part)) for key, part in value.items()), key=lambda p: p[0])
-        )
+        pairs = [(str(inner(key)), inner(part)) for key, part in value.items()]
+        return dict(sorted(pairs, key=lambda pair: pair[0]))
     if isinstance(value, list | tuple | deque):
         return list(map(inner, value))
     if isinstance(value, set | frozenset):
@@ -73,9 +76,10 @@ class Code:
     """
 
     def __init__(self) -> None:
-        self._assignments: dict[str, dict[str, list[str]] | None] = {}
+        self._assignments: dict[str, dict[str, list[str]]] = {}
 
     def version(self, *things: object) -> str:
+        """A hash that changes when the code of these functions, classes or objects does."""
         seen: dict[int, object] = {}
         return digest([part for thing in things for part in self._parts(thing, seen)])
 
@@ -112,6 +116,7 @@ class Code:
             yield from self._parts(other, seen)
 
     def _named_in(self, function: FunctionType) -> Iterator[object]:
+        """A function's defaults, closure and globals, but for the variables that it assigns."""
         steps = [step for code in _nested(function.__code__) for step in dis.get_instructions(code)]
         changed = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
         yield from (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
@@ -121,36 +126,40 @@ class Code:
         names = list(dict.fromkeys(name for code in _nested(function.__code__) for name in code.co_names))
         modules = [m for m in map(function.__globals__.get, names) if isinstance(m, ModuleType)]
         for space in (function.__globals__, *(vars(m) for m in modules if is_users(m.__name__))):
-            written = self._written_in(space.get("__name__", ""))
-            for name in (name for name in names if name in space and name not in changed):
-                if written and name in written:
-                    yield from written[name]
-                if not (written and name in written and _is_constant(space[name])):
+            module = space.get("__name__", "")
+            if module not in self._assignments:
+                self._assignments[module] = _assignments_in(module)
+            assignments = self._assignments[module]
+            for name in names:
+                if name not in space or name in changed:
+                    continue
+                yield from assignments.get(name, ())
+                if name not in assignments or not _is_constant(space[name]):
                     yield space[name]
 
-    def _written_in(self, module: str) -> dict[str, list[str]] | None:
-        """None where there is no file, as in a notebook."""
-        if module not in self._assignments:
-            try:
-                statements = ast.parse(inspect.getsource(sys.modules[module])).body
-            except (KeyError, OSError, TypeError, SyntaxError):
-                self._assignments[module] = None
-                return None
-            written: dict[str, list[str]] = {}
-            self._assignments[module] = written
-            for statement in statements:
-                is_plain = isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign)
-                if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-                    for node in ast.walk(statement):
-                        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                            written.setdefault(node.id, []).extend(
-                                [ast.unparse(statement)] if is_plain else []
-                            )
-        return self._assignments[module]
+
+def _assignments_in(module: str) -> dict[str, list[str]]:
+    """For each variable of a module, the text of its plain assignments. A notebook has no file, so none."""
+    try:
+        statements = ast.parse(inspect.getsource(sys.modules[module])).body
+    except (KeyError, OSError, TypeError, SyntaxError):
+        return {}
+    assignments: dict[str, list[str]] = {}
+    for statement in statements:
+        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            continue
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                texts = assignments.setdefault(node.id, [])
+                if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
+                    texts.append(ast.unparse(statement))
+    return assignments
 
 
-def _is_constant(value: object) -> bool:
-    return all(map(_is_constant, value)) if type(value) in (tuple, frozenset) else isinstance(value, _SCALARS)  # type: ignore[call-overload]
+def _is_constant(value: Any) -> bool:
+    if type(value) in (tuple, frozenset):
+        return all(map(_is_constant, value))
+    return isinstance(value, _SCALARS)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -102,7 +102,7 @@ class Harness:
         if log is not None:
             self._make_run = partial(LoggedRun, open_log(log))
         self._resources = Resources("harness", resources, self.library.factories, None)
-        self._extra: tuple[object, ...] = () if self.model is None else (self.model,)
+        self._borrowed: tuple[object, ...] = () if self.model is None else (self.model,)
 
     @property
     def spec(self) -> Spec:
@@ -241,9 +241,8 @@ class Harness:
             InputError: An input is unknown or of the wrong type.
             ResourceError: A resource is missing, or opening one failed.
         """
-        return py_trees_tree(
-            self._new_run(inputs, resources, False, stepped=True).open(), self.spec.entry.root
-        )
+        run = self.start(inputs, resources)
+        return py_trees_tree(run, self.spec.entry.root)
 
     def session(self, resources: Sequence[object] = ()) -> Self:
         """Begin a scope for resources that outlive one run, such as a user's connection.
@@ -294,7 +293,7 @@ class Harness:
         view = self._view()
         view._recording = recording
         if model is not None:
-            view.model, view._extra = model, (model,)
+            view.model, view._borrowed = model, (model,)
         return view
 
     def observed_by(self, hook: Hook) -> Self:
@@ -339,7 +338,7 @@ class Harness:
         return view
 
     def _record(self, resources: Sequence[object]) -> None:
-        """A search tells a simulator by its being given anew for each case."""
+        """Note the resources of the first runs. To a search, one that is new in each case is a simulator."""
         if self._recording is None or self._recording.count >= RECORDED_RUNS:
             return
         for resource in resources:
@@ -358,14 +357,14 @@ class Harness:
         follow: Follower | None = None,
     ) -> Run:
         program, recording = self._program, self._recording
-        symbols = program.header.symbols(inputs, not stepped)
+        symbols = program.header.symbols(inputs, complete=not stepped)
         resources: Resources | dict[type, Any] | None = None
         objects: tuple[object, ...] = ()
         if type(given) is list or type(given) is tuple:
-            objects = (*given, *self._resources.standing, *self._extra)
+            objects = (*given, *self._resources.standing, *self._borrowed)
             resources = plainly_supplied(program.needed_types, objects) if objects or program.needs else {}
         if resources is None:
-            resources = Resources("run", given, self.library.factories, self._resources, self._extra)
+            resources = Resources("run", given, self.library.factories, self._resources, self._borrowed)
         make_run = self._make_run
         if recording is not None:
             if given:

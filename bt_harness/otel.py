@@ -61,34 +61,42 @@ class OpenTelemetry(Hook):
             attributes["bt.usage.usd"] = _less(span.usage.usd, saved.usd)
         if self._content and span.writes:
             attributes["bt.writes"] = as_text(span.writes)
-        for ours in filter(None, [self._nodes[span], self._runs.pop(span, None)]):
-            ours.set_attributes(_known(attributes))
+        ended = [self._nodes[span]]
+        if span in self._runs:
+            ended.append(self._runs.pop(span))
+        for otel_span in ended:
+            otel_span.set_attributes(_known(attributes))
             if span.status == "error":
-                self._fail(ours, span.error_code, span.reason)
-            ours.end()
+                self._fail(otel_span, span.error_code, span.reason)
+            otel_span.end()
 
     def on_model_call(self, span: Span, call: ModelCall) -> None:
         # A run's usage holds what a cache hit would have cost, and a span only what was spent.
-        above = span if call.cached else None
-        while above:
-            self._saved.setdefault(above, Usage()).add(call.completion.tokens, call.usd)
-            above = above.parent
-        attributes = _request_attributes(call) | (_reply_attributes(call) if call.completion else {})
-        ours = self._tracer.start_span(
+        if call.cached:
+            above: Span | None = span
+            while above:
+                self._saved.setdefault(above, Usage()).add(call.completion.tokens, call.usd)
+                above = above.parent
+        attributes = _request_attributes(call)
+        if call.completion:
+            attributes |= _reply_attributes(call)
+        if self._content:
+            attributes |= _messages(call)
+        otel_span = self._tracer.start_span(
             f"chat {call.model}",
             trace.set_span_in_context(self._nodes[span]),
             trace.SpanKind.CLIENT,
-            _known(attributes | (_messages(call) if self._content else {})),
+            _known(attributes),
             start_time=int(call.began * 1e9),
         )
         if call.error is not None:
-            self._fail(ours, getattr(call.error, "code", type(call.error).__name__), str(call.error))
-        ours.end(int(call.ended * 1e9))
+            self._fail(otel_span, getattr(call.error, "code", type(call.error).__name__), str(call.error))
+        otel_span.end(int(call.ended * 1e9))
 
-    def _fail(self, ours: trace.Span, code: str, message: str) -> None:
+    def _fail(self, otel_span: trace.Span, code: str, message: str) -> None:
         """A message may quote a prompt or a reply, so it counts as content."""
-        ours.set_attribute("error.type", code)
-        ours.set_status(trace.StatusCode.ERROR, message if self._content else None)
+        otel_span.set_attribute("error.type", code)
+        otel_span.set_status(trace.StatusCode.ERROR, message if self._content else None)
 
 
 class Tracing(Plugin):
@@ -107,9 +115,10 @@ class Tracing(Plugin):
         self._own: Any = None
 
     def start(self) -> None:
-        self._own = (
-            _own_provider() if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider) else None
-        )
+        if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):  # No global provider is set.
+            self._own = _own_provider()
+        else:
+            self._own = None
 
     def hooks(self) -> list[Hook]:
         return [OpenTelemetry(self._own, content=self._content)]
@@ -134,7 +143,9 @@ def _own_provider() -> trace.TracerProvider:
 
 
 def _less(total: float | None, part: float | None) -> float | None:
-    return None if total is None or part is None else max(total - part, 0)
+    if total is None or part is None:
+        return None
+    return max(total - part, 0)
 
 
 def _known(attributes: dict[str, Any]) -> dict[str, Any]:

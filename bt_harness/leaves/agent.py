@@ -13,10 +13,17 @@ from annotated_types import Interval
 from py_trees.common import Status
 
 from bt_harness.errors import ConfigurationError, InputError
-from bt_harness.leaves.asking import Temperature, TokenLimit, report, result_shape, wants_text
+from bt_harness.leaves.asking import (
+    Temperature,
+    TokenLimit,
+    earlier_messages,
+    report,
+    result_shape,
+    wants_text,
+)
 from bt_harness.leaves.dialogue import Dialogue, Offer
 from bt_harness.leaves.substeps import once
-from bt_harness.leaves.toolbox import FINISH, Approver, Toolbox
+from bt_harness.leaves.toolbox import FINISH, Approver, Toolbox, users_actions
 from bt_harness.models import Message, Model, Reasoning
 from bt_harness.models.answers import object_schema
 from bt_harness.models.messages import arguments_of, checked
@@ -82,11 +89,11 @@ def add_agent(
         earlier messages, which is extended, and `steps` one that gets each call and its result.
         """
         offer = _offer(node, toolbox, list(toolbox.tools) if tools is None else tools, descriptions)
-        earlier = (history.get() if history else None) or []
+        earlier = earlier_messages(history)
         messages = [*map(checked, earlier), checked({"role": "user", "content": prompt})]
         options = {"model": model, "temperature": temperature, "max_tokens": max_tokens}
         dialogue = Dialogue(client, offer, messages, system, reasoning=reasoning, **options)
-        return Continuation(_Task(node, toolbox, offer.names, dialogue, max_steps, steps, history).run)
+        return Continuation(_Activation(node, toolbox, offer.names, dialogue, max_steps, steps, history).run)
 
     _declare(agent, toolbox)
     # A proposing model reads this, and cannot improve descriptions that it has not seen.
@@ -99,8 +106,8 @@ def add_agent(
 
 
 @dataclass
-class _Task:
-    """One activation of an agent."""
+class _Activation:
+    """One call of an agent leaf, from its prompt to its answer."""
 
     node: NodeContext
     toolbox: Toolbox
@@ -176,10 +183,11 @@ class _Task:
         return results
 
     def _note(self, message: Message, results: list[str]) -> None:
-        for call, result in zip(
-            message["tool_calls"], self.dialogue.tell_results(message, results), strict=True
-        ):
-            tool, arguments = call["function"]["name"], arguments_of(call) or {}
+        """Tell the model the results of its calls, and add them to `steps`, the trace and the events."""
+        told = self.dialogue.tell_results(message, results)
+        for call, result in zip(message["tool_calls"], told, strict=True):
+            tool = call["function"]["name"]
+            arguments = arguments_of(call) or {}
             self.taken.append({"tool": tool, "arguments": arguments, "result": result})
             self.node.note(f"{tool}({as_text(arguments)}) -> {result}")
             report(self.node, **self.taken[-1])
@@ -195,9 +203,11 @@ def _offer(node: NodeContext, toolbox: Toolbox, names: list[str], written: str |
     descriptions = toolbox.descriptions(written)
     schemas = toolbox.schemas(list(dict.fromkeys(names)), descriptions)
     if wants_text(node):
-        kind, answer = STR, {"type": "string"}
+        kind = STR
+        answer = {"type": "string"}
     else:
-        kind, answer = node.result_type or STR, node.result_schema()
+        kind = node.result_type or STR
+        answer = node.result_schema()
     # A text needs no tool, since it is simply the reply that calls none.
     if not wants_text(node) or not schemas:
         parameters = object_schema(answer=answer)
@@ -223,13 +233,7 @@ def guarded_actions(library: Registry) -> set[str]:
         The names of those actions.
     """
     guards = [guard for toolbox in toolboxes(library).values() for guard in toolbox.guards]
-    return {
-        name
-        for name, leaf in library.leaves.items()
-        if leaf.signature.kind == "action"
-        and name not in library.replaceable
-        and any(fnmatchcase(name, guard) for guard in guards)
-    }
+    return {name for name in users_actions(library) if any(fnmatchcase(name, guard) for guard in guards)}
 
 
 def _declare(agent: Any, toolbox: Toolbox) -> None:

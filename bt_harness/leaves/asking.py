@@ -41,10 +41,11 @@ async def llm(
     thinks first. `choices` narrows the answers that it may give.
     """
     question = checked({"role": "user", "content": prompt})
-    shape = None if wants_text(node) else result_shape(node)
-    shape = _narrowed(node, choices) or shape
+    shape = _narrowed(node, choices)
+    if shape is None and not wants_text(node):
+        shape = result_shape(node)
     reply = await client.ask(
-        [*example_turns(examples, shape), *_messages(history), question],
+        [*example_turns(examples, shape), *earlier_messages(history), question],
         system=system,
         schema=shape,
         reasoning=reasoning,
@@ -54,7 +55,7 @@ async def llm(
         on_text=(lambda text: report(node, text=text)) if node.wants_events else None,
     )
     if history:
-        history.set([*_messages(history), question, {"role": "assistant", "content": reply.text}])
+        history.set([*earlier_messages(history), question, {"role": "assistant", "content": reply.text}])
     return reply.value
 
 
@@ -80,7 +81,7 @@ async def vote(
     if reason:
         text = {"type": "string"}
         schema = object_schema(reasoning=text, answer=text if wants_text(node) else node.result_schema())
-    piles: dict[str, list[Any]] = defaultdict(list)
+    votes: dict[str, list[Any]] = defaultdict(list)
     spoiled: list[HarnessError] = []
 
     async def draw() -> None:
@@ -100,18 +101,18 @@ async def vote(
                 raise
             spoiled.append(error)
         else:
-            piles[_ballot(answer)].append(answer)
+            votes[_ballot(answer)].append(answer)
             report(node, sample=answer)
 
     drawn = 0
-    while needed := _draws_to_decide(sorted(map(len, piles.values()), reverse=True), samples - drawn):
+    while needed := _draws_to_decide(sorted(map(len, votes.values()), reverse=True), samples - drawn):
         await _side_by_side(draw, needed)
         drawn += needed
-    if not piles:
+    if not votes:
         raise ModelError(f"none of {drawn} samples was usable; the first: {spoiled[0]}", code="bad_answer")
     # Ties and spellings are settled by sorting, so that the order of arrival never shows in the result.
-    winner = max((piles[ballot] for ballot in sorted(piles)), key=len)
-    node.note("votes: " + ", ".join(f"{len(piles[ballot])} for {ballot}" for ballot in sorted(piles)))
+    winner = max((votes[ballot] for ballot in sorted(votes)), key=len)
+    node.note("votes: " + ", ".join(f"{len(votes[ballot])} for {ballot}" for ballot in sorted(votes)))
     if agreement:
         agreement.set(len(winner) / drawn)
     return min(winner, key=repr)
@@ -128,22 +129,30 @@ def report(node: NodeContext, **content: Any) -> None:
 
 
 def result_shape(node: NodeContext) -> Shape:
-    """With the record types themselves, so that their own validators can ask for a repair too."""
+    """What a reply must fit. It holds the record types, so that their validators can ask for a repair too."""
     return Shape(node.result_schema(), node.result_records)
 
 
 def _narrowed(node: NodeContext, choices: list[Any] | None) -> Shape | None:
-    """Choices that the symbol cannot hold are left out. None if no choice is left."""
+    """The result's shape, limited to those of the choices that its symbol can hold. None if there is none."""
     kind = node.result_type
-    offered = [each for each in choices or () if not (kind and kind.choices) or kind.offers(each)]
-    return Shape(node.result_schema() | {"enum": offered}) if offered else None
+    offered = list(choices or ())
+    if kind and kind.choices:
+        offered = [each for each in offered if kind.offers(each)]
+    if not offered:
+        return None
+    return Shape(node.result_schema() | {"enum": offered})
 
 
-def _messages(history: Port[list[Message]] | None) -> list[Message]:
-    return (history.get() if history else None) or []
+def earlier_messages(history: Port[list[Message]] | None) -> list[Message]:
+    """What a leaf's `history` symbol holds, if it has one that is set."""
+    if history is None:
+        return []
+    return history.get() or []
 
 
 def _ballot(answer: Any) -> str:
+    """An answer in the form in which equal ones are counted together."""
     if isinstance(answer, str):
         return " ".join(answer.casefold().split()).rstrip(".")
     return json.dumps(answer, sort_keys=True, default=to_json)
@@ -156,7 +165,7 @@ def _draws_to_decide(counts: list[int], left: int) -> int:
 
 
 async def _side_by_side(work: Callable[[], Awaitable[None]], times: int) -> None:
-    """Raises the first error once all have ended, so that a cache keeps what was paid for."""
+    """Do `work` so many times at once. An error waits until all end, so a cache keeps what was paid for."""
     import trio
 
     errors: list[Exception] = []

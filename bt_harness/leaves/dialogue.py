@@ -43,12 +43,18 @@ class Offer:
 
 
 class Dialogue:
-    """Only `hear` and the `tell` methods change it, so a turn that waited can rebuild it from the replies."""
+    """The messages between an agent and its model.
+
+    Only `hear` and the `tell` methods change it, so a turn that waited can rebuild it from the replies.
+    """
 
     def __init__(
         self, client: Model, offer: Offer, messages: list[Message], system: str | None, **options: Any
     ) -> None:
-        self._client, self._offer, self._system, self._options = client, offer, system, options
+        self._client = client
+        self._offer = offer
+        self._system = system
+        self._options = options
         self._sent = list(messages)
         self._is_native = True
         self.transcript = list(messages)
@@ -75,12 +81,16 @@ class Dialogue:
         )
 
     async def _ask_for_json(self, is_last: bool) -> Any:
-        # No step would remain after the last in which to read a tool's result.
-        tools = [FINISH] if is_last else [*self._offer.names, FINISH]
+        if is_last:  # No step would remain in which to read a tool's result.
+            tools = [FINISH]
+            arguments = object_schema(answer=self._offer.answer)
+        else:
+            tools = [*self._offer.names, FINISH]
+            arguments = {"type": "object"}
         schema = object_schema(
             thought={"type": "string"},
             tool={"type": "string", "enum": tools},
-            arguments=object_schema(answer=self._offer.answer) if is_last else {"type": "object"},
+            arguments=arguments,
         )
         messages = _with_note(self._sent, _JSON_LAST_STEP) if is_last else self._sent
         system = self._after_system(_JSON_RULES + self._offer.listing)
@@ -91,19 +101,22 @@ class Dialogue:
 
     def hear(self, reply: dict[str, Any]) -> Message | None:
         """Take in what `ask` gave. Returns the assistant's message, or None if it was unusable."""
-        self._is_native, said = reply["is_native"], reply["said"]
+        self._is_native = reply["is_native"]
+        said = reply["said"]
         if said is None:
             self._sent = _with_note(self._sent, _NATIVE_REMINDER if self._is_native else _JSON_REMINDER)
             return None
         if not self._is_native:
             self._sent.append({"role": "assistant", "content": as_text(said)})
             return self._as_call(said["thought"], said["tool"], said["arguments"])
-        message: Message = said if "tool_calls" in said else self._written_call(said["content"]) or said
+        message: Message = said
+        if "tool_calls" not in said:
+            message = self._written_call(said["content"]) or said
         self._sent.append(message)
         return message
 
     def _written_call(self, text: str) -> Message | None:
-        """Small models often write a call as their whole reply, and their servers pass it on as text."""
+        """The call that a reply spells out as JSON text, as those of small models often do, or None."""
         try:
             written = json.loads(text)
         except (ValueError, RecursionError):
@@ -152,4 +165,6 @@ def _with_note(messages: list[Message], note: str) -> list[Message]:
 
 def _clipped(result: str) -> str:
     extra = len(result) - MAX_OBSERVATION
-    return result if extra <= 0 else f"{result[:MAX_OBSERVATION]}\n[{extra:,} more characters were cut]"
+    if extra <= 0:
+        return result
+    return f"{result[:MAX_OBSERVATION]}\n[{extra:,} more characters were cut]"

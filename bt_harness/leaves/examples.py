@@ -31,10 +31,11 @@ def example_turns(examples: str | None, shape: Shape | None) -> list[Message]:
 
 
 def _written(value: Any) -> str:
-    """Text stands bare unless it would be read as something else."""
-    is_plain = isinstance(value, str) and value.isprintable() and "->" not in value and value[:1] not in '"'
-    if is_plain and _value(value) is value and value == value.strip():
-        return str(value)
+    """One side of an example's line. Text stands bare, unless it would be read as something else."""
+    if isinstance(value, str) and value and value.isprintable() and value == value.strip():
+        reads_as_json = _value(value) is not value
+        if not (reads_as_json or value.startswith('"') or "->" in value):
+            return str(value)
     return as_json(value)
 
 
@@ -46,4 +47,5 @@ def _value(side: str) -> Any:
 
 
 def _text(side: str) -> str:
-    return value if isinstance(value := _value(side), str) else side
+    value = _value(side)
+    return value if isinstance(value, str) else side

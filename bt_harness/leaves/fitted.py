@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from annotated_types import Interval
@@ -30,9 +29,10 @@ def classify(
     """
     from bt_harness.fitted.classifier import load_classifier
 
-    classifier = load_classifier(_path(node, using))
+    classifier = load_classifier(find(using, node.file))
     predictions = classifier.predict_one(text_of(text))
-    label, sureness = classifier.labels[predictions.best[0]], float(predictions.confidence[0])
+    label = classifier.labels[predictions.best[0]]
+    sureness = float(predictions.confidence[0])
     if probability:
         probability.set(sureness)
     if predictions.familiar[0]:
@@ -49,7 +49,7 @@ def shortlist(node: Res[NodeContext], text: Any, using: str, count: Count = 5) -
     """
     from bt_harness.fitted.classifier import load_classifier
 
-    classifier = load_classifier(_path(node, using))
+    classifier = load_classifier(find(using, node.file))
     predictions = classifier.predict_one(text_of(text))
     if not predictions.familiar[0]:
         return []
@@ -67,7 +67,7 @@ def similar_examples(
     from bt_harness.fitted.examples import load_examples
 
     read = text_of(text)
-    nearest = load_examples(_path(node, using)).nearest(read, count + 1)
+    nearest = load_examples(find(using, node.file)).nearest(read, count + 1)
     nearest = [(question, answer) for question, answer in nearest if exact or question != read][:count]
     # The nearest goes last, next to the question.
     return "\n".join(example_line(question, answer) for question, answer in reversed(nearest))
@@ -77,7 +77,3 @@ def text_of(value: Any) -> str:
     """What a fitted leaf reads of a value. Each item of a list, such as `[subject, body]`, is a line."""
     parts = value if isinstance(value, list) else [value]
     return "\n".join(as_text(part) for part in parts if part is not None)
-
-
-def _path(node: NodeContext, name: str) -> Path:
-    return find(name, node.file)

@@ -17,7 +17,7 @@ from bt_harness.runtime.annotations import hints_of
 from bt_harness.runtime.observing import observed
 from bt_harness.runtime.registry import Leaf
 from bt_harness.runtime.state import Frame, Routine
-from bt_harness.runtime.values import converter, json_schema
+from bt_harness.runtime.values import argument_converter, json_schema
 from bt_harness.spec import Parameter, Type
 from bt_harness.spec.messages import suggest
 from bt_harness.spec.operations import as_text
@@ -29,7 +29,10 @@ _NOT_THE_MODELS_FAULT = ("budget", "configuration")
 
 
 class Toolbox:
-    """Of an action's matching rules the strictest wins, and one that matches none is denied."""
+    """An agent's tools: how they are described to the model, and how its calls are checked and run.
+
+    Of the rules that match an action the strictest wins, and an action that matches none is denied.
+    """
 
     def __init__(
         self,
@@ -39,12 +42,7 @@ class Toolbox:
         deny: Sequence[str],
         approve: Approver | None,
     ) -> None:
-        # Built-in leaves are left out, so that "*" never hands a model the model.
-        actions = [
-            name
-            for name, leaf in library.leaves.items()
-            if leaf.signature.kind == "action" and name not in library.replaceable
-        ]
+        actions = users_actions(library)
         self._library, self._approve = library, approve
         self._confirmed = _matching(confirm, actions)
         self._compiled = cache(partial(compile_call, library))
@@ -83,7 +81,8 @@ class Toolbox:
     def _schema_of(self, name: str) -> dict[str, Any]:
         from pydantic import PydanticUserError, TypeAdapter
 
-        parameters, properties = self._parameters(name), {}
+        parameters = self._parameters(name)
+        properties = {}
         shared: dict[str, Any] = {}
         for parameter in parameters.values():
             try:
@@ -95,7 +94,9 @@ class Toolbox:
             properties[parameter.name] = schema
         required = [parameter.name for parameter in parameters.values() if parameter.required]
         schema = {"type": "object", "properties": properties, "required": required}
-        return schema | {"$defs": shared} if shared else schema
+        if shared:
+            schema["$defs"] = shared
+        return schema
 
     def signature_lines(self, offered: Sequence[str], descriptions: Mapping[str, str]) -> list[str]:
         """A line for each tool, with its parameters and its description."""
@@ -107,14 +108,15 @@ class Toolbox:
         return lines
 
     def listing(self, offered: Sequence[str], descriptions: Mapping[str, str], answer: Type) -> str:
-        """Signatures cost fewer tokens than schemas, and weak models do not mistake them for arguments."""
+        """The tools as text for a prompt.
+
+        Signatures cost fewer tokens than schemas, and weak models do not mistake them for arguments.
+        """
         lines = self.signature_lines(offered, descriptions)
         lines.append(f"- {FINISH}(answer: {answer}): Give your final answer.")
         types = [answer, *(p.type for name in offered for p in self._parameters(name).values())]
-        records = {
-            name for kind in types for name in re.findall(r"\w+", str(kind))
-        } & self._library.models.keys()
-        for name in sorted(records):
+        mentioned = {name for kind in types for name in re.findall(r"\w+", str(kind))}
+        for name in sorted(mentioned & self._library.models.keys()):
             lines.append(f"{name} is: {as_text(self._library.models[name].model_json_schema())}")
         return "\n".join(lines)
 
@@ -130,10 +132,10 @@ class Toolbox:
             checked = self._checked(name, arguments)
         except InputError as error:
             return f"Error: {error}"
-        if name in self._confirmed and not (
-            yield from once(frame, partial(self._is_approved, name, checked))
-        ):
-            return "Denied: the user did not approve this call."
+        if name in self._confirmed:
+            is_approved = yield from once(frame, partial(self._is_approved, name, checked))
+            if not is_approved:
+                return "Denied: the user did not approve this call."
         return checked
 
     async def _is_approved(self, name: str, arguments: dict[str, Any]) -> bool:
@@ -146,7 +148,8 @@ class Toolbox:
         Only outages and faults of the set-up are raised.
         """
         site, action = self._compiled(name, tuple(arguments))
-        own, observer = frame.fork(symbols=dict(arguments), rivals=()), frame.state.observer
+        own = frame.fork(symbols=dict(arguments), rivals=())
+        observer = frame.state.observer
         may_wait = bool(observer and observer.follow)
 
         def step(frame: Frame) -> Routine:
@@ -180,26 +183,32 @@ class Toolbox:
         for key, value in arguments.items():
             if (parameter := parameters.get(key)) is None:
                 raise InputError(f"{name} has no argument {key!r}; {suggest(key, parameters)}")
-            if value is None and parameter.nullable:
-                checked[key] = None
-            else:
-                convert = converter(parameter.type, self._library.models, repr(key), parameter.range)
-                checked[key] = convert(value)
+            checked[key] = argument_converter(parameter, self._library.models)(value)
             if parameter.convert:
-                parameter.convert(checked[key])
+                parameter.convert(checked[key])  # Only to check it: the call converts it again.
         if missing := [str(p) for p in parameters.values() if p.required and p.name not in checked]:
             raise InputError(f"{name} needs {' and '.join(missing)}")
         return checked
 
 
+def users_actions(library: Registry) -> list[str]:
+    """The actions that rules can match. Built-in ones are left out, so "*" never hands a model the model."""
+    return [
+        name
+        for name, leaf in library.leaves.items()
+        if leaf.signature.kind == "action" and name not in library.replaceable
+    ]
+
+
 def _observation(value: Any) -> str:
+    """A tool's result as the model is told it."""
     if value is None:
         return "Done."
     return str(Image(value)) if is_image(value) else as_text(value)
 
 
 def _matching(patterns: Iterable[str], actions: Sequence[str]) -> set[str]:
-    """A misspelled rule must not pass silently: it may be the one that was meant to deny."""
+    """The actions that match a pattern. One that matches none is refused: it may be a misspelled `deny`."""
     if isinstance(patterns, str):
         raise ConfigurationError(f"allow, confirm and deny are lists; write [{patterns!r}]")
     found: set[str] = set()

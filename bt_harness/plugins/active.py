@@ -20,10 +20,10 @@ T = TypeVar("T")
 
 
 class Plugins(Mapping[str, Plugin]):
-    """By name, each after those that it requires."""
+    """A library's plugins by name, each after those that it requires."""
 
-    def __init__(self, plugins: Mapping[str, Plugin] | None = None) -> None:
-        self._plugins = dict(plugins or {})
+    def __init__(self) -> None:
+        self._plugins: dict[str, Plugin] = {}
         self._started: list[Plugin] = []
         self._process = os.getpid()
         self._inherited: list[object] = []
@@ -80,7 +80,7 @@ class Plugins(Mapping[str, Plugin]):
                     logging.getLogger("bt_harness").exception("the plugin %s failed in update", plugin.name)
 
     def close(self) -> None:
-        """In reverse order. One that fails does not keep the others open."""
+        """Close those that have started, in reverse order. One that fails does not keep the others open."""
         atexit.unregister(self._close_at_exit)
         with self._lock, ExitStack() as closing:
             for _ in self._started:
@@ -149,10 +149,13 @@ class Plugins(Mapping[str, Plugin]):
     def _disown(self) -> None:
         """In a fork, what the parent opened is neither used nor closed, not even by the collector."""
         for plugin in self._started:
-            self._inherited.append(state := dict(vars(plugin)))
+            state = dict(vars(plugin))
+            self._inherited.append(state)
             vars(plugin).clear()
             vars(plugin).update(state[BEFORE_START])
-        self._started, self._process, self._lock = [], os.getpid(), threading.RLock()
+        self._started = []
+        self._process = os.getpid()
+        self._lock = threading.RLock()
 
 
 def _hooks_of(plugin: Plugin) -> Iterator[Hook | Middleware]:

@@ -24,21 +24,23 @@ def installed() -> dict[str, list[EntryPoint]]:
 
 
 def resolve(wanted: Sequence[str | Plugin], active: Mapping[str, Plugin]) -> list[Plugin]:
-    """Those that are not active yet, each after what it requires."""
+    """The wanted plugins and those that they require, in order, leaving out any that are active already."""
     new: dict[str, Plugin] = {}
     for plugin in (_checked(each) for each in wanted if not isinstance(each, str)):
         if active.get(plugin.name, new.get(plugin.name, plugin)) is not plugin:
             raise PluginError(f"two plugins are named {plugin.name}; turn on only one")
         if plugin.name not in active:
             new[plugin.name] = plugin
-    offers, missing, needs = cache(installed), list[str](), dict[str, Sequence[str]]()
+    offers = cache(installed)
+    missing: list[str] = []
+    needs: dict[str, Sequence[str]] = {}
     pending = [(each if isinstance(each, str) else each.name, "") for each in wanted]
     for name, asker in pending:
         if name in active or name in needs:
             continue
-        if name in new or name in offers():
-            if name not in new:
-                new[name] = _load(name, offers()[name])
+        if name not in new and name in offers():
+            new[name] = _load(name, offers()[name])
+        if name in new:
             needs[name] = new[name].requires
             pending += [(other, name) for other in needs[name]]
         else:
@@ -89,7 +91,8 @@ def _checked(plugin: object) -> Plugin:
     if not isinstance(plugin, Plugin):
         advice = f"; write {plugin.__name__}()" if isinstance(plugin, type) else ""
         raise PluginError(f"a plugin is a name or a Plugin object, not {plugin!r:.60}{advice}")
-    name, kind = getattr(plugin, "name", None), type(plugin).__name__
+    name = getattr(plugin, "name", None)
+    kind = type(plugin).__name__
     if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]*", name, re.ASCII)):
         raise PluginError(f"{kind} needs a `name` of letters, digits, dots, dashes and underscores")
     if not isinstance(plugin.requires, list | tuple) or not all(type(n) is str for n in plugin.requires):

@@ -75,7 +75,7 @@ class Plugin:
 
 @contextmanager
 def blamed(name: str, doing: str) -> Iterator[None]:
-    """Says which plugin it was."""
+    """Turns what the block raises into a `PluginError` that names the plugin, and what it was `doing`."""
     try:
         yield
     except PluginError:

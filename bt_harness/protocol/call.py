@@ -32,7 +32,9 @@ class Ticks:
     def __init__(self, scope: trio.CancelScope) -> None:
         self.late = False  # Still busy with a tick that the tool has stopped waiting for.
         self.spent = trio.Event()
-        self._scope, self._left, self._over = scope, 0, False
+        self._scope = scope
+        self._left = 0
+        self._over = False
         self._granted = trio.Event()
 
     def grant(self) -> None:

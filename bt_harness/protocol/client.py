@@ -10,7 +10,7 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from bt_harness.errors import ConfigurationError, HarnessError, ToolError, is_outage
-from bt_harness.protocol.frames import Frame, Json, new_ids, pack, status_of
+from bt_harness.protocol.frames import Frame, Json, content_of, new_ids, pack, status_of
 from bt_harness.protocol.stage import refuse_to_block_tools
 from bt_harness.protocol.streams import Pump, Sink, Source, member
 
@@ -75,7 +75,9 @@ class ToolClient:
             try:
                 if timeout is None or timeout > QUICK_SECONDS:
                     self._link.read_here(future)
-                return future.result(timeout and max(0, started + timeout - time.monotonic()))
+                if timeout is None:
+                    return future.result()
+                return future.result(max(0, started + timeout - time.monotonic()))
             finally:
                 future.cancel()
         except TimeoutError:
@@ -114,7 +116,8 @@ class _Link:
     """The calls in flight on one duplex. Its clients share this, so none takes another's late answer."""
 
     def __init__(self, source: Any, sink: Any) -> None:
-        self.source, self.receiver = source, _Receiver(self)
+        self.source = source
+        self.receiver = _Receiver(self)
         self._sink = sink if isinstance(sink, Sink) else _Sender(self, sink)
         self._lock = threading.RLock()
         self._ids = new_ids()
@@ -125,7 +128,8 @@ class _Link:
     def listen(self) -> None:
         if not isinstance(self.source, Source):
             # Its `pipe` may replace the last sink or add to it; only the newest receiver is heard.
-            self.receiver, self._gone = _Receiver(self), False
+            self.receiver = _Receiver(self)
+            self._gone = False
         if not self._gone:
             member(self.source, "pipe")(self.receiver)
 
@@ -148,6 +152,7 @@ class _Link:
             source.read_here(call.done, QUICK_SECONDS)
 
     def _send(self) -> None:
+        """Send the calls that wait: all of them if the tool echoes ids, and otherwise one at a time."""
         refused = []
         with self._lock:
             while self._unsent and (self._echoes_ids or not self._sent or self._gone):
@@ -181,7 +186,8 @@ class _Link:
     def receive(self, frame: Any) -> None:
         if not isinstance(frame, dict) or frame.get("type") != "TOOL_RESULT":
             return
-        id, outcome = frame.get("id"), _outcome(frame)
+        id = frame.get("id")
+        outcome = _outcome(frame)
         with self._lock:
             if isinstance(id, str) and id in self._sent:
                 self._echoes_ids = True
@@ -269,7 +275,8 @@ class _Sender(Pump):
 
 
 def _outcome(result: Json) -> Json | ToolError:
-    status, content = status_of(result), {} if result.get("content") is None else result["content"]
+    """The content of a successful result, or else the error to raise for it."""
+    status, content = status_of(result), content_of(result)
     if status == "success":
         if isinstance(content, dict):
             return content
@@ -277,9 +284,12 @@ def _outcome(result: Json) -> Json | ToolError:
     error = result.get("error") or {}
     details = error if isinstance(error, dict) else {"message": error}
     context = details.get("context")
+    if not isinstance(context, dict):
+        context = {}
+    default_code = status if status in ("failure", "cancelled") else ToolError.code
     return ToolError(
         str(details.get("message") or f"the tool answered with the status {status}"),
-        code=str(details.get("code") or (status if status in ("failure", "cancelled") else ToolError.code)),
+        code=str(details.get("code") or default_code),
         retryable=details.get("retryable") is True,
-        context=(context if isinstance(context, dict) else {}) | {"status": status, "content": content},
+        context=context | {"status": status, "content": content},
     )

@@ -67,7 +67,7 @@ class Duplex:
         self._wait(ABORT_GRACE_SECONDS)
 
     def _endings(self) -> list[Future[None]]:
-        """A later stage that something else still feeds will not end with this one."""
+        """What closing waits for: this tool's end, and that of each later stage that nothing else feeds."""
         return [self.source.done, *(stage.done for stage in self.source.onward() if stage.ending)]
 
     def _wait(self, timeout: float | None) -> bool:
@@ -112,8 +112,8 @@ def _end_all() -> None:
             for tool in tools:
                 if tool.sink.ending and not tool.sink.aborted:
                     tool.close()
-            _stop_all(tools, False, EXIT_GRACE_SECONDS)
-        _stop_all(tools, True, ABORT_GRACE_SECONDS)
+            _stop_all(tools, abort=False, seconds=EXIT_GRACE_SECONDS)
+        _stop_all(tools, abort=True, seconds=ABORT_GRACE_SECONDS)
 
 
 def _stop_all(tools: list[Duplex], abort: bool, seconds: float) -> None:

@@ -59,16 +59,19 @@ class Malformed(Frame):
         self.error, self.id = InputError(message, code="malformed_frame"), id
 
 
-def _as_json(value: Any) -> Any:
+def _json_form(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", by_alias=True)
-    if isinstance(value, Enum | UUID):  # As orjson writes them.
-        return value.value if isinstance(value, Enum) else str(value)
+    # These two as orjson writes them.
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, UUID):
+        return str(value)
     raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
 
 
 _strict_encoder = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_json
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_json_form
 )
 _SPARE_LEVELS = 255 - MAX_NESTING
 _ONLY_PLAIN_DATA = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
@@ -80,7 +83,7 @@ _TOO_DEEP = f"the frame is nested deeper than the limit of {MAX_NESTING} levels"
 
 
 def pack(data: Json) -> Frame:
-    """Raises InputError unless the other side will be able to read the frame."""
+    """A dict as a frame. Raises `InputError` unless the other side will be able to read it."""
     try:
         line = _encode(data)
     except Exception as error:  # A record's own serializer may raise anything.
@@ -128,6 +131,7 @@ def _why_not_json(error: Exception) -> str:
 
 
 def from_python(data: Any) -> Frame:
+    """Whatever a caller wrote, as a frame. It never raises: what is no frame gives a `Malformed`."""
     if fault := _fault_in(data):
         return Malformed(fault)
     try:
@@ -137,6 +141,7 @@ def from_python(data: Any) -> Frame:
 
 
 def from_line(line: bytes) -> Frame:
+    """A line of input as a frame. It never raises: what is no frame gives a `Malformed`."""
     if len(line) > MAX_FRAME_BYTES:
         return Malformed(_TOO_LONG)
     try:
@@ -185,8 +190,14 @@ def call_id(data: Any) -> Id | None:
 
 
 def status_of(result: Json) -> Any:
-    """The barest tools give no status."""
+    """A result's status. The barest tools give none, and then it goes by whether there is an error."""
     return result.get("status") or ("error" if result.get("error") else "success")
+
+
+def content_of(frame: Json) -> Any:
+    """A call's or a result's content. One that is missing or null is an empty object."""
+    content = frame.get("content")
+    return {} if content is None else content
 
 
 def pack_answer(
@@ -213,11 +224,13 @@ def describe(error: BaseException, tree: str) -> Json:
         error = HarnessError(f"{type(error).__name__}: {error}", retryable=is_outage(error))
     message = _as_utf8(str(error)[:100_000])
     context = {"tree": tree} | {_as_utf8(str(key)): _sendable(value) for key, value in error.context.items()}
-    named = message if f"tree {tree}" in message or message.startswith(f"{tree}:") else f"{tree}: {message}"
-    return {"code": error.code, "message": named, "retryable": error.retryable, "context": context}
+    if f"tree {tree}" not in message and not message.startswith(f"{tree}:"):
+        message = f"{tree}: {message}"
+    return {"code": error.code, "message": message, "retryable": error.retryable, "context": context}
 
 
 def _sendable(value: Any) -> Any:
+    """A value of an error's context: itself if it is JSON of a modest size, and otherwise a short `repr`."""
     try:
         if len(pack({"type": "", "error": {"context": {"": value}}}).line) <= 100_000:
             return value

@@ -75,7 +75,8 @@ def create_bt_harness_tool(
 
 
 async def _run(harness: Harness, carry: bool, call: Call) -> Answer:
-    inputs, declared = call.content, harness.spec.entry.inputs
+    inputs = call.content
+    declared = harness.spec.entry.inputs
     if call.from_upstream:
         inputs = {s.name: inputs[s.name] for s in declared if s.name in inputs}
         if missing := [s.name for s in declared if s.default is None and s.name not in inputs]:

@@ -34,7 +34,10 @@ class Intake:
     async def run(self) -> None:
         try:
             while self._lines or not self._ended:
-                await (self._hand_on() if self._lines else self._read())
+                if self._lines:
+                    await self._hand_on()
+                else:
+                    await self._read()
         except ToolError:
             pass  # The tool has been aborted.
         finally:
@@ -80,7 +83,8 @@ class Intake:
                 self._seen += 1
                 if (b"CANCEL" in line or b"ABORT" in line) and (frame := from_line(line)).type in URGENT:
                     if frame.type == "ABORT" or frame.unpack().get("id") is None:
-                        self._cancels_all, frame = self._seen, pack({"type": "CANCEL"})
+                        self._cancels_all = self._seen
+                        frame = pack({"type": "CANCEL"})
                     self._sink.admit(frame)
             # A read on a thread could not be given up when room comes.
             if self._ended or self._held_bytes >= LOOK_AHEAD_BYTES or not (self._is_pipe or self._is_file):

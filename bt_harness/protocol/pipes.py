@@ -32,13 +32,16 @@ class Lines:
         return bool(self._parts)
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
-        """An empty chunk is the end of the stream."""
-        chunk, start = chunk or b"\n", 0
+        """The lines that this chunk completes. An empty chunk is the end of the stream."""
+        chunk = chunk or b"\n"
+        start = 0
         while (end := chunk.find(b"\n", start)) >= 0:
             line = b"".join([*self._parts, chunk[start:end]])
             if self._size <= MAX_FRAME_BYTES:
                 line = line.removeprefix(codecs.BOM_UTF8).strip()
-            self._parts, self._size, start = [], 0, end + 1
+            self._parts = []
+            self._size = 0
+            start = end + 1
             if line:
                 yield line
         if start < len(chunk) and self._size <= MAX_FRAME_BYTES:
@@ -67,7 +70,8 @@ class LineReader:
         # Only with epoll can one thread keep another from being woken.
         self._epoll: Any = None
         if sys.platform == "linux":
-            self._epoll, self._poll = select.epoll(), select.poll()
+            self._epoll = select.epoll()
+            self._poll = select.poll()
             self._epoll.register(descriptor, select.EPOLLIN)
             self._poll.register(descriptor, select.POLLIN)
             os.set_blocking(descriptor, False)
@@ -126,7 +130,8 @@ class LineWriter(Pump):
             self._poll.register(descriptor, select.POLLOUT)
             if private:
                 os.set_blocking(descriptor, False)
-        self._private, self._is_wide = private, False
+        self._private = private
+        self._is_wide = False
 
     def put(self, frame: Frame) -> None:
         with self.lock:

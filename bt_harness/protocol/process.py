@@ -49,7 +49,8 @@ class ProcessTool(Duplex):
         if isinstance(argv, str) or not argv:
             raise ConfigurationError('a command is a list of words, such as ["node", "evaluate.js"]')
         self.name = os.path.basename(argv[0])
-        (child_reads, we_write), (we_read, child_writes) = os.pipe(), os.pipe()
+        child_reads, we_write = os.pipe()
+        we_read, child_writes = os.pipe()
         try:
             # In a session of its own, so that all that it starts can be killed with it.
             self.process = subprocess.Popen(
@@ -62,7 +63,8 @@ class ProcessTool(Duplex):
         finally:
             os.close(child_reads)
             os.close(child_writes)
-        self._stdin, self._exited = _Stdin(we_write), threading.Event()
+        self._exited = threading.Event()
+        self._stdin = _Stdin(we_write)
         self._stdout = _Stdout(self._stdin)
         super().__init__(self._stdin, Source())
         self._stdout.feed(self.source)
@@ -131,7 +133,7 @@ class ProcessTool(Duplex):
 class _Stdin(LineWriter):
     def __init__(self, descriptor: int) -> None:
         super().__init__(descriptor, private=True)
-        self.doomed = threading.Event()
+        self.doomed = threading.Event()  # Set on an abort, and when the process exits.
 
     def put(self, frame: Frame) -> None:
         if isinstance(frame, Malformed):

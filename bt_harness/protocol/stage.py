@@ -83,6 +83,8 @@ def refuse_to_block_tools() -> None:
 
 
 class Stage:
+    """One link of a pipeline, which takes frames from those `upstream` and hands them `downstream`."""
+
     def __init__(self) -> None:
         self.upstream: tuple[Stage, ...] = ()
         self.downstream: tuple[Stage, ...] = ()
@@ -121,12 +123,14 @@ class Stage:
 
     def stop(self, abort: bool = False) -> None:
         """End the input. What feeds this stage stops first, so that none of its results is lost."""
-        self.closed, self.aborted = True, self.aborted or abort
+        self.aborted = self.aborted or abort
+        self.closed = True
         for stage in self.upstream:
             stage.stop(abort)
         self.end_of(None)
 
     def end_of(self, feeder: Stage | None) -> None:
+        """Note that a feeder has ended. The input ends when none is left."""
         with self.lock:
             others = tuple(stage for stage in self.upstream if stage is not feeder)
             last = not others and not self._input_ended
@@ -139,6 +143,7 @@ class Stage:
 
     @property
     def ending(self) -> bool:
+        """Whether it is closed, or will be because all that feeds it is."""
         feeders = self.upstream  # Read first: a stage is closed before its last feeder is removed.
         return self.closed or (bool(feeders) and all(stage.ending for stage in feeders))
 

@@ -142,9 +142,12 @@ class Source(Stage):
 
     def put(self, frame: Frame) -> None:
         with self.lock:
-            for stage in self.downstream:
-                stage.put(frame if len(self.downstream) == 1 else Frame(frame.type, frame.line))
+            if len(self.downstream) == 1:
+                self.downstream[0].put(frame)
+                return
             if self.downstream:
+                for stage in self.downstream:
+                    stage.put(Frame(frame.type, frame.line))  # Each unpacks a dict of its own.
                 return
             if frame.type not in CONTROL:
                 self.load.add(1, len(frame.line))
@@ -268,7 +271,8 @@ class Pump(Sink):
     def break_off(self) -> None:
         """The reader is gone. Work that nobody else reads is aborted."""
         with self.lock:
-            dropped, self._queue, self._broken = self._queue, [], True
+            self._broken = True
+            dropped, self._queue = self._queue, []
         self.release(len(dropped), sum(len(frame.line) for frame in dropped))
         for source in self.upstream:
             if all(getattr(stage, "_broken", False) for stage in source.downstream):
@@ -280,7 +284,8 @@ class ForeignSink(Pump):
 
     def __init__(self, target: object) -> None:
         super().__init__()
-        self.target, self.closes_target = target, True
+        self.target = target
+        self.closes_target = True
 
     def _deliver(self, frames: list[Frame]) -> None:
         write = member(self.target, "write")
@@ -294,7 +299,9 @@ class ForeignSink(Pump):
 
 def member(holder: Any, name: str) -> Any:
     """A part of a duplex, which may be an object or a dict."""
-    return getattr(holder, name, holder.get(name) if isinstance(holder, dict) else None)
+    if isinstance(holder, dict) and not hasattr(holder, name):
+        return holder.get(name)
+    return getattr(holder, name, None)
 
 
 def _sink_of(target: object) -> Any:

@@ -18,6 +18,7 @@ from bt_harness.protocol.frames import (
     Frame,
     Id,
     Malformed,
+    content_of,
     new_ids,
     pack,
     pack_answer,
@@ -91,8 +92,12 @@ class Dispatcher(Sink):
         super().__init__()
         self.source = Source()
         self.feed(self.source)
-        self._handler, self._name, self._on_close = handler, name, on_close
-        self._manual, self._carry, self._events = manual, carry, events
+        self._handler = handler
+        self._name = name
+        self._manual = manual
+        self._carry = carry
+        self._events = events
+        self._on_close = on_close
         self._loop = shared_loop()
         assert self._loop.nursery
         self._spawn = self._loop.nursery.start_soon
@@ -114,7 +119,8 @@ class Dispatcher(Sink):
     def admit_on_loop(self, frame: Frame) -> None:
         """Acts on the frame at once, which saves a task and a turn of the loop."""
         with self.lock:
-            was_idle, self._draining = not self._draining, True
+            was_idle = not self._draining
+            self._draining = True
         try:
             self.admit(frame)
         finally:
@@ -167,7 +173,7 @@ class Dispatcher(Sink):
         self._drain()
 
     async def _let_run(self, ticked: list[Ticks]) -> None:
-        """Waiting for a tick makes CALL, TICK, CANCEL mean the same however fast it is written."""
+        """Wait for ticks to be spent, so that CALL, TICK, CANCEL means the same at any speed."""
         seconds = TICK_GRACE_SECONDS
         if self._urgent_deadlines:
             seconds = min(seconds, max(0, self._urgent_deadlines[0] - time.monotonic()))
@@ -210,15 +216,20 @@ class Dispatcher(Sink):
         if id in self._calls:
             return [self._calls[id]]
         self.source.put(frame)
-        return list(self._calls.values()) if id is None and (self._manual or frame.type != "TICK") else []
+        if id is not None or (frame.type == "TICK" and not self._manual):
+            return []
+        return list(self._calls.values())
 
     def _start(self, frame: Frame) -> None:
-        data, from_upstream = frame.unpack(), frame.type == "TOOL_RESULT"
+        data = frame.unpack()
+        from_upstream = frame.type == "TOOL_RESULT"
         if from_upstream and status_of(data) != "success":
             self.source.put(frame)
             return
-        id, content = data.get("id"), {} if data.get("content") is None else data["content"]
-        id = next(self._new_ids) if id is None else id
+        content = content_of(data)
+        id = data.get("id")
+        if id is None:
+            id = next(self._new_ids)
         if id in self._calls:
             self._refuse(id, InputError(f"a call with the id {id!r} is already open", code="duplicate_id"))
         elif not isinstance(content, dict):
@@ -237,7 +248,8 @@ class Dispatcher(Sink):
 
     def _refuse(self, id: Id | None, error: HarnessError) -> None:
         if id in self._calls:  # Under that id it would pass for the open call's answer.
-            id, error.context["id"] = None, id
+            error.context["id"] = id
+            id = None
         self.source.put(pack_answer(id, self._name, "error", {}, error))
 
     async def _serve(self) -> None:
@@ -248,7 +260,9 @@ class Dispatcher(Sink):
         except BaseException as error:  # Even SystemExit: the loop serves other calls and tools.
             answer = Answer("error", {}, error)
         call.end()
-        content = (parse(carried).get("content") or {}) | answer.content if carried else answer.content
+        content = answer.content
+        if carried:
+            content = content_of(parse(carried)) | content
         self.source.put(pack_answer(call.id, self._name, answer.status, content, answer.error))
         del self._calls[call.id]
         self._calls_load.add(-1, -size)
@@ -262,8 +276,9 @@ class Dispatcher(Sink):
                 if answer.status not in STATUSES or not isinstance(answer.content, dict):
                     raise ConfigurationError(f"a handler returns one of {', '.join(STATUSES)}, and a dict")
                 # A success would start work downstream, where the CANCEL has already been.
-                late = call.scope.cancel_called and answer.status == "success"
-                return answer._replace(status="cancelled") if late else answer
+                if call.scope.cancel_called and answer.status == "success":
+                    return answer._replace(status="cancelled")
+                return answer
         return Answer("cancelled", call.so_far())
 
     def _abort(self) -> None:

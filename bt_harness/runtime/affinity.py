@@ -11,7 +11,8 @@ from typing import Any
 from bt_harness.runtime.loops import LoopName
 
 
-def names_in(function: Any) -> set[str]:
+def names_used_by(function: Any) -> set[str]:
+    """The globals and attributes that a function's code names, in nested functions too."""
     codes = [getattr(inspect.unwrap(function), "__code__", None)]
     for code in codes:
         codes += [inner for inner in getattr(code, "co_consts", ()) if isinstance(inner, CodeType)]
@@ -24,10 +25,10 @@ def loop_of(function: Any) -> LoopName:
     Code that names neither gets asyncio, as most libraries that it may call expect.
     """
     target = inspect.unwrap(getattr(function, "func", function))
-    module = getattr(target, "__globals__", None) or vars(
-        sys.modules.get(getattr(target, "__module__", ""), sys)
-    )
-    used = [module.get(name, sys.modules.get(name)) for name in names_in(target)]
+    module = getattr(target, "__globals__", None)
+    if not module:  # A class or a callable object.
+        module = getattr(sys.modules.get(getattr(target, "__module__", "")), "__dict__", {})
+    used = [module.get(name, sys.modules.get(name)) for name in names_used_by(target)]
     for cell in getattr(target, "__closure__", None) or ():
         with suppress(ValueError):
             used.append(cell.cell_contents)

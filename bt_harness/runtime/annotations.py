@@ -6,9 +6,10 @@ import collections.abc as abc
 import contextlib
 import inspect
 import sys
+import traceback
 import types
 import typing
-from enum import Enum, EnumType, Flag
+from enum import Enum, Flag
 from typing import Annotated, Any, Literal, Optional, TypeVar, get_args, get_origin
 
 from py_trees.common import Status
@@ -49,8 +50,7 @@ def hints_of(function: Any) -> dict[str, Any]:
         return typing.get_type_hints(target, include_extras=True)
     except NameError:
         visible: dict[str, Any] = {}
-        frame: types.FrameType | None = sys._getframe()
-        while frame := frame and frame.f_back:
+        for frame, _ in traceback.walk_stack(sys._getframe()):
             if frame.f_globals is getattr(target, "__globals__", None):
                 visible = dict(frame.f_locals) | visible
     try:
@@ -65,12 +65,16 @@ def _members(hint: Any) -> tuple[list[Any], list[Any]]:
         members, notes = _members(get_args(hint)[0])
         return members, [*notes, *get_args(hint)[1:]]
     if get_origin(hint) in (typing.Union, types.UnionType):
-        parts = [_members(member) for member in get_args(hint)]
-        return [m for members, _ in parts for m in members], [n for _, notes in parts for n in notes]
+        members, notes = [], []
+        for inner_members, inner_notes in map(_members, get_args(hint)):
+            members += inner_members
+            notes += inner_notes
+        return members, notes
     return [_NONE if hint is None else hint], []
 
 
 def resource_type(hint: Any) -> type | None:
+    """The `T` of `Res[T]`. None for any other hint."""
     members, notes = _members(hint)
     if not any(note is _RESOURCE for note in notes):
         return None
@@ -79,13 +83,13 @@ def resource_type(hint: Any) -> type | None:
 
 
 def spec_type(hint: Any, records: dict[str, Any]) -> Type:
-    """Pydantic models that it meets are added to `records`."""
+    """The spec's type for a Python annotation. Pydantic models that it meets are added to `records`."""
     members = [member for member in _members(hint)[0] if member not in (_NONE, Status)]
     if members and all(get_origin(member) is Literal for member in members):
         values = [value for member in members for value in get_args(member)]
         return choice(*(value.value if isinstance(value, Enum) else value for value in values))
     if len(members) != 1:
-        return BASIC["float"] if set(members) == {int, float} else ANY
+        return FLOAT if set(members) == {int, float} else ANY
     kind = get_origin(members[0]) or members[0]
     if _is_enum(kind):
         return choice(*(member.value for member in kind))
@@ -124,11 +128,13 @@ def parameter_of(
     kind = ANY if takes_anything else spec_type(hint, records)
     nullable = _NONE in members or (not required and default is None)
     bounds = _range(notes) if kind in (INT, FLOAT) else None
+    if kind.choices and isinstance(default, Enum):
+        default = default.value
     return written, Parameter(
         written.name,
         kind,
         required,
-        default.value if kind.choices and isinstance(default, Enum) else default,
+        default,
         bounds,
         template=any(note is _TEMPLATE for note in notes),
         nullable=nullable,
@@ -153,8 +159,9 @@ def _without_fields(written: inspect.Parameter, hint: Any) -> tuple[inspect.Para
                 raise ConfigurationError(f"the default_factory of '{written.name}' must take no arguments")
             default_factory = field.default_factory
             written = written.replace(default=field.get_default(call_default_factory=True))
-    notes = _spread(notes)
-    return written, Annotated[(base, *notes)] if notes else base, default_factory
+    if notes := _spread(notes):
+        base = Annotated[(base, *notes)]
+    return written, base, default_factory
 
 
 def _conversion(name: str, hint: Any, nullable: bool, is_bounded: bool) -> Converter | None:
@@ -170,6 +177,7 @@ def _conversion(name: str, hint: Any, nullable: bool, is_bounded: bool) -> Conve
 
 
 def _is_spec_type(hint: Any, may_be_null: bool = False, is_bounded: bool = False) -> bool:
+    """Whether a spec's type, with its range, checks all that the hint asks for."""
     members, notes = _members(hint)
     for note in _spread(notes):
         is_remark = note is None or note is _TEMPLATE or isinstance(note, str)
@@ -190,17 +198,24 @@ def _is_spec_type(hint: Any, may_be_null: bool = False, is_bounded: bool = False
 
 
 def _first_argument(generic: Any) -> Any:
-    return (*get_args(generic), Any)[0]
+    arguments = get_args(generic)
+    return arguments[0] if arguments else Any
 
 
 def _is_field(note: Any) -> bool:
-    """By name, since a library that has no `Field` should not have to load pydantic."""
+    """Whether it is pydantic's `Field(…)`. That goes by name, so that pydantic need not be loaded."""
     return any(base.__name__ == "FieldInfo" for base in type(note).__mro__)
 
 
 def _spread(notes: list[Any]) -> list[Any]:
     """The notes, with each `Field` replaced by the limits that it holds."""
-    return [inner for note in notes for inner in (note.metadata if _is_field(note) else [note])]
+    spread = []
+    for note in notes:
+        if _is_field(note):
+            spread += note.metadata
+        else:
+            spread.append(note)
+    return spread
 
 
 def _is_record(kind: Any) -> bool:
@@ -208,14 +223,15 @@ def _is_record(kind: Any) -> bool:
 
 
 def _is_enum(kind: Any) -> bool:
-    """One whose values a spec can write. A `Flag` has more values than members."""
-    members = list[Any](kind) if isinstance(kind, EnumType) else []
-    value_types = {type(member.value) for member in members}
-    return value_types in ({str}, {int}, {float}) and not isinstance(members[0], Flag)
+    """Whether it is an enum whose values a spec can list. A `Flag` has more values than members."""
+    if not isinstance(kind, type) or not issubclass(kind, Enum) or issubclass(kind, Flag):
+        return False
+    value_types = {type(member.value) for member in kind}
+    return value_types in ({str}, {int}, {float})
 
 
 def _range(notes: list[Any]) -> Range | None:
-    """From annotated-types' markers."""
+    """The bounds that `Interval`, `Ge`, `Field` and their like set, or None."""
     bounds = {
         side: getattr(note, side)
         for note in _spread(notes)
@@ -229,8 +245,8 @@ def result_members(hint: Any) -> list[Any]:
     """What a leaf may end with, looking through generators and awaitables."""
     origin, arguments = get_origin(hint) or hint, get_args(hint)
     if origin in (abc.Generator, abc.Coroutine, abc.Awaitable, abc.Iterator, abc.Iterable):
-        final = len(arguments) == 3 or (origin is abc.Awaitable and arguments)
-        return _members(arguments[-1] if final else Any)[0]
+        names_its_result = len(arguments) == 3 or (origin is abc.Awaitable and arguments)
+        hint = arguments[-1] if names_its_result else Any
     return _members(hint)[0]
 
 

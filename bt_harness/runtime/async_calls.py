@@ -65,18 +65,20 @@ class AsyncCall:
 
     def _finish(self, outcome: Future[Any]) -> None:
         self._error = outcome.exception()
-        self._value = None if self._error else outcome.result()
+        if not self._error:
+            self._value = outcome.result()
         self._discard()
         self._on_end()
 
     def _discard(self) -> None:
         # Closing a coroutine that never started keeps Python from warning about it.
-        getattr(self.awaitable, "close", bool)()
+        if hasattr(self.awaitable, "close"):
+            self.awaitable.close()
         self.done = True
 
 
 def _is_stray_cancellation(error: BaseException) -> bool:
-    """Awaiting a cancelled task raises the same error as being cancelled does."""
+    """Whether the error comes from awaiting a cancelled task, and not from this task's being cancelled."""
     import asyncio
 
     task = asyncio.current_task()

@@ -14,7 +14,7 @@ from py_trees import logging
 from py_trees.behaviour import Behaviour
 from py_trees.common import Status
 
-from bt_harness.runtime.affinity import names_in
+from bt_harness.runtime.affinity import names_used_by
 from bt_harness.runtime.blackboard import BlackboardUse
 from bt_harness.runtime.state import (
     BLOCKED,
@@ -66,8 +66,10 @@ class BehaviourCall(NamedTuple):
             return self.source.copy(family, children, self.arguments)
         given = _accepted(self.source, {"name": str(node.name)})
         if children:
-            takes_one = "child" in inspect.signature(self.source).parameters
-            given |= {"child": children[0]} if takes_one else {"children": list(children)}
+            if "child" in inspect.signature(self.source).parameters:
+                given["child"] = children[0]
+            else:
+                given["children"] = list(children)
         return self.source(**self.arguments, **given)
 
 
@@ -82,13 +84,13 @@ def names_running(function: Any) -> bool:
     """Whether a function, or a Behaviour's `update` with the methods that it names, mentions RUNNING."""
     kind = behaviour_class(function)
     if kind is None:
-        return "RUNNING" in names_in(function)
+        return "RUNNING" in names_used_by(function)
     own_classes = kind.__mro__[: kind.__mro__.index(Behaviour)]
     names = ["update"]
     for name in names:
         for owner in own_classes:
             if inspect.isfunction(method := vars(owner).get(name)):
-                names += names_in(method).difference(names)
+                names += names_used_by(method).difference(names)
     return "RUNNING" in names
 
 
@@ -194,7 +196,10 @@ class _Child(Behaviour):
         if self._routine is None or not is_live(self._routine):
             self._routine = self.start()
         outcome = yield from advance(self._routine)
-        self.status = RUNNING if outcome is RUNNING else SUCCESS if outcome else FAILURE
+        if outcome is RUNNING:
+            self.status = RUNNING
+        else:
+            self.status = SUCCESS if outcome else FAILURE
         yield self
 
     def update(self) -> Status:
@@ -224,7 +229,7 @@ def _until_blocked(ticking: Iterator[Any]) -> bool:
 
 
 def _by_name(resources: Sequence[object]) -> dict[str, Any]:
-    """A dict gives its items, and another object is named for its class: a `GridWorld` is `grid_world`."""
+    """Resources as keywords for `setup`. A dict gives its items, and a `GridWorld` is `grid_world`."""
     named: dict[str, Any] = {}
     for resource in reversed(resources):
         if isinstance(resource, Mapping):
@@ -235,6 +240,7 @@ def _by_name(resources: Sequence[object]) -> dict[str, Any]:
 
 
 def _accepted(function: Callable[..., Any], offered: dict[str, Any]) -> dict[str, Any]:
+    """Those of the offered keywords that a function takes."""
     names = _parameter_names(function)
     return {name: value for name, value in offered.items() if names is None or name in names}
 
@@ -250,6 +256,7 @@ def _parameter_names(function: Callable[..., Any]) -> frozenset[str] | None:
 
 @lru_cache(maxsize=1024)
 def reads_setup_arguments(kind: type[Behaviour]) -> bool:
+    """Whether a Behaviour's `setup` uses any of its arguments. Many take `**kwargs` and ignore them."""
     names = set(list(inspect.signature(kind.setup).parameters)[1:])
     for step in dis.get_instructions(inspect.unwrap(kind.setup)):
         # Later versions of Python load two variables in one instruction.

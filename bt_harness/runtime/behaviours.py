@@ -51,7 +51,9 @@ class NodeBehaviour(Behaviour):
     def tip(self) -> Behaviour | None:
         ticked = [child for child in self.children if child.status is not INVALID]
         deciding = [child for child in ticked if child.status is self.status] or ticked
-        return deciding[-1].tip() if deciding and self.status is not INVALID else super().tip()
+        if deciding and self.status is not INVALID:
+            return deciding[-1].tip()
+        return super().tip()
 
 
 class RootBehaviour(NodeBehaviour):

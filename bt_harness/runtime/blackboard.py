@@ -43,10 +43,12 @@ class _Storage(dict[str, Any]):
     def _note(self, key: str) -> None:
         earlier = self.undo.pop(key, None)
         if (writer := _writer.get()) is not None:
-            self.undo[key] = writer, earlier[1] if earlier else self.get(key, _UNSET)
+            before = earlier[1] if earlier else self.get(key, _UNSET)
+            self.undo[key] = writer, before
 
 
 def undo_ended_runs() -> None:
+    """Give each key that a finished run wrote the value that it had before."""
     if not isinstance(storage := Blackboard.storage, _Storage):
         Blackboard.storage = storage = _Storage(storage)
     for key, (writer, before) in list(storage.undo.items()):
@@ -69,7 +71,8 @@ class BlackboardUse:
 
     def during(self, work: Callable[..., T], *arguments: Any) -> T:
         """Call a Behaviour's code. What it writes, and the clients that it makes, are this run's."""
-        token, clients = _writer.set(self), len(Blackboard.clients)
+        clients = len(Blackboard.clients)
+        token = _writer.set(self)
         try:
             return work(*arguments)
         finally:
@@ -78,7 +81,7 @@ class BlackboardUse:
                 self._clients.update(list(Blackboard.clients)[clients:])
 
     def end(self) -> None:
-        # By id, since a Behaviour need not keep its clients where they can be found.
+        """Unregister the run's clients. That goes by their ids, since a Behaviour need not keep them."""
         self.has_ended = True
         if not self._clients:
             return

@@ -43,6 +43,8 @@ class Mode(NamedTuple):
 
 
 class Compiler:
+    """Builds the steps of one checked spec, and of any other root for its entry tree."""
+
     def __init__(self, checker: Checker, library: Registry) -> None:
         entry = checker.spec.entry.name
         self.checker = checker
@@ -59,15 +61,19 @@ class Compiler:
         return observed(site, None, step) if mode.observe else step
 
     def is_plain(self, root: Node) -> bool:
+        """Whether a tree fuses into one function, and has no async leaf, generator or `Behaviour`."""
         return self._is_plain(Site(root, self.place), Mode())
 
     def outline(self, root: Node, mode: Mode) -> Outline:
         return self._outline(Site(root, self.place), mode)
 
     def _outline(self, site: Site, mode: Mode) -> Outline:
-        node, inner = site.node, self._below(site, mode)
-        is_named = node.name and node.kind != "each"
-        name = str(node.name) if is_named else shorten(node_line(node).partition("\n")[0], 60)
+        node = site.node
+        if node.name and node.kind != "each":
+            name = node.name
+        else:
+            name = shorten(node_line(node).partition("\n")[0], 60)
+        inner = self._below(site, mode)
         children = _children(site) if inner.behaviours != "none" else []
         return Outline(name, [self._outline(child, inner) for child in children])
 
@@ -75,20 +81,22 @@ class Compiler:
         key = id(site.node), site.place.scope, mode
         remembered = self._steps.get(key)
         if remembered is None:
-            self._steps[key] = remembered = self._build(site, mode), site.node
+            remembered = self._steps[key] = (self._build(site, mode), site.node)
         return remembered[0]
 
     def _build(self, site: Site, mode: Mode) -> Step:
         node = site.node
-        whole = _has_template(node) and (not node.children or self._fuses(site, mode))
-        if not whole and node.kind in CONTROLS:
+        is_fused = _has_template(node) and (not node.children or self._fuses(site, mode))
+        if not is_fused and node.kind in CONTROLS:
             step = CONTROLS[node.kind](site, self._child_steps(site, mode))
-            return marking_start(node, step) if mode.visits and not _has_template(node) else step
-        threaded = whole and mode.blocking and self._can_block(site)
+            if mode.visits and not _has_template(node):
+                return marking_start(node, step)
+            return step
+        threaded = is_fused and mode.blocking and self._can_block(site)
         if threaded:
             mode = mode._replace(blocking=False, in_thread=True)
         writer = Writer(abandonable=mode.in_thread, marks_visits=mode.visits)
-        if whole:
+        if is_fused:
             step = writer.step(self._inline(writer, site, mode._replace(behaviours="none"), 0))
         else:
             children = [writer.delegate(child) for child in self._child_steps(site, mode)]
@@ -106,6 +114,7 @@ class Compiler:
         return (mode.behaviours == "none" and not mode.blocking) or self._is_plain(site, mode)
 
     def _inline(self, writer: Writer, site: Site, mode: Mode, level: int) -> str:
+        """A subtree as one expression, which delegates to a step for each node that cannot be fused."""
         is_apart = not _has_template(site.node) or _is_guarded_leaf(site, mode)
         if level > 0 and (is_apart or (site.node.children and level == _LEVELS_IN_ONE_FUNCTION)):
             return writer.delegate(self._step(site, mode))
@@ -127,6 +136,7 @@ class Compiler:
         return steps
 
     def _below(self, site: Site, mode: Mode) -> Mode:
+        """The mode of a node's children."""
         if site.node.kind == "timeout":
             return mode._replace(blocking=True)
         if is_reactive(site.node):

@@ -9,7 +9,7 @@ from bt_harness.runtime.ports import Port, SharedSymbols
 from bt_harness.runtime.sites import Site
 from bt_harness.runtime.span import Span
 from bt_harness.runtime.state import Frame
-from bt_harness.runtime.values import json_schema, record_annotation
+from bt_harness.runtime.values import json_schema, or_null, record_annotation
 from bt_harness.spec import Type
 
 
@@ -34,7 +34,9 @@ class NodeContext:
     @property
     def result_type(self) -> Type | None:
         """The type of the symbol after `->`, or None if the node has none."""
-        return self._site.place.scope.types[self.node.targets[0]] if self.node.targets else None
+        if not self.node.targets:
+            return None
+        return self.symbol_types[self.node.targets[0]]
 
     def result_schema(self) -> dict[str, Any]:
         """The JSON Schema of the symbol after `->`. It is empty if the node has none."""
@@ -78,8 +80,7 @@ class NodeContext:
         """
         if symbol not in self.symbol_types:
             raise InputError(f"unknown symbol '{symbol}'; declare it with `symbol {symbol}: TYPE`")
-        convert = self._site.place.converter(symbol)
-        return Port(self._frame, symbol, lambda value: value if value is None else convert(value))
+        return Port(self._frame, symbol, or_null(self._site.place.converter(symbol)))
 
     @property
     def memory(self) -> dict[str, Any]:

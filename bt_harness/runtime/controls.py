@@ -69,7 +69,8 @@ def _reactive(site: Site, goes_on: bool, children: Sequence[Step]) -> Step:
 
     def run(frame: Frame) -> Routine:
         state = frame.state
-        running, running_at = None, -1
+        running = None
+        running_at = -1
         # The children before the running one get a frame that names it as their rival.
         guard_frame = frame
         last_tick = [0]
@@ -84,7 +85,8 @@ def _reactive(site: Site, goes_on: bool, children: Sequence[Step]) -> Step:
                     outcome = yield from advance(routine)
                     if outcome is RUNNING or bool(outcome) != goes_on:
                         break
-                previous, running, running_at = running, routine, index
+                previous = running
+                running, running_at = routine, index
                 if previous and previous is not routine:
                     state.halt(previous, "an earlier branch took over")
                     yield from state.unwound()
@@ -96,7 +98,8 @@ def _reactive(site: Site, goes_on: bool, children: Sequence[Step]) -> Step:
                         rivals=(*frame.rivals, routine), last_ticks=(*frame.last_ticks, since)
                     )
                 last_tick[0] = began
-                state.polls = state.polls or index > 0
+                if index > 0:  # The earlier children must be asked again.
+                    state.polls = True
                 yield RUNNING
         finally:
             if running:
@@ -106,6 +109,7 @@ def _reactive(site: Site, goes_on: bool, children: Sequence[Step]) -> Step:
 
 
 def _cleans_up(leaf: Leaf) -> bool:
+    """Whether halting the leaf may run code of its own."""
     if kind := behaviour_class(leaf.function):
         return kind.terminate is not Behaviour.terminate
     return leaf.is_async or leaf.is_stateful
@@ -154,7 +158,9 @@ def switch(site: Site, children: Sequence[Step]) -> Step:
             step = cases.get(value, default)
         except TypeError:  # What cannot be hashed equals no literal.
             step = default
-        return step is not None and (yield from step(frame))
+        if step is None:
+            return False
+        return (yield from step(frame))
 
     return run
 
@@ -165,7 +171,8 @@ def together(frame: Frame, starts: Sequence[Child], need: int, at_once: int) -> 
     running: list[Routine] = []
     started = 0
     spare = len(starts) - need  # How many more may fail.
-    outcome, reason = False, "a sibling raised an error"
+    outcome = False
+    reason = "a sibling raised an error"
     try:
         index = 0
         while need > 0 and spare >= 0:
@@ -233,7 +240,8 @@ def each(site: Site, children: Sequence[Step]) -> Step:
 
 
 def loop(site: Site, children: Sequence[Step]) -> Step:
-    passes, until = option(site, "max"), options(site.node).get("until")
+    passes = option(site, "max")
+    until = options(site.node).get("until")
     # Asking for the truth of a value may raise, so that is part of the expression.
     goes_on = reader(site, Expr("not", (until,)) if until else literal(True))
 
@@ -252,6 +260,7 @@ def loop(site: Site, children: Sequence[Step]) -> Step:
 def _with_own_symbols(
     site: Site, child: Step, tree: Tree, readers: dict[str, Callable[[Frame], Any]], outputs: Sequence[str]
 ) -> Step:
+    """A `call` or a `scope`: `readers` fill the child's new symbols, and its `outputs` go to the targets."""
     header = site.place.header(tree)
 
     def run(frame: Frame) -> Routine:
@@ -260,7 +269,8 @@ def _with_own_symbols(
             own[name] = read(frame)
         inner = frame.fork(symbols=own)
         if frame.share:
-            inner.symbols, inner.share = frame.share(own), None
+            inner.symbols = frame.share(own)
+            inner.share = None
         outcome = yield from child(inner)
         pairs = zip(site.node.targets, outputs, strict=False)
         write(site, frame, {target: own[name] for target, name in pairs if own.get(name) is not None})
@@ -307,13 +317,16 @@ def custom(site: Site, children: Sequence[Step]) -> Step:
         try:
             while True:
                 signal = next(routine)
-                is_childs = signal is BLOCKED or (signal is RUNNING and any(map(is_live, started)))
-                frame.state.polls = frame.state.polls or not is_childs
+                child_waits = signal is BLOCKED or (signal is RUNNING and any(map(is_live, started)))
+                if not child_waits:
+                    frame.state.polls = True
                 yield BLOCKED if signal is BLOCKED else RUNNING
         except StopIteration as stop:
             if stop.value is SKIPPED:
                 return SKIPPED
-            return stop.value is SUCCESS if isinstance(stop.value, Status) else bool(stop.value)
+            if isinstance(stop.value, Status):
+                return stop.value is SUCCESS
+            return bool(stop.value)
         except NodeError:
             raise
         except Exception as error:

@@ -42,7 +42,7 @@ class Driver:
                 return trio.run(self.drive, signal)
             else:
                 self._start_calls()
-                seconds = self._patience(signal)
+                seconds = self._idle_seconds(signal)
             self._event.wait(None if seconds == math.inf else min(seconds, threading.TIMEOUT_MAX))
             self._event.clear()
             signal = self._resume(signal)
@@ -50,6 +50,7 @@ class Driver:
         return signal
 
     def stop(self) -> None:
+        """Halt the tree, and wait a while for its async leaves to clean up."""
         try:
             self.ticks.close()
         finally:
@@ -86,7 +87,8 @@ class Driver:
             # Leaves hand their errors to their nodes, so the group holds only the driver's own.
             error = next((e for e in group.exceptions if not isinstance(e, trio.Cancelled)), group)
             # Ctrl-C may arrive inside a leaf's own nursery.
-            error = KeyboardInterrupt() if group.subgroup(KeyboardInterrupt) else error
+            if group.subgroup(KeyboardInterrupt):
+                error = KeyboardInterrupt()
             raise error from error.__cause__
         finally:
             if self._unwinding():
@@ -94,7 +96,7 @@ class Driver:
                     await self._unwound()
 
     async def _drive_alone(self) -> Any:
-        """As far as a run gets under trio with no task of its own, since a nursery costs more than a leaf."""
+        """Go as far as the run can without a trio nursery, which would cost more than a leaf does."""
         try:
             signal = self._resume(None)
             while self._can_await_here(signal, None if self.state.uses_shared_loops else "trio"):
@@ -125,7 +127,7 @@ class Driver:
                 await self.state.async_calls[0].run_here()
             else:
                 self._start_calls()
-                await loop.wait(self._event, self._patience(signal))
+                await loop.wait(self._event, self._idle_seconds(signal))
             if self._event.is_set():
                 self._event = loop.new_event()
             signal = self._resume(signal)
@@ -135,26 +137,33 @@ class Driver:
         state = self.state
         state.blocked_until = math.inf
         if signal is not BLOCKED:
-            state.polls, state.woken, state.due = False, False, math.inf
+            state.polls = state.woken = False
+            state.due = math.inf
         return next(self.ticks)
 
-    def _patience(self, signal: Any) -> float:
+    def _idle_seconds(self, signal: Any) -> float:
         """How long nothing can happen, unless an async call ends."""
         state = self.state
         if signal is BLOCKED:
             return max(0.0, state.blocked_until - state.now())
         if state.woken:
             return 0.0
-        return max(0.0, min(state.due - state.now(), self.tick_period if state.polls else math.inf))
+        seconds = state.due - state.now()
+        if state.polls:
+            seconds = min(seconds, self.tick_period)
+        return max(0.0, seconds)
 
     def _skip_ahead(self, signal: Any) -> float:
         """Simulated time stands still until the tree has seen every call end. Gives the real time to wait."""
         if not self.state.async_calls:
-            self.state.simulated_time = self.state.now() + self._patience(signal)
+            self.state.simulated_time = self.state.now() + self._idle_seconds(signal)
             return 0.0
         calls = len(self.state.async_calls)
         self._start_calls()
-        return math.inf if len(self.state.async_calls) == calls and self._patience(signal) > 0 else 0.0
+        none_has_ended = len(self.state.async_calls) == calls
+        if none_has_ended and self._idle_seconds(signal) > 0:
+            return math.inf
+        return 0.0
 
     def _open_calls(self) -> list[AsyncCall]:
         if not self.state.async_calls:
@@ -173,12 +182,13 @@ class Driver:
                     call.start(shared_loop(call.loop))
 
     def _can_await_here(self, signal: Any, loop: LoopName | None) -> bool:
+        """Whether the run waits only for one new call of this loop's kind, which then needs no task."""
         calls = self._open_calls()
         only_one = signal is RUNNING and len(calls) == 1 and not calls[0].started
-        return only_one and loop == calls[0].loop and self._patience(signal) == math.inf
+        return only_one and loop == calls[0].loop and self._idle_seconds(signal) == math.inf
 
     def _trio_can_take_over(self) -> bool:
-        """Running trio on this thread saves two thread switches for each async leaf."""
+        """Whether to run trio on this thread, which saves two thread switches for each async leaf."""
         wanted = any(call.loop == "trio" and not call.started for call in self._open_calls())
         return wanted and running_loop() is None and not self.state.uses_shared_loops
 

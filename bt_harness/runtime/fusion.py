@@ -22,19 +22,25 @@ from bt_harness.runtime.ports import Port
 from bt_harness.runtime.sites import Site
 from bt_harness.runtime.state import FAILURE, SUCCESS, Frame, Routine, Step
 from bt_harness.runtime.usage import Metered
-from bt_harness.runtime.values import converter
+from bt_harness.runtime.values import argument_converter
 from bt_harness.runtime.written import Written
 from bt_harness.spec import Expr, Node, Parameter, operations
 from bt_harness.spec.signatures import bind
 from bt_harness.spec.templates import fill_template
 from bt_harness.spec.types import ANY, BOOL, STR
 
+
+def _branch(children: Sequence[str]) -> str:
+    otherwise = children[2] if len(children) == 3 else "False"
+    return f"{children[1]} if {children[0]} else {otherwise}"
+
+
 TEMPLATES: dict[str, Callable[[Sequence[str]], str]] = {
     "sequence": " and ".join,
     "selector": " or ".join,
-    "branch": lambda c: f"{c[1]} if {c[0]} else {c[2] if len(c) > 2 else False}",
-    "invert": lambda c: f"not {c[0]}",
-    "optional": lambda c: f"{c[0]} or True",
+    "branch": _branch,
+    "invert": lambda children: f"not {children[0]}",
+    "optional": lambda children: f"{children[0]} or True",
     "case": operator.itemgetter(0),
     "default": operator.itemgetter(0),
 }
@@ -47,11 +53,14 @@ STARTED, SUCCEEDED, FAILED = range(3)
 
 _NATIVE = frozenset(["and", "or", "==", "!=", "<", "<=", ">", ">=", "in", "not in", "-", "/", "//"])
 _GUARDED = {"+": operations.add, "*": operations.multiply, "%": operations.remainder}
-_LINE = "\n#"
 
 
 class Writer:
-    """Collects one function's constants while its source is put together."""
+    """Collects one function's constants while its source is put together.
+
+    In that source `f` is the frame, `s` its symbols, `r` a leaf's result, `S` and `F` the two statuses, `k3`
+    a constant, `r0` a resource, and `v` the function that marks a visit.
+    """
 
     def __init__(self, *, abandonable: bool = False, marks_visits: bool = False) -> None:
         self.abandonable, self.marks_visits = abandonable, marks_visits
@@ -64,11 +73,13 @@ class Writer:
         self._locals: dict[str, str] = {}
 
     def constant(self, value: Any) -> str:
+        """Bind a value, and return its name in the source."""
         name = f"k{len(self._constants)}"
         self._constants[name] = value
         return name
 
     def step(self, body: str) -> Step:
+        """A step whose outcome is the expression `body`."""
         # The unreachable `yield` makes it a generator even when nothing in it waits.
         return self._function(body, "\n yield")
 
@@ -81,6 +92,7 @@ class Writer:
         return self._on_own_line(None, f"(yield from {self.constant(step)}(f))")
 
     def leaf(self, site: Site) -> str:
+        """The source of a node without children: an expression that is true if the node succeeds."""
         node = site.node
         if node.kind == "check":
             text = f"(True if {self.expr(_subject(site))} else False)"
@@ -118,24 +130,32 @@ class Writer:
         keywords = "{" + ", ".join(named) + "}"
         if is_behaviour:
             return self._apply(BehaviourCall, self.constant(leaf.function), keywords)
-        text = f"{self.constant(leaf.function)}({', '.join(positional + ['**' + keywords] * bool(named))})"
-        return f"{self.constant(unless_abandoned)}(f, {text})" if self.abandonable else text
+        if named:
+            positional.append(f"**{keywords}")
+        text = self._apply(leaf.function, *positional)
+        if self.abandonable:
+            return self._apply(unless_abandoned, "f", text)
+        return text
 
     def expr(self, expr: Expr) -> str:
+        """The source of a spec's expression."""
         op = expr.op
         if op == "const":
             return self.constant(expr.value)
         if op == "name":
             return f"{self._symbols()}[{self.constant(expr.value)}]"
         if expr.is_literal:
+            # Each evaluation gets a list or dict of its own. A shallow copy is enough for a flat one.
             is_flat = expr.depth <= 2
-            return f"{self.constant(expr.to_python().copy if is_flat else expr.to_python)}()"
+            return self._apply(expr.to_python().copy if is_flat else expr.to_python)
         operands = [self.expr(operand) for operand in expr.operands]
         if op in _NATIVE:
             return "(" + f" {op} ".join(operands) + ")"
         match op:
-            case "not" | "neg":
-                return f"({'not ' if op == 'not' else '-'}{operands[0]})"
+            case "not":
+                return f"(not {operands[0]})"
+            case "neg":
+                return f"(-{operands[0]})"
             case "index":
                 return f"{operands[0]}[{operands[1]}]"
             case "field":
@@ -155,7 +175,7 @@ class Writer:
         return f"{self.constant(function)}({', '.join(operands)})"
 
     def _outcome(self, site: Site) -> str:
-        """The usual answers are told apart in line; `LeafCall.settle` takes all others."""
+        """The source of an action or condition. It judges the usual results, and `LeafCall` the others."""
         if isinstance(site.leaf.function, Written):
             return self._written(site, site.leaf.function)
         call, leaf = self.call(site), site.leaf
@@ -202,10 +222,7 @@ class Writer:
         found = site.place.scope.infer(value)
         if found == wanted and not bounds and (value.op == "name" or wanted in (STR, BOOL)):
             return self.expr(value)
-        convert = converter(wanted, site.place.library.models, f"'{parameter.name}'", bounds)
-        if parameter.nullable:
-            return self._apply(lambda given: given if given is None else convert(given), self.expr(value))
-        return self._apply(convert, self.expr(value))
+        return self._apply(argument_converter(parameter, site.place.library.models), self.expr(value))
 
     def _symbols(self) -> str:
         self._locals["symbols"] = "s = f.symbols"
@@ -216,8 +233,9 @@ class Writer:
         return f"v({self.constant(id(site.node) + event)})"
 
     def _on_own_line(self, site: Site | None, text: str) -> str:
+        """Put a node's source under a comment with its site's number, which `_blame` reads."""
         self._sites.append(site)
-        return f"{_LINE}{len(self._sites) - 1}\n{text}"
+        return f"\n#{len(self._sites) - 1}\n{text}"
 
     def _function(self, body: str, ending: str) -> Callable[[Frame], Any]:
         prelude = "; ".join(self._locals.values()) or "pass"
@@ -230,6 +248,8 @@ class Writer:
 
 
 def marking_start(node: Node, step: Step) -> Step:
+    """A step that adds its node to the run's `visits` as it starts."""
+
     def run(frame: Frame) -> Routine:
         frame.state.visits.add(id(node) + STARTED)
         return step(frame)
@@ -254,6 +274,7 @@ def _compiled(source: str) -> CodeType:
 
 
 def _blame(source: str, sites: list[Site | None], error: Exception, frame: Frame) -> NoReturn:
+    """Raise an exception of generated code as the error of the node on whose line it arose."""
     assert error.__traceback__ is not None
     marker = source.split("\n")[error.__traceback__.tb_lineno - 2]
     site = sites[int(marker[1:])] if marker.startswith("#") else None

@@ -46,6 +46,7 @@ def _start_thread(work: Callable[[], object], deliver: Callable[[Any], None]) ->
 
 
 def in_thread(work: Callable[[], T]) -> Future[T]:
+    """Start `work` in a daemon thread, with the caller's context variables."""
     future: Future[T] = Future()
 
     def deliver(outcome: Any) -> None:
@@ -65,6 +66,7 @@ class Abandoned(BaseException):
 
 
 def unless_abandoned(frame: Frame, value: Any = None) -> Any:
+    """Pass `value` on, or raise `Abandoned` if the run no longer waits for this thread."""
     if frame.abandoned:
         raise Abandoned
     return value
@@ -96,7 +98,8 @@ def offloaded(step: Step) -> Step:
                 return stop.value
             except GeneratorExit:
                 if tick.outcome is None:
-                    inner.abandoned, inner.symbols = True, dict(inner.symbols)
+                    inner.abandoned = True
+                    inner.symbols = dict(inner.symbols)  # Its late writes go to a copy.
                 tick.then(routine.close)
                 raise
 
@@ -104,7 +107,7 @@ def offloaded(step: Step) -> Step:
 
 
 def _next_tick(routine: Routine, state: RunState) -> Generator[Any, None, _Tick]:
-    """Where the system allows no more threads, as a container may, this waits for one to be free."""
+    """Start a routine's next tick in a thread. If the system allows no more threads, wait until it does."""
     pause = 0.01
     while True:
         try:
@@ -120,22 +123,28 @@ class _Tick:
 
     outcome: Any = None
     seconds = 0.0
-    _then: Callable[[], object] = bool
+    _then: Callable[[], object] | None = None
 
     def __init__(self, routine: Routine) -> None:
-        self.ended, self._lock, self._began = threading.Lock(), threading.Lock(), time.perf_counter()
+        self._began = time.perf_counter()
+        self._lock = threading.Lock()
+        self.ended = threading.Lock()  # Released when the tick ends.
         self.ended.acquire()
         _start_thread(routine.__next__, self._end)
 
     def then(self, act: Callable[[], object]) -> None:
         """Act once the tick has ended, in place of what was to be done before."""
         with self._lock:
-            self._then, has_ended = act, self.outcome is not None
+            self._then = act
+            has_ended = self.outcome is not None
         if has_ended:
             act()
 
     def _end(self, outcome: Any) -> None:
         with self._lock:
-            self.seconds, self.outcome, act = time.perf_counter() - self._began, outcome, self._then
-        act()
+            self.seconds = time.perf_counter() - self._began
+            self.outcome = outcome
+            act = self._then
+        if act:
+            act()
         self.ended.release()

@@ -136,6 +136,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def shared_loop(name: LoopName = "trio") -> Loop:
+    """The background loop of that kind, which the first call starts."""
     with _starting:
         if name not in _shared:
             ready: Future[Loop] = Future()
@@ -174,6 +175,7 @@ def running_loop() -> LoopName | None:
 
 
 def refuse_to_block(loop: Loop) -> None:
+    """Raise `ConfigurationError` on the loop's own thread, where waiting for the loop would never end."""
     if threading.get_ident() == loop.thread:
         raise ConfigurationError("a blocking call inside async code would wait forever; await its async form")
 

@@ -17,21 +17,25 @@ from bt_harness.runtime.trace import MAX_SPANS
 from bt_harness.runtime.usage import Usage, charging
 from bt_harness.spec import LEAF_KINDS
 
+_UNSET = object()
+
 Follower = Callable[[Site, Step, Frame], Routine]
 """Stands closer to each node than any middleware, and sees its place. A session's journal is one."""
 
 
 def observed(site: Site, index: int | None, step: Step) -> Step:
-    """`index` is the node's place among its parent's children."""
+    """A node's step, with a span, hooks and middleware. `index` is its place among its parent's children."""
     node, tree = site.node, site.place.tree
-    facts, signatures = site.place.checker.facts(node, site.place.scope), site.place.library.signatures
+    facts = site.place.checker.facts(node, site.place.scope)
+    signatures = site.place.library.signatures
     written = sorted(facts.own_writes)
     calls_a_model = any(signatures[name].calls_model for name in facts.leaves if name in signatures)
     read = sorted(facts.reads) if calls_a_model else []
     calls_a_leaf = node.kind in LEAF_KINDS
 
     def run(frame: Frame) -> Routine:
-        state, parent, observer = frame.state, frame.span, frame.state.observer
+        state, parent = frame.state, frame.span
+        observer = state.observer
         assert observer is not None
         address = () if parent is None or index is None else (*parent.address, index)
         usage = Usage(frame.usage)
@@ -49,7 +53,7 @@ def observed(site: Site, index: int | None, step: Step) -> Step:
         if observer.hooks:
             usage.on_call = partial(observer.tell, "on_model_call", span)
             observer.tell("on_node_start", span)
-        before = written and [frame.symbols.get(name, span) for name in written]
+        before = written and [frame.symbols.get(name, _UNSET) for name in written]
         inner = partial(observer.follow, site, step) if observer.follow else step
         try:
             own = frame.fork()
@@ -60,18 +64,26 @@ def observed(site: Site, index: int | None, step: Step) -> Step:
                 routine = inner(own)
             outcome = yield from (charging(usage, routine) if calls_a_leaf else routine)
             if span.status == "running":
-                span.status = "skipped" if outcome is SKIPPED else "success" if outcome else "failure"
+                if outcome is SKIPPED:
+                    span.status = "skipped"
+                else:
+                    span.status = "success" if outcome else "failure"
             return outcome
         except NodeError as error:
-            span.status, span.reason = "error", "" if node.children else error.message
+            span.status = "error"
             span.error_code = error.code
+            if not node.children:  # Only the node where it arose repeats the message.
+                span.reason = error.message
             raise
         except Exception as error:
             blamed = site.blame(error, frame)
-            span.status, span.reason, span.error_code = "error", str(error), blamed.code
+            span.status = "error"
+            span.error_code = blamed.code
+            span.reason = str(error)
             raise blamed from error
         except BaseException:
-            span.status, span.reason = "halted", state.halt_reason
+            span.status = "halted"
+            span.reason = state.halt_reason
             raise
         finally:
             span.end = state.now() - observer.began
@@ -84,11 +96,11 @@ def observed(site: Site, index: int | None, step: Step) -> Step:
 
 
 def _note_writes(span: Span, before: Iterable[tuple[str, Any]], symbols: dict[str, Any]) -> None:
-    """The span itself stands for a symbol that is not set."""
+    """Add to the span each symbol that changed, or that the node stored again with the same value."""
     for name, old in before:
-        value = symbols.get(name, span)
+        value = symbols.get(name, _UNSET)
         is_stored = span.status == "success" and name in span.node.targets
-        if value is not span and (value is not old or is_stored):
+        if value is not _UNSET and (value is not old or is_stored):
             span.writes[name] = copy.copy(value) if isinstance(value, list | dict) else value
 
 

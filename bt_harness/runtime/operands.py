@@ -15,7 +15,8 @@ from bt_harness.spec.kinds import options
 def reader(site: Site, expr: Expr | None, parameter: Parameter | None = None) -> Callable[[Frame], Any]:
     """A function that evaluates `expr` in a frame, held to the type of `parameter`. No `expr` gives None."""
     if expr is None or expr.op == "const":
-        return lambda frame: expr and expr.value
+        value = None if expr is None else expr.value
+        return lambda frame: value
     writer = Writer()
     return writer.function(site, writer.converted(site, expr, parameter or Parameter("value")))
 
@@ -27,6 +28,7 @@ def option(site: Site, name: str) -> Callable[[Frame], Any]:
 
 
 def write(site: Site, frame: Frame, values: dict[str, Any]) -> None:
+    """Store all of the values in the symbols of their names, or none if one does not fit its type."""
     try:
         frame.symbols.update({name: site.place.converter(name)(value) for name, value in values.items()})
     except Exception as error:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import is_
 from typing import Any
 
 from bt_harness.runtime.compiler import Compiler, Mode
@@ -67,6 +68,7 @@ class Program:
         self._steps: dict[Mode, Step] = {}
 
     def step(self, mode: Mode) -> Step:
+        """The root's step for one pass. The first passes of an edited spec get one that is not fused."""
         if self.cold_passes > 0 and mode.fuse:
             self.cold_passes -= 1
             mode = mode._replace(fuse=False)
@@ -92,12 +94,12 @@ class Program:
 
 
 def _same_but_for_the_root(spec: Spec, other: Spec) -> bool:
+    """Whether two specs differ in nothing but the root of their entry trees."""
     mine, theirs = spec.entry, other.entry
-    headers = [(tree.name, tree.inputs, tree.outputs, tree.symbols) for tree in (mine, theirs)]
-    helpers_are_shared = len(spec.trees) == len(other.trees) and all(
-        left is right for left, right in zip(spec.trees[1:], other.trees[1:], strict=True)
-    )
+    if replace(mine, root=theirs.root) != theirs or spec.externs != other.externs:
+        return False
+    if len(spec.trees) != len(other.trees) or not all(map(is_, spec.trees[1:], other.trees[1:])):
+        return False
     # A function's errors name its lines, so it must stand where it stood.
     functions = [[(each.text, each.source.line) for each in file.functions] for file in (spec, other)]
-    declares_the_same = spec.externs == other.externs and functions[0] == functions[1]
-    return headers[0] == headers[1] and helpers_are_shared and declares_the_same
+    return functions[0] == functions[1]

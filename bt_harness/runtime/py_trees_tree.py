@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -74,16 +75,14 @@ class Parallel(composites.Parallel):
         if self.status is not RUNNING:
             self.stop(Status.INVALID)
         self.status = RUNNING
-        successes = sum(child.status is SUCCESS for child in self.children)
-        failures = sum(child.status is FAILURE for child in self.children)
+        ended = Counter(child.status for child in self.children)
         for child in self.children:
             if child.status in (SUCCESS, FAILURE):
                 continue
             self.current_child = child
             yield from child.tick()
-            successes += child.status is SUCCESS
-            failures += child.status is FAILURE
-            if successes == self.need or failures > len(self.children) - self.need:
+            ended[child.status] += 1
+            if ended[SUCCESS] == self.need or ended[FAILURE] > len(self.children) - self.need:
                 self.stop(child.status)
                 break
         yield self

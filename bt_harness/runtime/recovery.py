@@ -50,8 +50,10 @@ def timeout(site: Site, children: Sequence[Step]) -> Step:
     allowed = option(site, "seconds")
 
     def run(frame: Frame) -> Routine:
-        state, seconds = frame.state, allowed(frame)
-        deadline, routine = state.now() + seconds, children[0](frame)
+        state = frame.state
+        seconds = allowed(frame)
+        deadline = state.now() + seconds
+        routine = children[0](frame)
         try:
             while True:
                 signal = next(routine)
@@ -69,6 +71,8 @@ def timeout(site: Site, children: Sequence[Step]) -> Step:
 
 
 def attempt(site: Site, children: Sequence[Step]) -> Step:
+    """The `try` node."""
+
     def run(frame: Frame) -> Routine:
         try:
             outcome = yield from children[0](frame)

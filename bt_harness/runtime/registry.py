@@ -7,13 +7,14 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from types import NoneType
 from typing import Any, Protocol, TypeVar, Union, overload
 
 from py_trees.behaviour import Behaviour
 from py_trees.common import Status
 
 from bt_harness.errors import ConfigurationError
-from bt_harness.runtime.affinity import loop_of, names_in
+from bt_harness.runtime.affinity import loop_of, names_used_by
 from bt_harness.runtime.annotations import (
     hints_of,
     parameter_of,
@@ -23,7 +24,7 @@ from bt_harness.runtime.annotations import (
     spec_type,
 )
 from bt_harness.runtime.loops import LoopName
-from bt_harness.runtime.resources import Factory, Lifetime
+from bt_harness.runtime.resources import LIFETIMES, Factory, Lifetime
 from bt_harness.spec import Catalog, Parameter, Signature, Spec, load_spec
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -126,11 +127,15 @@ class Registry(Catalog):
         """
         if factory is None:
             return functools.partial(self.resource, scope=scope)
-        if scope not in ("run", "session", "harness"):
+        if scope not in LIFETIMES:
             raise ConfigurationError(f"a resource's scope is 'run', 'session' or 'harness', not {scope!r}")
-        hints = hints_of(factory.__init__ if inspect.isclass(factory) else factory)
-        provides = factory if inspect.isclass(factory) else provided_type(hints.pop("return", None))
-        if not inspect.isclass(provides) or provides is None.__class__:
+        if inspect.isclass(factory):
+            hints = hints_of(factory.__init__)
+            provides = factory
+        else:
+            hints = hints_of(factory)
+            provides = provided_type(hints.pop("return", None))
+        if not inspect.isclass(provides) or provides is NoneType:
             raise ConfigurationError(
                 f"resource {factory.__name__} needs a return annotation: the type it gives"
             )
@@ -149,11 +154,13 @@ class Registry(Catalog):
             InputError: The file cannot be read.
             ConfigurationError: The library has another tree with the name of its entry tree.
         """
-        is_path = isinstance(spec, str) and "\n" not in spec
-        loaded = load_spec(Path(str(spec)) if is_path else spec)
+        if isinstance(spec, str) and "\n" not in spec:
+            spec = Path(spec)
+        loaded = load_spec(spec)
+        entry = loaded.entry.name
+        if self.specs.get(entry, loaded) != loaded:
+            raise ConfigurationError(f"the library already has a tree named {entry}; rename one")
         for tree in loaded.trees:
-            if self.specs.get(tree.name, loaded) != loaded and tree is loaded.entry:
-                raise ConfigurationError(f"the library already has a tree named {tree.name}; rename one")
             self.specs.setdefault(tree.name, loaded)
 
     def _register(
@@ -171,11 +178,8 @@ class Registry(Catalog):
         name = name or getattr(function, "__name__", "<lambda>")
         if not callable(function) or name == "<lambda>":
             raise ConfigurationError(f'library.{kind} takes a function, and name="…" if that has no name')
-        if (
-            name in self.leaves
-            and name not in self.replaceable
-            and not _redefines(function, self.leaves[name])
-        ):
+        is_taken = name in self.leaves and name not in self.replaceable
+        if is_taken and not _redefines(function, self.leaves[name].function):
             raise ConfigurationError(f'the library already has a leaf named {name}; pass name="…"')
         self.replaceable.discard(name)
         self.leaves[name] = _describe(kind, name, function, pure, loop, self.models)
@@ -190,20 +194,19 @@ class Registry(Catalog):
                 self.records[name] = {key: spec_type(field.annotation, self.models) for key, field in fields}
 
 
-def _redefines(function: Any, leaf: Leaf) -> bool:
-    """A notebook cell that is run again defines the same function again."""
-    return (
-        all(
-            getattr(function, part, 0) == getattr(leaf.function, part, 1)
-            for part in ("__module__", "__qualname__")
-        )
-        and "<" not in function.__qualname__
-    )
+def _redefines(new: Any, old: Any) -> bool:
+    """Whether `new` is a later definition of `old`, as when a notebook's cell is run again."""
+    try:
+        is_local = "<" in new.__qualname__
+        return not is_local and (new.__module__, new.__qualname__) == (old.__module__, old.__qualname__)
+    except AttributeError:  # A partial or a callable object has no such name.
+        return False
 
 
 def _describe(
     kind: str, name: str, function: Any, pure: bool, loop: LoopName | None, models: dict[str, Any]
 ) -> Leaf:
+    """Read a function's signature and annotations. Record types that it names are added to `models`."""
     is_behaviour = inspect.isclass(function) and issubclass(function, Behaviour)
     if inspect.isasyncgenfunction(function):
         raise ConfigurationError(f"{name} is an async generator; make it async or a generator, not both")
@@ -216,7 +219,9 @@ def _describe(
     slots: list[tuple[inspect.Parameter, Parameter | type]] = []
     supplied = ("name", "child", "children") if kind in ("composite", "decorator") else ("name",)
     parameters = list(inspect.signature(function).parameters.values())
-    for written in parameters[1:] if takes_children else parameters:
+    if takes_children:
+        parameters = parameters[1:]
+    for written in parameters:
         if written.name == "frozen":
             raise ConfigurationError(f"{name} has a parameter named 'frozen', which specs reserve; rename it")
         variadic = written.kind in (written.VAR_POSITIONAL, written.VAR_KEYWORD)
@@ -229,11 +234,11 @@ def _describe(
                 raise ConfigurationError(f"{kind} {name}: {error}") from error
 
     results = [Status] if is_behaviour else result_members(hints.get("return", Any))
-    values = [member for member in results if member not in (Status, type(None))]
+    values = [member for member in results if member not in (Status, NoneType)]
     returns = spec_type(Union[(*values, None)], models)
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(function.__call__)
     is_stateful = is_behaviour or inspect.isgeneratorfunction(inspect.unwrap(function))
-    says_running = "RUNNING" in names_in(function) or (kind == "action" and Status in results)
+    says_running = "RUNNING" in names_used_by(function) or (kind == "action" and Status in results)
     signature = Signature(
         kind,
         name,
@@ -246,5 +251,6 @@ def _describe(
         needs=tuple(slot for _, slot in slots if not isinstance(slot, Parameter)),
     )
     returns_bool = results == [bool] and not is_async and not is_stateful
-    loop = loop or (loop_of(function) if is_async else None)
+    if is_async and not loop:
+        loop = loop_of(function)
     return Leaf(signature, function, tuple(slots), loop, is_async, is_stateful, returns_bool)

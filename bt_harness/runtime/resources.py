@@ -16,11 +16,13 @@ from bt_harness.runtime.affinity import loop_of
 from bt_harness.runtime.loops import LoopName, Task, finished, refuse_to_block, shared_loop
 
 Lifetime = Literal["run", "session", "harness"]
-_LIFETIMES = ("run", "session", "harness")
+LIFETIMES = ("run", "session", "harness")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Factory:
+    """A function or class that makes a resource. `needs` has the resources that it takes, by parameter."""
+
     function: Callable[..., Any]
     provides: type
     needs: dict[str, type]
@@ -43,7 +45,10 @@ class Need:
 
 
 def plainly_supplied(kinds: tuple[type, ...], objects: Sequence[object]) -> dict[type, Any] | None:
-    """The usual case, many times quicker: every need is met by an object that has nothing to open."""
+    """The object for each needed type, if none has to be opened or made. Otherwise None.
+
+    That is the usual case, and this is many times quicker than `Resources`.
+    """
     places = _places(kinds, *map(type, objects))
     if places is None:
         return None
@@ -55,11 +60,12 @@ def plainly_supplied(kinds: tuple[type, ...], objects: Sequence[object]) -> dict
 
 @lru_cache(maxsize=256)
 def _places(kinds: tuple[type, ...], *given: type) -> tuple[tuple[type, int], ...] | None:
-    # Protocols and mocks match by what the object holds, which its type does not tell.
-    special = {name for each in given for base in each.__mro__[:-1] for name in vars(base)}
-    if special & {"__enter__", "__aenter__", "__class__"} or any(
-        getattr(k, "_is_protocol", 0) for k in kinds
-    ):
+    """Each needed type, with the index of the first given type that meets it."""
+    members = {name for each in given for base in each.__mro__[:-1] for name in vars(base)}
+    if "__enter__" in members or "__aenter__" in members:
+        return None
+    # Mocks and protocols match by what the object holds, which its type does not tell.
+    if "__class__" in members or any(getattr(kind, "_is_protocol", False) for kind in kinds):
         return None
     places = []
     for kind in kinds:
@@ -84,7 +90,10 @@ class Resources:
         """`borrowed` objects come after all that were given, and are neither opened nor closed."""
         if not isinstance(given, list | tuple):
             raise ResourceError(f"resources are a list of objects, not {type(given).__name__}")
-        self.lifetime, self.given, self.factories, self.outer = lifetime, given, factories, outer
+        self.lifetime = lifetime
+        self.given = given
+        self.factories = factories
+        self.outer = outer
         self.borrowed = borrowed
         self.standing: tuple[object, ...] = (*given, *(outer.standing if outer else ()))
         """What was given to this lifetime and the longer ones, the nearest first."""
@@ -94,6 +103,7 @@ class Resources:
         self._lock = threading.RLock()
 
     def chain(self) -> Iterator[Resources]:
+        """This lifetime, and then the longer ones."""
         scope: Resources | None = self
         while scope:
             yield scope
@@ -114,9 +124,11 @@ class Resources:
         for kind, asker, depth in pending:
             if any(_is_a(item, kind) for item in given):
                 continue
-            if has_unopened and not self._factory(kind):
-                continue
-            factory = self._factory(kind) or _missing(kind, asker)
+            factory = self._factory(kind)
+            if factory is None:
+                if has_unopened:
+                    continue
+                raise _missing(kind, asker)
             if depth > len(self.factories):
                 raise ResourceError(f"the factories behind {kind.__name__} need each other in a circle")
             asynchronous = asynchronous or factory.is_async
@@ -124,6 +136,7 @@ class Resources:
         return asynchronous
 
     def open(self, needs: Mapping[type, Need]) -> dict[type, Any]:
+        """Enter all that was given, and return the object for each need."""
         for scope in self.chain():
             if scope._values is None:
                 scope._opened(next((need for need in needs.values() if need.loop), Need("")))
@@ -132,7 +145,8 @@ class Resources:
     def close(self, error: BaseException | None = None) -> None:
         """`error` reaches the context managers, so that a transaction can roll back."""
         with self._lock:
-            exits, self._exits, self._values = self._exits, None, None
+            exits = self._exits
+            self._exits = self._values = None
             self._made = {}
         if exits:
             exits.__exit__(*_exit_arguments(error))
@@ -143,13 +157,17 @@ class Resources:
     def _get(self, kind: type, need: Need) -> Any:
         for scope in self.chain():
             for given, value in zip(scope.given, scope._opened(need), strict=True):
-                if _is_a(value, kind) or _is_a(given, kind):
-                    return value if _is_a(value, kind) else given
+                if _is_a(value, kind):
+                    return value
+                if _is_a(given, kind):
+                    return given
         for item in self.borrowed:
             if _is_a(item, kind):
                 return item
-        factory = self._factory(kind) or _missing(kind, need.leaf)
-        if _LIFETIMES.index(factory.lifetime) < _LIFETIMES.index(self.lifetime):
+        factory = self._factory(kind)
+        if factory is None:
+            raise _missing(kind, need.leaf)
+        if LIFETIMES.index(factory.lifetime) < LIFETIMES.index(self.lifetime):
             raise ResourceError(
                 f"{need.leaf} outlives the {factory.lifetime} resource {kind.__name__} that it needs"
             )
@@ -207,9 +225,9 @@ def _is_a(item: object, kind: type) -> bool:
         return all(hasattr(item, name) for name in vars(kind) if not name.startswith("_"))
 
 
-def _missing(kind: type, asker: str) -> Factory:
+def _missing(kind: type, asker: str) -> ResourceError:
     how = getattr(kind, "how_to_supply", "pass one in resources=[…], or add a @library.resource")
-    raise ResourceError(f"{asker} needs a {kind.__name__}, and there is none; {how}")
+    return ResourceError(f"{asker} needs a {kind.__name__}, and there is none; {how}")
 
 
 @contextlib.contextmanager

@@ -39,7 +39,9 @@ RECORDED_RUNS = 8
 
 @cache
 def _mode(fuse: bool, shown: bool, observe: bool, visits: bool, blocking: bool) -> Mode:
-    return Mode(fuse, "all" if not fuse else "unfused" if shown else "none", observe, visits, blocking)
+    if not fuse:
+        return Mode(fuse, "all", observe, visits, blocking)
+    return Mode(fuse, "unfused" if shown else "none", observe, visits, blocking)
 
 
 class _Subprogram(Program):
@@ -47,7 +49,8 @@ class _Subprogram(Program):
 
     def __init__(self, whole: Program, root: Node) -> None:
         vars(self).update(vars(whole))
-        self.spec, self._steps = whole.spec.with_root(root), {}
+        self.spec = whole.spec.with_root(root)
+        self._steps = {}
 
 
 class Run:
@@ -87,13 +90,15 @@ class Run:
         self._program, self._settings, self._recording = program, settings, recording
         self._state = state = RunState()
         state.given = given
-        self._meters = (state.usage,) if recording is None else (state.usage, recording.usage)
+        self._meters: tuple[Usage, ...] = (state.usage,)
         if isinstance(resources, dict):
             self._frame = Frame(state, symbols, resources)
         else:
-            self._frame, self._resources = Frame(state, symbols, {}), resources
+            self._frame = Frame(state, symbols, {})
+            self._resources = resources
             state.uses_shared_loops = resources.check(program.needs)
         if recording is not None:
+            self._meters = (state.usage, recording.usage)
             trace = self._join(recording) or trace
         if trace or follow or settings.hooks or settings.middleware:
             self.trace = Trace() if trace else None
@@ -139,7 +144,8 @@ class Run:
         Args:
             now: The time at which the clock starts, in seconds.
         """
-        self._state.simulated_time, self._state.skips_waits = now, True
+        self._state.simulated_time = now
+        self._state.skips_waits = True
         # With no period, a leaf that polls the clock would never see it move.
         self._settings = replace(self._settings, tick_period=self._settings.tick_period or 0.01)
         if self._state.observer:
@@ -188,7 +194,7 @@ class Run:
                 self._open()
             status = next(self._ticks)
             if status is RUNNING or status is BLOCKED:
-                status = self._wait().block(status, to_the_end=True)
+                status = self._get_driver().block(status, to_the_end=True)
             self._status = status
         except HarnessError as error:
             self._fail(error)
@@ -213,7 +219,7 @@ class Run:
         token = set_charged(get_charged() + self._meters)
         try:
             await self._off_the_loop(self._open)
-            self._status = await self._wait().drive(pace=pace)
+            self._status = await self._get_driver().drive(pace=pace)
         except HarnessError as error:
             self._fail(error)
         except BaseException as error:
@@ -243,8 +249,10 @@ class Run:
         Returns:
             An unfused run, which `Harness.to_py_trees` puts where py_trees has no node of that kind.
         """
-        program, settings = _Subprogram(self._program, node), replace(self._settings, fuse=False)
-        resources, state = self._frame.resources, self._state
+        program = _Subprogram(self._program, node)
+        settings = replace(self._settings, fuse=False)
+        resources = self._frame.resources
+        state = self._state
         part = Run(program, settings, self.symbols, resources, self._recording, False, given=state.given)
         part._state.uses_shared_loops = state.uses_shared_loops
         return part
@@ -262,11 +270,10 @@ class Run:
         site = Site(node, self._program.compiler.place)
         if node.kind not in LEAF_KINDS or behaviour_class(site.leaf.function) is None or self._state.observer:
             return None
-        if NodeContext in site.leaf.signature.needs or any(
-            part.op == "name"
-            for value in bind(node, site.leaf.signature.parameters, str(node.name)).values()
-            for part in value.walk()
-        ):
+        signature = site.leaf.signature
+        arguments = bind(node, signature.parameters, signature.name).values()
+        reads_symbols = any(part.op == "name" for value in arguments for part in value.walk())
+        if reads_symbols or NodeContext in signature.needs:
             return None
         writer = Writer()
         call: BehaviourCall = writer.function(site, writer.call(site))(self._frame)
@@ -322,11 +329,11 @@ class Run:
             while True:
                 outcome = yield from step(frame)
                 if outcome:
-                    status, self.error = SUCCESS, None
-                elif type(outcome) is TimedOut:
-                    status, self.error = FAILURE, outcome.error
+                    status = SUCCESS
+                    self.error = None
                 else:
-                    status, self.error = FAILURE, None
+                    status = FAILURE
+                    self.error = outcome.error if type(outcome) is TimedOut else None
                 if observer:
                     self._status = status
                     observer.tell("on_run_end", self._result())
@@ -339,7 +346,7 @@ class Run:
         try:
             status: Status = next(self._ticks)
             if status is RUNNING or status is BLOCKED:
-                status = self._wait().block(status, to_the_end=False)
+                status = self._get_driver().block(status, to_the_end=False)
         except BaseException as error:
             if self._is_closed:
                 raise InputError("this run is closed; start another") from None
@@ -352,7 +359,7 @@ class Run:
         self._status = status
         return status
 
-    def _wait(self) -> Driver:
+    def _get_driver(self) -> Driver:
         if self._driver is None:
             self._driver = Driver(self._state, self._ticks, self._settings.tick_period)
         return self._driver
@@ -372,6 +379,7 @@ class Run:
         self._state.setup_arguments = arguments
 
     def _join(self, recording: Recording) -> bool:
+        """Add this run to a recording. Returns whether the recording wants a trace of it."""
         self._state.visits = recording.visits
         recording.count += 1
         if recording.count > RECORDED_RUNS:
@@ -380,7 +388,8 @@ class Run:
         return recording.trace
 
     def _fail(self, error: HarnessError) -> None:
-        self._status, self.error = FAILURE, error
+        self._status = FAILURE
+        self.error = error
         if self._recording is not None and (error.retryable or not self._recording.errors):
             self._recording.errors[:] = [error]
         if self._state.observer:
@@ -412,11 +421,11 @@ class Run:
                     self._fail(_resource_error("closing", failure))
 
     async def _off_the_loop(self, work: Callable[[], None]) -> None:
-        """Opening and closing may block. Neither is cut short by cancellation, or a resource would leak."""
-        resources = self._resources
-        if resources is None or not (
-            self._state.uses_shared_loops or (self._mode.blocking and resources.may_block)
-        ):
+        """Open or close, in a thread if that may block. It is never cancelled, or a resource would leak."""
+        if self._resources is None:
+            return work()
+        may_block = self._state.uses_shared_loops or (self._mode.blocking and self._resources.may_block)
+        if not may_block:
             return work()
         done = in_thread(work)
         if running_loop() == "trio":
@@ -428,7 +437,7 @@ class Run:
             try:
                 await finished(done)
             finally:
-                await finished(done)
+                await finished(done)  # Again, if the first wait was cancelled.
         return done.result()
 
 

@@ -60,9 +60,13 @@ class _Process:
             process_group=None if sys.platform == "win32" else 0,
         )
 
-    def has_spoken(self, seconds: float) -> bool:
+    def speaks_before(self, deadline: float) -> bool:
+        """Wait for its next message until that time, and say whether one has come."""
         if sys.platform == "win32":
             return False  # There a pipe cannot be polled.
+        seconds = deadline - time.monotonic()
+        if seconds <= 0:
+            return False
         poll = select.poll()
         poll.register(self.popen.stdout, select.POLLIN)
         return bool(poll.poll(1000 * seconds))
@@ -85,6 +89,8 @@ class _Process:
 
 
 class _Pool:
+    """The sandbox's processes, which are started as calls need them and then reused."""
+
     def __init__(self) -> None:
         self.all: set[_Process] = set()
         self.idle: list[_Process] = []
@@ -118,6 +124,7 @@ class _Pool:
             self._end(process)
 
     def _living_process(self) -> _Process:
+        """An idle process that has not died meanwhile, or else a new one."""
         with suppress(IndexError):
             while (process := self.idle.pop()).popen.poll() is not None:
                 self._end(process)
@@ -147,7 +154,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_the_parents_processes)
 
 
-class Call:
+class SandboxCall:
     """One run of some code, with `inputs` as its globals. Of ours it can call only the `leaves`."""
 
     def __init__(self, code: str, inputs: dict[str, Any], leaves: Mapping[str, Callable[..., Any]]) -> None:
@@ -191,13 +198,14 @@ class Call:
     def _proceed(self, until: float | None) -> None:
         """Go on until there is an outcome, or until that time."""
         outcome: Outcome | BaseException | None
+        is_sound = False
         try:
             outcome = self._converse(until)
             is_sound = True
         except (EOFError, BrokenPipeError):
-            outcome, is_sound = Outcome(code="sandbox_crashed", message="its process ended"), False
+            outcome = Outcome(code="sandbox_crashed", message="its process ended")
         except BaseException as error:
-            outcome, is_sound = error, False
+            outcome = error
         if outcome is not None:
             with self._lock:
                 process, self._process = self._process, None
@@ -206,6 +214,7 @@ class Call:
             self._outcome = outcome
 
     def _converse(self, until: float | None) -> Outcome | None:
+        """Send the request, unless that was done, and answer the process. None if the time is up first."""
         process = self._process
         if process is None:
             process = _pool.take(wait=until is None)
@@ -217,7 +226,7 @@ class Call:
                     return Outcome(code="halted")
                 self._process = process
             send(process.popen.stdin.fileno(), self._request)
-        while until is None or ((left := until - time.monotonic()) > 0 and process.has_spoken(left)):
+        while until is None or process.speaks_before(until):
             match receive(process.popen.stdout.fileno()):
                 case "leaf", name, args, kwargs:
                     send(process.popen.stdin.fileno(), self._call_leaf(name, args, kwargs))

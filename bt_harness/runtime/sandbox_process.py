@@ -66,6 +66,10 @@ def plain(value: Any) -> Any:
     """
     room = MAX_SIZE
 
+    def check_room() -> None:
+        if room < 0:
+            raise OverflowError(f"it is over the limit of {MAX_SIZE:,} characters, or a tenth as many items")
+
     def copy(part: Any, depth: int) -> Any:
         nonlocal room
         kind = type(part)
@@ -75,8 +79,7 @@ def plain(value: Any) -> Any:
             room -= part.bit_length() // 3
         elif kind not in _SCALARS:
             return copy_container(_unwrapped(part), depth + 1)
-        if room < 0:
-            raise OverflowError(f"it is over the limit of {MAX_SIZE:,} characters, or a tenth as many items")
+        check_room()
         return part
 
     def copy_container(part: Any, depth: int) -> Any:
@@ -86,7 +89,7 @@ def plain(value: Any) -> Any:
         if type(part) not in (dict, list, tuple, set, frozenset):
             return copy(part, depth)
         room -= 10 * len(part)
-        copy(None, depth)
+        check_room()
         if type(part) is dict:
             return {copy(key, depth): copy(item, depth) for key, item in part.items()}
         return type(part)([copy(item, depth) for item in part])
@@ -108,10 +111,15 @@ def _unwrapped(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
     if hasattr(kind, "tolist"):
         return value.tolist()
-    for basic in (str, list, tuple):
-        if isinstance(value, basic):
-            return "".join(value) if basic is str else basic(value)
-    raise TypeError(f"it holds a {getattr(value, 'name', '') if 'Monty' in kind.__name__ else kind.__name__}")
+    if isinstance(value, str):
+        return "".join(value)  # `str` would ask the subclass for its own text.
+    if isinstance(value, list):
+        return list(value)
+    if isinstance(value, tuple):
+        return tuple(value)
+    # Monty hands over an object of the sandbox as a stand-in that knows its class.
+    name = getattr(value, "name", "") if "Monty" in kind.__name__ else kind.__name__
+    raise TypeError(f"it holds a {name}")
 
 
 def serve() -> None:
@@ -153,7 +161,8 @@ def _answer(session: Any, code: str, arguments: Any, leaves: list[str], seconds:
     try:
         value = session.feed_run(code, inputs=arguments, external_lookup=lookup, print_callback=keep)
     except monty.MontyCrashedError as error:
-        return "error", "time_limit" if error.timed_out else "sandbox_crashed", str(error), None, printed
+        cause = "time_limit" if error.timed_out else "sandbox_crashed"
+        return "error", cause, str(error), None, printed
     except monty.MontyError as error:
         return "error", *_described(error), printed
     try:

@@ -14,6 +14,8 @@ from bt_harness.spec import LEAF_KINDS, Checker, Node, Tree, node_line
 from bt_harness.spec.messages import shorten
 from bt_harness.spec.scope import Scope
 
+_WRONG_LOOP = ("no running event loop", "must be called from async context", "Task got bad yield")
+
 
 @dataclass(frozen=True, eq=False)
 class Place:
@@ -47,7 +49,7 @@ class Site:
 
     @cached_property
     def is_condition(self) -> bool:
-        """By the library's word, since an `extern` may have guessed wrong."""
+        """Whether the library has the leaf as a condition. The node's kind may be an `extern`'s guess."""
         return self.leaf.signature.kind == "condition"
 
     @cached_property
@@ -55,6 +57,7 @@ class Site:
         return self.place.converter(self.node.targets[0])
 
     def error(self, message: str, kind: type[NodeError] = NodeError, **details: Any) -> NodeError:
+        """An error whose message and context say where this node stands."""
         node, file = self.node, self.place.checker.spec.file
         line = shorten(node_line(node).partition("\n")[0], 60)
         context = details.pop("context", {}) | {
@@ -84,6 +87,3 @@ class Site:
             error = self.error(message, code=code, retryable=is_outage(cause))
         error.__cause__ = cause
         return error
-
-
-_WRONG_LOOP = ("no running event loop", "must be called from async context", "Task got bad yield")

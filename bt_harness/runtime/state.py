@@ -35,7 +35,10 @@ _CLOCK_SLACK = 1e-9
 
 
 class RunState:
-    """Starting values stand on the class, so that a run pays only for what it uses."""
+    """What all nodes of a run share: its clock, timers, async calls and memories.
+
+    Starting values stand on the class, so that a run pays only for what it uses.
+    """
 
     observer: Observer | None = None
     on_event: Callable[[Any], None] | None = None
@@ -98,12 +101,15 @@ class RunState:
         return self.memories.setdefault(key, first)
 
     def use_clock(self, clock: Callable[[], float]) -> None:
-        self._clock_offset, self._clock = self.now() - clock(), clock
+        """Follow another clock from here on, without a jump in `now`."""
+        self._clock_offset = self.now() - clock()
+        self._clock = clock
 
     def has_passed(self, deadline: float) -> bool:
         return self.now() >= deadline - _CLOCK_SLACK
 
     def wake_at(self, deadline: float, signal: Any = RUNNING) -> None:
+        """Set a timer for a node that is about to yield `signal`."""
         if signal is BLOCKED:
             self.blocked_until = min(self.blocked_until, deadline)
         else:
@@ -111,7 +117,8 @@ class RunState:
 
     def sleep(self, seconds: float) -> Routine:
         if self.has_slept:
-            self.has_slept, seconds = False, 0
+            self.has_slept = False
+            return
         deadline = self.now() + seconds
         while not self.has_passed(deadline):
             self.wake_at(deadline)
@@ -125,7 +132,9 @@ class RunState:
             yield BLOCKED
 
     def halt(self, routine: Routine, reason: str) -> None:
-        outer, self.halt_reason = self.halt_reason, reason
+        """Halt a routine. The spans of its nodes get the `reason`."""
+        outer = self.halt_reason
+        self.halt_reason = reason
         try:
             routine.close()
         finally:
@@ -206,11 +215,12 @@ def advance(routine: Routine) -> Routine:
 
 
 def is_live(routine: Routine) -> bool:
+    """Whether a routine has neither ended nor been halted."""
     return getattr(routine, "gi_frame", None) is not None
 
 
 class reported:
-    """For code whose failure must not change a result, or stop other leaves from being halted."""
+    """Logs and swallows an exception that must not change a result, or keep other leaves from halting."""
 
     def __init__(self, doing: str) -> None:
         self.doing = doing

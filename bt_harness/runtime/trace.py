@@ -59,7 +59,8 @@ class Trace:
         children: dict[Span | None, list[Span]] = {}
         for span in reversed(self.spans):
             children.setdefault(span.parent, []).append(span)
-        lines, pending = [], children.get(None, [])
+        lines = []
+        pending = children.get(None, [])
         while pending:
             span = pending.pop()
             indent = "  " * len(span.address)

@@ -76,8 +76,10 @@ class Usage:
                 total = total.parent
 
     def _add(self, tokens: int | None, usd: float | None, calls: int) -> None:
-        self.tokens = None if self.tokens is None or tokens is None else self.tokens + tokens
-        self.usd = None if self.usd is None or usd is None else self.usd + usd
+        if self.tokens is not None:
+            self.tokens = None if tokens is None else self.tokens + tokens
+        if self.usd is not None:
+            self.usd = None if usd is None else self.usd + usd
         self.calls += calls
 
     def to_json(self) -> dict[str, Any]:

@@ -67,7 +67,7 @@ class Validator:
         from pydantic_core import SchemaError
 
         # A record may not be given a configuration, but a tuple that holds it may.
-        holder: Any = types.GenericAlias(tuple, (_digestible(self.hint),))
+        holder: Any = types.GenericAlias(tuple, (_for_pydantic(self.hint),))
         try:
             adapter = pydantic.TypeAdapter(holder, config={"arbitrary_types_allowed": True})
             adapter.rebuild(raise_errors=True)
@@ -77,25 +77,25 @@ class Validator:
         return adapter.validator
 
     def _as_json(self, value: Any, error: Any) -> Any:
-        """Specs, cases and replies are JSON, where even a strict date is text and a strict set is a list."""
+        """Try a refused value again as JSON, where even a strict date is text and a strict set is a list."""
         from pydantic import ValidationError
 
         try:
             return self._schema.validate_json(json.dumps([value]))[0]
         except ValidationError as refusal:
             # Unless no JSON could stand for the type, this is the error that a writer of JSON can act on.
-            if all(problem["type"] not in _NOT_FOR_JSON for problem in _problems(refusal)):
+            if all(problem["type"] not in _NOT_FOR_JSON for problem in refusal.errors()):
                 error = refusal
         except (TypeError, ValueError, RecursionError):
             pass  # The value is no JSON, so the first error stands.
         raise self._refusal(error) from None
 
     def _refusal(self, error: Any) -> InputError:
-        details = "; ".join(map(_described, _problems(error)[:_PROBLEMS_SHOWN]))
+        details = "; ".join(map(_described, error.errors()[:_PROBLEMS_SHOWN]))
         return InputError(f"{self._what} must be {self._name} ({details})")
 
     def _needs_no_copy(self, value: Any, converted: Any) -> bool:
-        """A leaf may change a symbol's list or dict in place, so it gets that very one if it can."""
+        """Whether validation only copied a container. A leaf then gets the original, to change in place."""
         if converted is value or not isinstance(value, list | dict | set):
             return False
         # Arrays that were converted cannot say whether they are equal.
@@ -106,11 +106,6 @@ class Validator:
     @property
     def _name(self) -> str:
         return shorten(_name_of(self.hint), 200)
-
-
-def _problems(error: Any) -> list[Any]:
-    problems: list[Any] = error.errors(include_url=False)
-    return problems
 
 
 def _described(problem: Any) -> str:
@@ -128,12 +123,14 @@ def _name_of(hint: Any) -> str:
         return " | ".join(map(_name_of, arguments))
     if origin and arguments:
         return f"{_name_of(origin)}[{', '.join(map(_name_of, arguments))}]"
-    if hint is types.NoneType or hint is Ellipsis:
-        return "..." if hint is Ellipsis else "None"
+    if hint is types.NoneType:
+        return "None"
+    if hint is Ellipsis:
+        return "..."
     return getattr(hint, "__name__", None) or repr(hint)
 
 
-def _digestible(hint: Any, enclosing: tuple[Any, ...] = ()) -> Any:
+def _for_pydantic(hint: Any, enclosing: tuple[Any, ...] = ()) -> Any:
     """The hint, with a stand-in for each part that pydantic would refuse, or could not make from JSON."""
     origin, arguments = get_origin(hint), get_args(hint)
     if getattr(origin or hint, "_is_protocol", False):
@@ -144,7 +141,7 @@ def _digestible(hint: Any, enclosing: tuple[Any, ...] = ()) -> Any:
         return _taking_names(hint)
     if origin is typing.Literal:
         return _taking_values(hint)
-    parts = [_digestible(argument, enclosing) for argument in arguments]
+    parts = [_for_pydantic(argument, enclosing) for argument in arguments]
     if all(part is argument for part, argument in zip(parts, arguments, strict=True)):
         return hint
     generic: Any = typing.Union if origin is types.UnionType else origin
@@ -193,6 +190,6 @@ def _backported(hint: Any, enclosing: tuple[Any, ...]) -> Any:
         if get_origin(annotation) not in (typing.Required, typing.NotRequired):
             presence: Any = typing.Required if name in hint.__required_keys__ else typing.NotRequired
             annotation = presence[annotation]
-        fields[name] = _digestible(annotation, enclosing)
+        fields[name] = _for_pydantic(annotation, enclosing)
     make: Any = typing_extensions.TypedDict
     return make(hint.__name__, fields)

@@ -11,7 +11,7 @@ from typing import Any
 from bt_harness.errors import InputError
 from bt_harness.images import Image
 from bt_harness.runtime.validation import Validator
-from bt_harness.spec import Range, Tree, Type
+from bt_harness.spec import Expr, Parameter, Range, Tree, Type, literal
 from bt_harness.spec.messages import shorten, suggest
 from bt_harness.spec.types import ANY, DICT, IMAGE
 
@@ -47,10 +47,22 @@ def converter(declared: Type, records: Records, what: str, bounds: Range | None 
     return convert
 
 
+def argument_converter(parameter: Parameter, records: Records) -> Converter:
+    """The converter that holds an argument to its parameter's type and range."""
+    convert = converter(parameter.type, records, f"'{parameter.name}'", parameter.range)
+    return or_null(convert) if parameter.nullable else convert
+
+
+def or_null(convert: Converter) -> Converter:
+    """A converter like this one, which also lets None pass."""
+    return lambda value: None if value is None else convert(value)
+
+
 _EXACT: dict[str, type] = {"str": str, "int": int, "float": float, "bool": bool, "dict": dict}
 _VALIDATORS = {name: Validator(kind, "the value") for name, kind in _EXACT.items()}
 _EXACT_AS_FLOAT = 2**53
 _SLICE = 65_536
+_NULL = literal(None)
 
 
 def _unchanged(value: Any) -> Any:
@@ -113,7 +125,7 @@ def _basic(value: Any, declared: Type, what: str) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """Without the wrapping of an enum, of numpy or of another kind of mapping."""
+    """An enum's value, an array as a list, a numpy scalar as Python's, and any mapping as a dict."""
     if type(value) in (str, int, list):
         return value
     if isinstance(value, Enum):
@@ -136,6 +148,7 @@ def record_annotation(declared: Type, records: Records) -> Any:
 
 
 def json_schema(declared: Type, records: Records) -> dict[str, Any]:
+    """The JSON Schema of a spec's type."""
     if declared.name in records:
         schema: dict[str, Any] = records[declared.name].model_json_schema()
         return schema
@@ -146,8 +159,12 @@ def json_schema(declared: Type, records: Records) -> dict[str, Any]:
     if declared == IMAGE:
         return Image.__get_pydantic_json_schema__()
     names = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "dict": "object"}
-    basic = {"type": names[declared.base.name]} if declared.base.name in names else {}
-    return basic | ({"enum": list(declared.choices)} if declared.choices else {})
+    basic: dict[str, Any] = {}
+    if declared.base.name in names:
+        basic["type"] = names[declared.base.name]
+    if declared.choices:
+        basic["enum"] = list(declared.choices)
+    return basic
 
 
 class Header:
@@ -155,28 +172,32 @@ class Header:
 
     def __init__(self, tree: Tree, records: Records) -> None:
         self.name, self.outputs = tree.name, tree.outputs
-        self._inputs = {s.name: converter(s.type, records, f"input '{s.name}'") for s in tree.inputs}
-        self._required = {s.name for s in tree.inputs if s.default is None}
-        self._nullable = {s.name for s in tree.inputs if s.default and s.default.to_python() is None}
-        defaults = [
-            (s.name, s.default, converter(s.type, records, f"'{s.name}'"))
-            for s in tree.inputs + tree.symbols
-            if s.default is not None
-        ]
-        self._scalars = {
-            name: None if default.value is None else convert(default.value)
-            for name, default, convert in defaults
-        }
-        self._containers = [each for each in defaults if each[1].op != "const"]
+        self._inputs: dict[str, Converter] = {}
+        self._required = {symbol.name for symbol in tree.inputs if symbol.default is None}
+        for symbol in tree.inputs:
+            convert = converter(symbol.type, records, f"input '{symbol.name}'")
+            self._inputs[symbol.name] = or_null(convert) if symbol.default == _NULL else convert
+
+        # Scalars are converted once. Each run gets its own lists and dicts, in place of the None here.
+        self._defaults: dict[str, Any] = {}
+        self._containers: list[tuple[str, Expr, Converter]] = []
+        for symbol in tree.inputs + tree.symbols:
+            if symbol.default is not None:
+                convert = converter(symbol.type, records, f"'{symbol.name}'")
+                self._defaults[symbol.name] = or_null(convert)(symbol.default.value)
+                if symbol.default.op != "const":
+                    self._containers.append((symbol.name, symbol.default, convert))
 
     def starting_values(self) -> dict[str, Any]:
-        values = self._scalars.copy()
+        """A new dict of the inputs and symbols that have a starting value."""
+        values = self._defaults.copy()
         for name, default, convert in self._containers:
             values[name] = convert(default.to_python())
         return values
 
     def symbols(self, inputs: Mapping[str, Any] | None, complete: bool) -> dict[str, Any]:
-        symbols = self.starting_values() if self._scalars else {}
+        """The symbols that a run starts with. With `complete`, a missing input raises `InputError`."""
+        symbols = self.starting_values() if self._defaults else {}
         if inputs is not None:
             self.write(symbols, inputs)
         if complete and self._required and not self._required <= symbols.keys():
@@ -185,15 +206,14 @@ class Header:
         return symbols
 
     def write(self, symbols: dict[str, Any], inputs: Mapping[str, Any]) -> None:
+        """Put inputs into `symbols`, in their declared form. Raises `InputError`."""
         if type(inputs) is not dict and not isinstance(inputs, Mapping):
             raise self._error(f"inputs are a dict from names to values, not {type(inputs).__name__}")
         for name, value in inputs.items():
             if name not in self._inputs:
                 raise self._error(f"unknown input '{shorten(name)}'; {suggest(str(name), self._inputs)}")
             try:
-                symbols[name] = (
-                    None if value is None and name in self._nullable else self._inputs[name](value)
-                )
+                symbols[name] = self._inputs[name](value)
             except InputError as error:
                 raise self._error(error.message) from None
 

@@ -14,15 +14,15 @@ from bt_harness.errors import InputError, NodeError
 from bt_harness.runtime.registry import Leaf, Registry
 from bt_harness.runtime.sites import Site
 from bt_harness.runtime.state import Frame, Routine
-from bt_harness.runtime.values import Converter, converter
+from bt_harness.runtime.values import Converter, argument_converter, converter
 from bt_harness.spec import Checker, Function, Parameter, Spec
 from bt_harness.spec.functions import define
 from bt_harness.spec.messages import shorten, suggest
 from bt_harness.spec.subset import MAX_MEMORY, MAX_SECONDS
-from bt_harness.spec.written import functions_reached, lent_leaves
+from bt_harness.spec.written import callable_leaves, functions_reached
 
 if TYPE_CHECKING:  # The sandbox is loaded by the first call.
-    from bt_harness.runtime.sandbox import Call, Outcome
+    from bt_harness.runtime.sandbox import Outcome, SandboxCall
 
 _LIMITS_PASSED = {
     "time_limit": f"it ran for more than {MAX_SECONDS:g} seconds",
@@ -41,12 +41,20 @@ def with_functions(library: Registry, spec: Spec) -> Registry:
         written = Written(function, spec, library)
         extended.signatures[function.name] = written.signature
         # It counts as stateful because a halt must reach it.
-        extended.leaves[function.name] = Leaf(written.signature, written, (), None, False, True, False)
+        extended.leaves[function.name] = Leaf(
+            written.signature,
+            written,
+            slots=(),
+            loop=None,
+            is_async=False,
+            is_stateful=True,
+            returns_bool=False,
+        )
     return extended
 
 
 def call_function(spec: Spec, name: str, arguments: Mapping[str, Any], library: Registry) -> Any:
-    """Call one of a spec's functions in the sandbox, outside any tree.
+    """SandboxCall one of a spec's functions in the sandbox, outside any tree.
 
     Args:
         spec: The spec that defines it. Its functions are checked first; its trees are not.
@@ -78,7 +86,7 @@ class Written:
         self.signature, self._fails_with_none = definition.signature, definition.fails_with_none
 
     def __call__(self, /, **arguments: Any) -> Any:
-        """Call it on this thread, with arguments that nothing has checked."""
+        """SandboxCall it on this thread, with arguments that nothing has checked."""
         checked = _Arguments(self.signature.name, self.signature.parameters, self._library)((), arguments)
         return self._value(self._call(checked).block())
 
@@ -97,8 +105,8 @@ class Written:
             frame.symbols[site.node.targets[0]] = site.convert_result(value)
         return True
 
-    def _call(self, arguments: dict[str, Any], is_test: bool = False) -> Call:
-        from bt_harness.runtime.sandbox import Call
+    def _call(self, arguments: dict[str, Any], is_test: bool = False) -> SandboxCall:
+        from bt_harness.runtime.sandbox import SandboxCall
         from bt_harness.runtime.sandbox_process import plain
 
         try:
@@ -108,7 +116,7 @@ class Written:
         call = f"{self._function.name}(**{_ARGUMENTS})"
         # Only inside the sandbox can a match, say, be asked for its truth.
         last_line = f"True if {call} else False" if is_test else call
-        return Call(f"{self._code}\n{last_line}", inputs, self._leaves)
+        return SandboxCall(f"{self._code}\n{last_line}", inputs, self._leaves)
 
     def _value(self, outcome: Outcome) -> Any:
         if outcome.code:
@@ -121,13 +129,13 @@ class Written:
             raise self._error("invalid_value", str(error), None) from None
 
     def _error(self, code: str, message: str, line: int | None) -> NodeError:
-        """`line` counts in the code that was sent."""
+        """An error that names the spec's file and line. `line` counts in the code that was sent."""
         function, offset = self._locate(line)
         number = function.source.line + offset
         quoted = shorten(function.text.split("\n")[offset].strip(), 100)
-        where = f"{self._spec.file}:{number}: in function {function.name}" + (
-            f", `{quoted}`" if offset else ""
-        )
+        where = f"{self._spec.file}:{number}: in function {function.name}"
+        if offset:
+            where += f", `{quoted}`"
         context = {"function": function.name, "function_line": number}
         return NodeError(f"{where}: {message}", code=code, context=context)
 
@@ -153,7 +161,11 @@ class Written:
         used = {name for function in self._needed for name in define(function.text).uses}
         used -= {function.name for function in self._needed}
         library = self._library
-        return {name: _lent(library.leaves[name], library) for name in lent_leaves(library) if name in used}
+        return {
+            name: _as_function(library.leaves[name], library)
+            for name in callable_leaves(library)
+            if name in used
+        }
 
     @cached_property
     def _convert(self) -> Converter:
@@ -167,28 +179,23 @@ class _Arguments:
     def __init__(self, owner: str, parameters: tuple[Parameter, ...], library: Registry) -> None:
         self._owner = owner
         self._parameters = {parameter.name: parameter for parameter in parameters}
-        self._converters = {
-            p.name: converter(p.type, library.models, f"'{p.name}'", p.range) for p in parameters
-        }
+        self._converters = {each.name: argument_converter(each, library.models) for each in parameters}
 
     def __call__(self, positional: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
         given = dict(zip(self._parameters, positional, strict=False)) | dict(named)
         required = {name for name, parameter in self._parameters.items() if parameter.required}
-        if (
-            len(given) < len(positional) + len(named)
-            or not required <= given.keys() <= self._parameters.keys()
-        ):
+        has_surplus = len(given) < len(positional) + len(named)  # Too many, or one is given twice.
+        if has_surplus or not required <= given.keys() <= self._parameters.keys():
             takes = ", ".join(map(str, self._parameters.values()))
             raise InputError(f"the arguments do not fit {self._owner}({takes})")
         for name, value in given.items():
             parameter = self._parameters[name]
-            if value is not None or not parameter.nullable:
-                value = self._converters[name](value)
+            value = self._converters[name](value)
             given[name] = parameter.convert(value) if parameter.convert else value
         return given
 
 
-def _lent(leaf: Leaf, library: Registry) -> Callable[..., Any]:
+def _as_function(leaf: Leaf, library: Registry) -> Callable[..., Any]:
     """A pure leaf as written code calls it. A condition gives a bool, and an action that fails gives None."""
     check = _Arguments(leaf.signature.name, leaf.signature.parameters, library)
 
@@ -204,8 +211,9 @@ def _lent(leaf: Leaf, library: Registry) -> Callable[..., Any]:
             else:
                 args.append(given[slot.name])
         value = leaf.function(*args, **kwargs)
-        if leaf.signature.kind == "condition":
-            return value is Status.SUCCESS if isinstance(value, Status) else bool(value)
-        return None if isinstance(value, Status) else value
+        is_condition = leaf.signature.kind == "condition"
+        if isinstance(value, Status):
+            return value is Status.SUCCESS if is_condition else None
+        return bool(value) if is_condition else value
 
     return call

@@ -14,7 +14,7 @@ from bt_harness.harness import Harness
 from bt_harness.sessions.records import KEPT_TURNS, Record, Turn
 from bt_harness.sessions.session import Inputs, Options, Session, load
 from bt_harness.sessions.stores import FolderStore, MemoryStore, Store
-from bt_harness.sessions.stretch import checked_inputs
+from bt_harness.sessions.turn_run import checked_inputs
 from bt_harness.spec.messages import shorten, suggest
 
 MAX_ID_BYTES = 80
@@ -41,7 +41,9 @@ class Sessions:
         if not isinstance(named, Mapping) or not all(isinstance(each, Harness) for each in named.values()):
             raise ConfigurationError("sessions need a Harness, or a dict from names to harnesses")
         self.agents = dict(named)
-        self.store: Store = FolderStore(store) if isinstance(store, str | Path) else store or MemoryStore()
+        if isinstance(store, str | Path):
+            store = FolderStore(store)
+        self.store: Store = MemoryStore() if store is None else store
         self._open: dict[str, Session] = {}
         self._opening = threading.Lock()
 
@@ -60,7 +62,8 @@ class Sessions:
             SessionError: The id is taken (`session_exists`), or there is no such agent (`unknown_agent`).
             InputError: An input does not fit the tree.
         """
-        id, record = secrets.token_hex(16) if id is None else _checked(id), self._new_record(agent, inputs)
+        id = secrets.token_hex(16) if id is None else _checked(id)
+        record = self._new_record(agent, inputs)
         with self.store.lock(id):
             if self.store.read(id) is not None:
                 raise SessionError(f"there is already a session {id!r}", code="session_exists")
@@ -88,7 +91,9 @@ class Sessions:
             The session.
         """
         try:
-            return self.get(id) if id in self else self.create(id, agent=agent, inputs=inputs)
+            if id in self:
+                return self.get(id)
+            return self.create(id, agent=agent, inputs=inputs)
         except SessionError as error:
             if error.code in ("session_exists", "busy") and id in self:  # Another caller was quicker.
                 return self.get(id)
@@ -126,7 +131,8 @@ class Sessions:
         """
         if not 1 <= kept_turns <= KEPT_TURNS:
             raise ConfigurationError(f"kept_turns is from 1 to {KEPT_TURNS:,}, not {kept_turns}")
-        store, record = MemoryStore(), self._new_record(agent, inputs)
+        record = self._new_record(agent, inputs)
+        store = MemoryStore()
         store.write("scoped", record.encode())
         with closing(Session("scoped", self.agents[record.agent], store, kept_turns)) as session:
             yield session

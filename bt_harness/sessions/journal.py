@@ -23,14 +23,15 @@ from bt_harness.runtime.operands import option
 from bt_harness.runtime.recovery import TimedOut, timed_out
 from bt_harness.runtime.sites import Site
 from bt_harness.runtime.state import RUNNING, Frame, Routine, Step
-from bt_harness.sessions.records import Json, Question, as_json
+from bt_harness.runtime.values import or_null
+from bt_harness.sessions.records import Json, Question, json_copy
 from bt_harness.spec.kinds import is_reactive
 
 _UNSET = object()
 _CHANGEABLE = (list, dict, BaseModel)
 
 
-class Position:
+class OpenNode:
     """A node that has started and not ended. A child's key is its index, and how often it has started."""
 
     def __init__(self, site: Site, path: str, saved: Json) -> None:
@@ -38,43 +39,48 @@ class Position:
         self.began: float = saved.get("began", time.time())
         self.done: dict[str, Json] = saved.get("done", {})
         self.saved: dict[str, Json] = saved.get("open", {})
-        self.open: dict[str, Position] = {}
+        self.open: dict[str, OpenNode] = {}
         self.starts: Counter[int] = Counter()
         self.question: Question | None = None
         self.is_answered = False
 
     def next_key(self, index: int) -> str:
         # A reactive node starts its children afresh on each tick, however many have passed.
-        self.starts[index] += not is_reactive(self.site.node)
+        if not is_reactive(self.site.node):
+            self.starts[index] += 1
         return f"{index}.{self.starts[index]}"
 
     def to_json(self) -> Json:
         done = {
-            key: end | {part: as_json(end.get(part, {}), "the symbol") for part in ("writes", "changes")}
+            key: end | {part: json_copy(end.get(part, {}), "the symbol") for part in ("writes", "changes")}
             for key, end in self.done.items()
         }
         return {"began": self.began, "done": done, "open": {k: p.to_json() for k, p in self.open.items()}}
 
     def is_idle(self) -> bool:
-        """A turn waits for async leaves and timers. A leaf that is polled may never end, so it is halted."""
+        """Whether the turn may be suspended here.
+
+        It first waits for async leaves and timers. A leaf that is polled may never end, so that is halted.
+        """
         if self.open:
             return all(child.is_idle() for child in self.open.values())
         is_leaf = self.site.node.kind in ("action", "condition")
         return is_leaf and not self.site.leaf.is_async and not self.is_answered
 
     def questions(self) -> list[Question]:
-        below = [question for child in self.open.values() for question in child.questions()]
-        return [self.question] if self.question else below
+        if self.question:
+            return [self.question]
+        return [question for child in self.open.values() for question in child.questions()]
 
 
 class Journal:
-    """One stretch of a turn: until its end, or until it has nothing left to do but wait."""
+    """Follows one run of a turn, until the turn ends or has nothing left to do but wait."""
 
     how_to_supply = "run the spec in a session, from bt_harness.sessions"
 
     def __init__(self, turn_id: str, saved: str, answers: Json) -> None:
         self._turn_id, self._saved, self.answers = turn_id, saved, answers
-        self._positions: dict[Span | None, Position] = {}
+        self._open_nodes: dict[Span | None, OpenNode] = {}
         self._ends = 0
         self._changed_at: dict[int, tuple[int, Any]] = {}
         """For each value that replay has changed in place, by its id: the end that did so, and the value."""
@@ -85,58 +91,63 @@ class Journal:
         """Why an answer did not fit."""
 
     def follow(self, site: Site, step: Step, frame: Frame) -> Routine:
+        """A node's routine: replayed if it ended before the wait, and otherwise run and noted."""
         span = frame.span
         assert span is not None
         if span.parent is None:
-            root = Position(site, self._turn_id, json.loads(self._saved or "{}"))
+            root = OpenNode(site, self._turn_id, json.loads(self._saved or "{}"))
             return self._until_idle(root, self._live(root, step, frame), frame)
-        parent = self._positions[span.parent]
+        parent = self._open_nodes[span.parent]
         key = parent.next_key(span.address[-1])
         if key in parent.done:
             span.notes.append("done before the wait")
             frame.state.has_slept = parent.site.node.kind == "retry"
             return self._replayed(site, parent.done[key], frame)
-        position = Position(site, f"{parent.path}/{key}", parent.saved.pop(key, {}))
-        return self._noted(parent, key, position, step, frame)
+        open_node = OpenNode(site, f"{parent.path}/{key}", parent.saved.pop(key, {}))
+        return self._noted(parent, key, open_node, step, frame)
 
     def ask(self, node: NodeContext, text: str) -> Generator[None, None, Any]:
-        position = self._positions[node.span]
-        id = hashlib.sha256(position.path.encode()).hexdigest()[:12]
+        """Return this node's answer if one was given, or else leave its question open and keep RUNNING."""
+        open_node = self._open_nodes[node.span]
+        id = hashlib.sha256(open_node.path.encode()).hexdigest()[:12]
         if id in self.answers:
             # What follows the answer may read what later branches did before the wait, so they go first.
-            position.is_answered = True
+            open_node.is_answered = True
             node.wake()
             yield
-            position.is_answered = False
+            open_node.is_answered = False
             try:
                 return node.convert_result(self.answers.pop(id))
             except InputError as error:
                 self.refusal = error
-        position.question = Question(id=id, text=text, answer_schema=node.result_schema())
+        open_node.question = Question(id=id, text=text, answer_schema=node.result_schema())
         while True:
             yield
 
-    def _live(self, position: Position, step: Step, frame: Frame) -> Routine:
-        site = position.site
-        if site.node.kind == "timeout" and position.saved:
+    def _live(self, open_node: OpenNode, step: Step, frame: Frame) -> Routine:
+        site = open_node.site
+        if site.node.kind == "timeout" and open_node.saved:
             seconds = option(site, "seconds")(frame)
-            if time.time() - position.began >= seconds:
+            if time.time() - open_node.began >= seconds:
                 return timed_out(site, seconds)
-        self._positions[frame.span] = position
+        self._open_nodes[frame.span] = open_node
         try:
             return (yield from step(frame))
         finally:
-            del self._positions[frame.span]
+            del self._open_nodes[frame.span]
 
-    def _noted(self, parent: Position, key: str, position: Position, step: Step, frame: Frame) -> Routine:
-        place = position.site.place
-        facts, symbols = place.checker.facts(position.site.node, place.scope), frame.symbols
+    def _noted(self, parent: OpenNode, key: str, open_node: OpenNode, step: Step, frame: Frame) -> Routine:
+        place = open_node.site.place
+        facts = place.checker.facts(open_node.site.node, place.scope)
+        symbols = frame.symbols
         before = {name: symbols.get(name, _UNSET) for name in facts.writes & place.scope.types.keys()}
         # A leaf may also change in place what it is given.
         given = {}
         if facts.leaves:
             given = {name: symbols.get(name) for name in facts.reads | facts.writes}
-        looks = {name: _look(value) for name, value in given.items() if isinstance(value, _CHANGEABLE)}
+        fingerprints = {
+            name: _fingerprint(value) for name, value in given.items() if isinstance(value, _CHANGEABLE)
+        }
 
         def note(outcome: str, error: NodeError | None) -> None:
             if is_reactive(parent.site.node):
@@ -145,20 +156,26 @@ class Journal:
             self._ends += 1
             parent.done[key] = {
                 "outcome": outcome,
-                "writes": {name: _kept(value) for name, value in after.items() if value is not before[name]},
-                "changes": {name: _kept(given[name]) for name in looks if _look(given[name]) != looks[name]},
+                "writes": {
+                    name: _snapshot(value) for name, value in after.items() if value is not before[name]
+                },
+                "changes": {
+                    name: _snapshot(given[name])
+                    for name in fingerprints
+                    if _fingerprint(given[name]) != fingerprints[name]
+                },
                 "number": self._ends,
                 "error": error and _brief(error),
             }
 
-        parent.open[key] = position
+        parent.open[key] = open_node
         try:
-            outcome = yield from self._live(position, step, frame)
+            outcome = yield from self._live(open_node, step, frame)
         except NodeError as error:
             note("error", error)
             raise
         finally:
-            if parent.open.get(key) is position:
+            if parent.open.get(key) is open_node:
                 del parent.open[key]
         timeout = outcome.error if isinstance(outcome, TimedOut) else None
         note("success" if outcome else "failure", timeout)
@@ -172,24 +189,31 @@ class Journal:
             held = frame.symbols.get(name)
             if isinstance(held, _CHANGEABLE) and self._changed_at.get(id(held), (0,))[0] < number:
                 self._changed_at[id(held)] = number, held
-                _become(held, site.place.converter(name)(copy.deepcopy(value)))
+                _overwrite(held, site.place.converter(name)(copy.deepcopy(value)))
         for name, value in end["writes"].items():
-            frame.symbols[name] = None if value is None else site.place.converter(name)(copy.deepcopy(value))
+            frame.symbols[name] = or_null(site.place.converter(name))(copy.deepcopy(value))
         if end["outcome"] == "error":
             raise NodeError(**end["error"])
-        return TimedOut(NodeTimeout(**end["error"])) if end["error"] else end["outcome"] == "success"
-        yield
+        if end["error"]:
+            return TimedOut(NodeTimeout(**end["error"]))
+        return end["outcome"] == "success"
+        yield  # A routine is a generator.
 
-    def _until_idle(self, root: Position, routine: Routine, frame: Frame) -> Routine:
+    def _until_idle(self, root: OpenNode, routine: Routine, frame: Frame) -> Routine:
         assert frame.span is not None
         with closing(routine):
             try:
-                while (signal := next(routine)) is not RUNNING or not (root.is_idle() and root.questions()):
+                while True:
+                    signal = next(routine)
+                    if signal is RUNNING and root.is_idle() and root.questions():
+                        break
                     yield signal
             except StopIteration as stop:
                 return stop.value
-            self.notes, self.questions = json.dumps(root.to_json()), root.questions()
-            frame.span.status, frame.span.reason = "halted", "it waits for a person"
+            self.notes = json.dumps(root.to_json())
+            self.questions = root.questions()
+            frame.span.status = "halted"
+            frame.span.reason = "it waits for a person"
             frame.state.halt(routine, frame.span.reason)
         return False
 
@@ -200,25 +224,29 @@ def _brief(error: NodeError) -> Json:
     }
 
 
-def _look(value: Any) -> str:
+def _fingerprint(value: Any) -> str:
+    """A text that differs once the value has been changed in place."""
     return repr(vars(value) if isinstance(value, BaseModel) else value)
 
 
-def _kept(value: Any) -> Any:
-    """As it is now, whatever leaves do to it later. What cannot be saved is reported if the turn waits."""
-    with suppress(SessionError):
-        return as_json({"": value}, "")[""] if isinstance(value, _CHANGEABLE) else value
+def _snapshot(value: Any) -> Any:
+    """A copy that later changes do not reach. What cannot be saved is reported only if the turn waits."""
+    if isinstance(value, _CHANGEABLE):
+        with suppress(SessionError):
+            return json_copy({"": value}, "")[""]
     return value
 
 
-def _become(value: Any, new: Any) -> None:
-    """In place, since a caller's symbol or a list may hold the same object."""
+def _overwrite(value: Any, new: Any) -> None:
+    """Give a value the content of `new` in place, since a caller's symbol or a list may hold it too."""
     if isinstance(value, list):
         value[:] = new
-    else:
-        own, new = (value, new) if isinstance(value, dict) else (vars(value), vars(value.model_validate(new)))
-        own.clear()
-        own.update(new)
+        return
+    if isinstance(value, BaseModel):
+        new = vars(value.model_validate(new))
+        value = vars(value)
+    value.clear()
+    value.update(new)
 
 
 def ask_person(

@@ -98,6 +98,8 @@ class Suspended(BaseModel):
 
 
 class Record(BaseModel):
+    """All that is stored of one session."""
+
     version: int = VERSION
     agent: str
     created: float = Field(default_factory=time.time)
@@ -115,13 +117,16 @@ class Record(BaseModel):
         return self.suspended
 
     def add(self, turn: Turn, state: Checkpoint) -> None:
-        turn.ended, turn.questions, self.suspended = time.time(), [], None
+        """End a turn, with `state` as its checkpoint."""
+        turn.ended = time.time()
+        turn.questions = []
+        self.suspended = None
         self.turns = [*self.turns, turn][-KEPT_TURNS:]
         self.checkpoints.append(state.model_copy(update={"turn": turn.number, "name": None}))
         self._drop_checkpoints(turn.number - KEPT_CHECKPOINTS)
 
     def encode(self) -> bytes:
-        """At the limit, old turns and unnamed checkpoints make room, or the session could never go on."""
+        """The stored form. At the size limit, old turns and unnamed checkpoints are dropped to make room."""
         while len(data := to_json(self._thinned())) > MAX_BYTES:
             older = [each.turn for each in self.checkpoints[:-1] if not each.name]
             if not older and len(self.turns) <= 1:
@@ -173,7 +178,7 @@ class Record(BaseModel):
         raise SessionError(f"session {id!r} cannot be read: {problem}", code="unreadable")
 
 
-def as_json(values: Mapping[str, Any], what: str) -> Json:
+def json_copy(values: Mapping[str, Any], what: str) -> Json:
     """A deep copy, as it will be after a restart. `what` names the values in an error."""
     copied: Json = {}
     for name, value in values.items():

@@ -10,7 +10,7 @@ from bt_harness.errors import InputError, SessionError
 from bt_harness.harness import Harness
 from bt_harness.sessions.records import KEPT_TURNS, Checkpoint, Json, Question, Record, Turn
 from bt_harness.sessions.stores import Store
-from bt_harness.sessions.stretch import Stretch
+from bt_harness.sessions.turn_run import TurnRun
 
 Inputs = Mapping[str, Any] | None
 
@@ -56,14 +56,14 @@ class Session:
             SessionError: An earlier turn still waits for an answer (`waiting`).
         """
         with self._changing() as record:
-            stretch = Stretch.first(self._harness, record, inputs)
-            return stretch.settle(stretch.prepare(**options).finish())
+            turn_run = TurnRun.begin(self._harness, record, inputs)
+            return turn_run.settle(turn_run.prepare(**options).finish())
 
     async def aturn(self, inputs: Inputs = None, **options: Unpack[Options]) -> Turn:
         """As `turn`, under trio or asyncio. Synchronous leaves run on threads."""
         with self._changing() as record:
-            stretch = Stretch.first(self._harness, record, inputs)
-            return stretch.settle(await stretch.prepare(offload=True, **options).drive())
+            turn_run = TurnRun.begin(self._harness, record, inputs)
+            return turn_run.settle(await turn_run.prepare(offload=True, **options).drive())
 
     def answer(self, value: Any, question: str | None = None, **options: Unpack[Options]) -> Turn:
         """Answer a question, and go on with the turn that waits.
@@ -98,16 +98,16 @@ class Session:
             The turn, which may wait again.
         """
         with self._changing() as record:
-            stretch = Stretch.next(self._harness, record, answers)
-            turn = stretch.settle(stretch.prepare(**options).finish())
-        return stretch.unless_refused(turn)
+            turn_run = TurnRun.resume(self._harness, record, answers)
+            turn = turn_run.settle(turn_run.prepare(**options).finish())
+        return turn_run.unless_refused(turn)
 
     async def aresume(self, answers: Inputs = None, **options: Unpack[Options]) -> Turn:
         """As `resume`, under trio or asyncio."""
         with self._changing() as record:
-            stretch = Stretch.next(self._harness, record, answers)
-            turn = stretch.settle(await stretch.prepare(offload=True, **options).drive())
-        return stretch.unless_refused(turn)
+            turn_run = TurnRun.resume(self._harness, record, answers)
+            turn = turn_run.settle(await turn_run.prepare(offload=True, **options).drive())
+        return turn_run.unless_refused(turn)
 
     def cancel(self) -> Turn:
         """Give up the turn that waits. Symbols and memory are as they were before it.
@@ -156,9 +156,10 @@ class Session:
             SessionError: There is no such checkpoint, or it is no longer kept (`unknown_checkpoint`).
         """
         with self._changing() as record:
-            found = next(
-                (each for each in record.checkpoints if to in (each.turn, each.name or each.turn)), None
+            matches = (
+                each for each in record.checkpoints if to == each.turn or (each.name and to == each.name)
             )
+            found = next(matches, None)
             if found is None:
                 kept = ", ".join(repr(each.name or each.turn) for each in record.checkpoints)
                 raise SessionError(f"there is no checkpoint {to!r}, only {kept}", code="unknown_checkpoint")

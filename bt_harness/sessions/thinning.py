@@ -12,6 +12,7 @@ Shared = dict[str, int | None]
 
 
 def thinned(values: dict[str, Any], later: dict[str, Any]) -> tuple[dict[str, Any], Shared]:
+    """The values, with None in place of each that `later` repeats, and how to get those back."""
     shared: Shared = {}
     for name in values.keys() & later.keys():
         old, new = values[name], later[name]
@@ -25,4 +26,8 @@ def thinned(values: dict[str, Any], later: dict[str, Any]) -> tuple[dict[str, An
 
 
 def filled(values: dict[str, Any], shared: Shared, later: dict[str, Any]) -> dict[str, Any]:
-    return values | {name: later[name] if n is None else later[name][:n] for name, n in shared.items()}
+    """The reverse of `thinned`."""
+    restored = dict(values)
+    for name, count in shared.items():
+        restored[name] = later[name] if count is None else later[name][:count]
+    return restored

@@ -68,8 +68,10 @@ def most_model_calls(spec: Spec, catalog: Catalog, computed_passes: int = 100) -
         if any(below[: len(restarted_children(node))]):
             return math.inf
         is_written = any(function.name == node.name for function in file.functions)
-        signature = None if is_written else _signature(node, catalog.signatures)
-        calls = sum(below) + bool(signature and signature.calls_model)
+        signature = _signature(node, catalog.signatures)
+        calls = sum(below)
+        if signature and signature.calls_model and not is_written:
+            calls += 1
         if not calls:
             return 0
         passes = most_passes(node, catalog.signatures)
@@ -105,7 +107,9 @@ def _counts(node: Node, signatures: Signatures) -> list[Expr]:
     if signature is None:
         return []
     counting = [parameter for parameter in signature.parameters if parameter.name in COUNTING_PARAMETERS]
-    given = bind(node, signature.parameters, signature.name) if counting else {}
+    if not counting:
+        return []
+    given = bind(node, signature.parameters, signature.name)
     return [given.get(parameter, Expr("const", value=parameter.default)) for parameter in counting]
 
 

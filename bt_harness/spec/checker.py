@@ -69,6 +69,7 @@ class Checker:
         self._depth = 0
 
     def check(self) -> Facts:
+        """Check the whole spec, and return the facts of its entry tree. Raises `SpecError`."""
         with in_file(self.spec.file):
             _refuse_repeats(self.spec.trees, "tree")
             _refuse_repeats(self.spec.externs, "extern")
@@ -80,6 +81,7 @@ class Checker:
         return self._tree_facts[self.spec.entry.name]
 
     def check_functions(self) -> None:
+        """Check only the spec's `def`s. Raises `SpecError`."""
         if not self._functions:
             return
         scope = self.scopes[self.spec.entry.name]
@@ -96,6 +98,7 @@ class Checker:
                         scope.expect(default, parameter.type, f"the default of '{parameter.name}'")
 
     def check_root(self, root: Node) -> Facts:
+        """Check another root for the entry tree, and return its facts. Raises `SpecError`."""
         if len(self._node_facts) > _REMEMBERED_NODES + 2 * root.size:
             self._node_facts.clear()
         with in_file(self.spec.file):
@@ -109,14 +112,17 @@ class Checker:
             known = [*self._functions, *self.catalog.signatures, *self._externs]
             otherwise = "add it to the library, or declare it with `extern`"
             fail(node.source, f"unknown {node.kind} '{name}'; {suggest(name, known, otherwise)}")
-        if name in self._functions and signature.kind != node.kind == "action":
+        if name in self._functions and signature.kind == "condition" and node.kind == "action":
             return replace(signature, kind="action", can_fail=False)  # It stores its bool.
         if signature.kind != node.kind and not self._was_guessed(node, signature):
             fail(node.source, f"'{name}' is not that kind of node; write `{signature.kind} {name}`")
         return signature
 
     def _was_guessed(self, node: Node, signature: Signature) -> bool:
-        """XML does not tell an action from a condition, nor a decorator from a composite of one child."""
+        """Whether the node follows an `extern` whose kind is wrong, and yet fits the leaf's true kind.
+
+        An import must guess: XML does not tell an action from a condition, nor a decorator from a composite.
+        """
         declared = self._externs.get(signature.name)
         fewest, most = KINDS[signature.kind].children
         return declared is not None and declared.kind == node.kind and fewest <= len(node.children) <= most
@@ -140,8 +146,10 @@ class Checker:
         return self._files[id(spec)], self._files[id(spec)].trees[name]
 
     def facts(self, node: Node, scope: Scope) -> Facts:
+        """Check a node and all below it, unless that was done in this scope, and return what was learned."""
         # The facts hold the node, so its id is not reused while they are remembered.
-        facts = self._node_facts.get(key := (id(node), scope))
+        key = id(node), scope
+        facts = self._node_facts.get(key)
         if facts is None:
             self._depth += 1
             try:
@@ -234,7 +242,8 @@ class Checker:
         for target, output in zip(node.targets, tree.outputs, strict=False):
             given = checker.scopes[tree.name].types[output]
             _check_write(node, target, given, f"{tree.name}'s '{output}' is", scope)
-        own_depth, checker._depth = checker._depth, self._depth
+        own_depth = checker._depth
+        checker._depth = self._depth
         try:
             with in_file(checker.spec.file):
                 facts.include(checker._tree(tree))
@@ -256,7 +265,7 @@ class _Parameters:
         self._required = [parameter for parameter in parameters if parameter.required]
 
     def concerning(self, node: Node) -> Sequence[Parameter]:
-        """Those that a node gives or must give. After an unknown name it is all, to suggest one from."""
+        """The parameters that a node gives or must give. If it names an unknown one, all, to suggest from."""
         names = [name for name, _ in node.arguments if name is not None]
         are_few = len(self.all) <= max(_FEW_PARAMETERS, len(node.arguments))
         if are_few or not all(name in self._by_name for name in names):

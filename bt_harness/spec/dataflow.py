@@ -49,14 +49,20 @@ class Facts:
             self.reads = self.reads.union([name.value for name, _ in self.own_reads])
 
     def write(self, names: Iterable[str]) -> None:
+        """Note what the node itself writes."""
         self.own_writes = self.own_writes.union(names)
         self.writes = _union(self.writes, [self.own_writes])
 
     def include(self, called: Facts) -> None:
-        self.size, self.depth, self.leaves = self.size + called.size, called.depth + 1, called.leaves
+        """For a `call`: count the tree that it calls."""
+        self.size += called.size
+        self.depth = called.depth + 1
+        self.leaves = called.leaves
 
     def adopt(self, children: list[Facts], provided: Iterable[str]) -> None:
-        self.children, self.provides = children, frozenset(provided)
+        """Add what was learned of the children. `provided` is what the node sets for the last of them."""
+        self.children = children
+        self.provides = frozenset(provided)
         self.size += sum([child.size - child.node.size for child in children])
         self.depth = 1 + max([child.depth for child in children])
         self.leaves = _union(self.leaves, [child.leaves for child in children])
@@ -71,16 +77,23 @@ def _union(own: frozenset[str], others: list[frozenset[str]]) -> frozenset[str]:
 
 
 def check_reads(root: Facts, tree: Tree) -> None:
-    """Symbols outlive a tick and a loop's pass, so a write counts unless the read stands in its way."""
+    """Refuse a read of a symbol that nothing can have set.
+
+    Symbols outlive a tick and a loop's pass, so a later write counts too, unless no run can reach it without
+    passing the read.
+    """
     defaults = {symbol.name for symbol in tree.symbols if symbol.default is not None}
     flow = _Flow(defaults)
     flow.settle(root, defaults | {symbol.name for symbol in tree.inputs})
-    for name in flow.unset[:1]:
+    if flow.unset:
+        name = flow.unset[0]
         advice = "write it first, or give it a starting value"
         fail(name.source, f"nothing can have set '{name.value}' before this read; {advice}")
 
 
 class _Flow:
+    """Walks a tree with the set of symbols that may be set, and collects the reads of others in `unset`."""
+
     def __init__(self, defaults: set[str]) -> None:
         self.defaults = defaults
         self.unset: list[Expr] = []
@@ -108,17 +121,19 @@ class _Flow:
             return True
         if not self._reads(facts, known, late=False):
             return False
-        kind, inner, passes = facts.node.kind, known, True
+        kind = facts.node.kind
+        inner = known
+        passes = True
         if kind in _OWN_SYMBOLS:
             visible = self.defaults if kind == "scope" else known
             inner = (visible & facts.reads) | facts.provides
             self.settle(facts.children[0], inner)
         elif kind == "try":
             self._visit(facts.children[0], known)
-            lent = facts.provides - known
-            known |= lent
+            only_in_handler = facts.provides - known
+            known |= only_in_handler
             self._visit(facts.children[1], known)
-            known -= lent
+            known -= only_in_handler
         else:
             for index, child in enumerate(facts.children):
                 if not self._visit(child, known) and kind in ("sequence", "selector", "branch"):
@@ -129,6 +144,7 @@ class _Flow:
         return self._reads(facts, inner, late=True) and passes
 
     def _reads(self, facts: Facts, known: set[str], late: bool) -> bool:
+        """Whether all that the node itself reads may be set, before its child runs or, if `late`, after."""
         unset = [name for name, is_late in facts.own_reads if is_late == late and name.value not in known]
         self.unset += unset
         return not unset

@@ -14,10 +14,12 @@ _ALIKE = 0.6
 
 
 def draw_diff(before: str, after: str, context: int = 2) -> str:
+    """The lines that differ, with `context` equal lines around each change."""
     old, new = before.splitlines(), after.splitlines()
     lines: list[tuple[str, str]] = []
     for group in SequenceMatcher(None, old, new).get_grouped_opcodes(context):
-        lines += [("gap", "⋯")] if lines else []
+        if lines:
+            lines.append(("gap", "⋯"))
         for change, i, j, k, m in group:
             if change == "equal":
                 lines += [("same", highlight(line)) for line in new[k:m]]

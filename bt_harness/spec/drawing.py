@@ -62,35 +62,43 @@ def _draw_function(function: Function) -> str:
 
 def draw_roots(roots: Iterable[tuple[str, str, Node]], marks: Marks | None = None) -> str:
     """Each root comes after its tree's name and heading."""
-    pen = _Pen(marks or {})
+    renderer = _Renderer(marks or {})
     trees = [
-        f'<div class="bt-row bt-heading"><code>{highlight(heading)}</code>{pen.column_names()}</div>'
-        f"<ul>{pen.branch(name, (), root)}</ul>"
+        f'<div class="bt-row bt-heading"><code>{highlight(heading)}</code>{renderer.column_names()}</div>'
+        f"<ul>{renderer.branch(name, (), root)}</ul>"
         for name, heading, root in roots
     ]
-    left_out = f'<p class="bt-note">… and {pen.left_out:,} more nodes</p>' if pen.left_out else ""
+    left_out = f'<p class="bt-note">… and {renderer.left_out:,} more nodes</p>' if renderer.left_out else ""
     return f'<div class="bt-tree">{"".join(trees)}{left_out}</div>'
 
 
 def highlight(line: str) -> str:
     """A line of a spec, with its first word and its literals set off."""
     first = re.match(r"\s*(?:[a-z]+\b)?", line)
-    word = first[0] if first and first[0].strip() in (*KINDS, "tree", "symbol", "def", "extern") else ""
-    parts = _LITERAL.split(shorten(line[len(word) :], MAX_DRAWN_LINE))
-    rest = [f"<i>{escape(part)}</i>" if index % 2 else escape(part) for index, part in enumerate(parts)]
-    return (f"<b>{word}</b>" if word else "") + "".join(rest)
+    html = ""
+    if first and first[0].strip() in (*KINDS, "tree", "symbol", "def", "extern"):
+        html = f"<b>{first[0]}</b>"
+        line = line[first.end() :]
+    for index, part in enumerate(_LITERAL.split(shorten(line, MAX_DRAWN_LINE))):
+        is_literal = index % 2 == 1
+        html += f"<i>{escape(part)}</i>" if is_literal else escape(part)
+    return html
 
 
 def draw_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
     def row(tag: str, cells: Iterable[object]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(str(cell))}</{tag}>' for cell in cells)}</tr>"
+        return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
 
-    return f'<table class="bt-table">{row("th", header)}{"".join(row("td", cells) for cells in rows)}</table>'
+    body = "".join(row("td", cells) for cells in rows)
+    return f'<table class="bt-table">{row("th", header)}{body}</table>'
 
 
-class _Pen:
+class _Renderer:
+    """Draws the nodes of one picture, and counts those that pass its limit."""
+
     def __init__(self, marks: Marks) -> None:
-        self.marks, self.drawn, self.left_out = marks, 0, 0
+        self.marks = marks
+        self.drawn = self.left_out = 0
         self.most_visits = max((mark.visits or 0 for mark in marks.values()), default=0)
         counts = ("visits", "failures", "tokens")
         self.columns = [name for name in counts if any(getattr(m, name) is not None for m in marks.values())]
@@ -105,25 +113,32 @@ class _Pen:
             return ""
         self.drawn += 1
         mark = self.marks.get((tree, address)) or Mark()
-        family = "test" if node.kind in ("condition", "check") else "flow" if node.children else "act"
+        if node.kind in ("condition", "check"):
+            family = "test"
+        elif node.children:
+            family = "flow"
+        else:
+            family = "act"
         key = escape("/".join(map(str, (tree, *address))))
         note = f'<span class="bt-note">{escape(mark.note)}</span>' if mark.note else ""
-        sign = (
-            f'<span class="bt-sign" title="{mark.status}">{SIGNS[mark.status]}</span>'
-            if mark.status in SIGNS
-            else ""
-        )
+        sign = ""
+        if mark.status in SIGNS:
+            sign = f'<span class="bt-sign" title="{mark.status}">{SIGNS[mark.status]}</span>'
         below = "".join(self.branch(tree, (*address, i), child) for i, child in enumerate(node.children))
+        if below:
+            below = f"<ul>{below}</ul>"
         return (
             f'<li><div class="bt-row bt-{family}" data-node="{key}" data-status="{escape(mark.status)}">'
             f'<span class="bt-glyph" aria-hidden="true">{_GLYPHS.get(node.kind, "◇")}</span>'
-            f"<code>{highlight(node_line(node))}{sign}{note}</code>{self._counts(mark)}</div>"
-            f"{f'<ul>{below}</ul>' if below else ''}</li>"
+            f"<code>{highlight(node_line(node))}{sign}{note}</code>{self._counts(mark)}</div>{below}</li>"
         )
 
     def _counts(self, mark: Mark) -> str:
-        counts = [getattr(mark, name) for name in self.columns]
-        cells = "".join(f'<span class="bt-count">{"" if n is None else f"{n:,}"}</span>' for n in counts)
+        cells = ""
+        for name in self.columns:
+            count = getattr(mark, name)
+            text = "" if count is None else f"{count:,}"
+            cells += f'<span class="bt-count">{text}</span>'
         if not self.most_visits:
             return cells
         failed = mark.failures or 0

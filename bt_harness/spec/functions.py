@@ -50,9 +50,14 @@ def end_of_function(text: str, start: int, margin: int) -> int:
     end = start
     for piece in _PIECE.finditer(text, start):
         if piece.lastgroup == "line":
-            if len(piece[0]) - 1 <= margin:
+            indent = len(piece[0]) - 1
+            if indent <= margin:
                 break
-        elif piece.lastgroup != "comment" or piece.start() - text.rfind("\n", 0, piece.start()) - 1 > margin:
+        elif piece.lastgroup == "comment":
+            indent = piece.start() - text.rfind("\n", 0, piece.start()) - 1
+            if indent > margin:
+                end = piece.end()
+        else:
             end = piece.end()
     return end
 
@@ -86,9 +91,9 @@ def define(text: str) -> Definition:
     assert isinstance(function, ast.FunctionDef)
     for node in ast.walk(function):
         _check_supported(node)
-    read, assigned = set[str](), set[str]()
-    for symbol in _global_symbols(table):
-        (assigned if symbol.is_assigned() else read).add(symbol.get_name())
+    symbols = list(_global_symbols(table))
+    assigned = {symbol.get_name() for symbol in symbols if symbol.is_assigned()}
+    read = {symbol.get_name() for symbol in symbols if not symbol.is_assigned()}
     uses: dict[str, Source] = {}
     for name in sorted(_names_that_run(function.body), key=_position):
         if name.id in read:
@@ -145,7 +150,7 @@ def _global_symbols(table: symtable.SymbolTable) -> Iterator[symtable.Symbol]:
 
 
 def _names_that_run(body: list[ast.stmt]) -> Iterator[ast.Name]:
-    """Those in annotations do not: the sandbox never evaluates one."""
+    """The names in a function's body, leaving out annotations, which the sandbox never evaluates."""
     pending: list[object] = [*body]
     while pending:
         node = pending.pop()
@@ -158,6 +163,7 @@ def _names_that_run(body: list[ast.stmt]) -> Iterator[ast.Name]:
 
 
 def _signature(function: ast.FunctionDef) -> tuple[Signature, bool]:
+    """The function's signature, and whether it fails by returning None."""
     name = function.name
     parameters = tuple(_parameters(function))
     if function.returns is None:

@@ -7,7 +7,7 @@ import json
 from typing import Any
 
 from bt_harness.spec.signatures import Parameter, Range
-from bt_harness.spec.types import ANY, BASIC, DICT, FLOAT, INT, NULL, Type, choice, list_of
+from bt_harness.spec.types import ANY, BASIC, DICT, FLOAT, INT, NULL, Type, choice, common_type, list_of
 
 _LISTS = ("list", "List", "Sequence")
 _DICTS = ("dict", "Dict", "Mapping")
@@ -49,7 +49,8 @@ def _members(hint: ast.expr) -> tuple[list[Type], list[ast.expr]]:
         members, notes = _members(arguments[0])
         return members, notes + arguments[1:]
     if name in ("Union", "Optional") and arguments:
-        members, notes = [NULL] if name == "Optional" else [], []
+        members = [NULL] if name == "Optional" else []
+        notes = []
         for inner_members, inner_notes in map(_members, arguments):
             members += inner_members
             notes += inner_notes
@@ -79,12 +80,11 @@ def _plain_type(hint: ast.expr, name: str, arguments: list[ast.expr]) -> Type:
 
 
 def _joined(members: list[Type]) -> Type:
+    """The type of a union, without its None."""
     kinds = [member for member in dict.fromkeys(members) if member != NULL]
     if kinds and all(kind.choices for kind in kinds):
         return choice(*(kind.choices[0] for kind in kinds))
-    if len(kinds) == 1:
-        return kinds[0]
-    return FLOAT if set(kinds) == {INT, FLOAT} else ANY
+    return common_type(set(kinds))
 
 
 def _generic(hint: ast.expr) -> tuple[str, list[ast.expr]]:
@@ -94,7 +94,9 @@ def _generic(hint: ast.expr) -> tuple[str, list[ast.expr]]:
         return _generic(hint.value)[0], arguments
     if isinstance(hint, ast.Attribute):
         return hint.attr, []
-    return hint.id if isinstance(hint, ast.Name) else "", []
+    if isinstance(hint, ast.Name):
+        return hint.id, []
+    return "", []
 
 
 def _range(notes: list[ast.expr]) -> Range | None:

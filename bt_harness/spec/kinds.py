@@ -122,20 +122,26 @@ def is_reactive(node: Node) -> bool:
 
 
 def check_places(nodes: Iterable[Node], in_switch: bool = False) -> None:
+    """Refuse a `case` or `default` outside a `switch`, and any other node inside one."""
     for node in nodes:
         if in_switch != (node.kind in ("case", "default")):
             fail(node.source, "a `switch` holds only `case` and `default` nodes, and they stand nowhere else")
 
 
 def check_shape(node: Node) -> None:
-    """What can be said of one node with no library and no symbols."""
+    """Check a node's number of children, its targets and its options. That needs no library or symbols."""
     kind = KINDS[node.kind]
     fewest, most = kind.children
     if not fewest <= len(node.children) <= most:
-        wanted = {0: "no children", 1: "one child", 2: "two children", 3: "two or three children"}
-        advice = "indent them under it" if len(node.children) < fewest else "group them under a `sequence`"
-        wrong = f"`{node.kind}` takes {wanted.get(most, 'at least one child')}, not {len(node.children)}"
-        fail(node.source, f"{wrong}; {advice if most else 'remove the indent below it'}")
+        counts = {0: "no children", 1: "one child", 2: "two children", 3: "two or three children"}
+        wanted = counts.get(most, "at least one child")
+        if most == 0:
+            advice = "remove the indent below it"
+        elif len(node.children) < fewest:
+            advice = "indent them under it"
+        else:
+            advice = "group them under a `sequence`"
+        fail(node.source, f"`{node.kind}` takes {wanted}, not {len(node.children)}; {advice}")
     if len(node.targets) > kind.targets:
         fail(node.source, f"`{node.kind}` writes {'one symbol' if kind.targets else 'no symbol'} after `->`")
     check_places(node.children, node.kind == "switch")

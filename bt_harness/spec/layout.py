@@ -40,8 +40,10 @@ def lay_out(stream: Iterator[Token]) -> Iterator[Token]:
             if starts_line:
                 if kind == "GROUP" and token.value not in KINDS:
                     token = token._replace(type="UNKNOWN")
-                declarations += kind in _DECLARING
-                nodes += kind not in _DECLARING
+                if kind in _DECLARING:
+                    declarations += 1
+                else:
+                    nodes += 1
                 _refuse_past_limits(nodes, declarations, token)
                 starts_line = False
             elif kind in _COUNTED_AS_NODES:
@@ -60,7 +62,8 @@ def lay_out(stream: Iterator[Token]) -> Iterator[Token]:
             continue
         if indents:
             yield Token("NEWLINE", Comments(tuple(above), beside.strip()), token.line, token.column)
-        above, starts_line = below, True
+        above = below
+        starts_line = True
         if not indent.startswith("#"):
             yield from _change_indent(indents, indent, token.line + len(lines) + 1)
     if brackets:

@@ -76,7 +76,7 @@ class RowReader:
         return operands, end
 
     def _row(self, position: int, is_dict: bool, depth: int) -> tuple[list[Expr], int, int]:
-        """Also gives the position after the last comma, where a closing bracket would be next."""
+        """A row's plain operands, the position where the last ends, and that where a bracket may close."""
         text = self._text
         operands: list[Expr] = []
         repeated: dict[str, Expr] = {}
@@ -121,7 +121,8 @@ class RowReader:
     def _nested(self, opening: int, depth: int) -> tuple[Expr | None, int]:
         """The list or dict that opens there, if all of it is plain, and the position after it."""
         if opening not in self._not_plain and depth < MAX_EXPRESSION_DEPTH:
-            is_dict, source = self._text[opening] == "{", self._source(opening)
+            is_dict = self._text[opening] == "{"
+            source = self._source(opening)
             operands, _, rest = self._row(opening + 1, is_dict, depth)
             closing = _PUNCTUATION.match(self._text, rest)
             if closing and closing[1] == ("}" if is_dict else "]"):
@@ -130,7 +131,7 @@ class RowReader:
         return None, opening
 
     def _source(self, position: int) -> Source:
-        """Positions must be asked for in their order."""
+        """The line and column of a position. Each call counts on from the last, so it must not go back."""
         last_break = self._text.rfind("\n", self._counted, position)
         if last_break >= 0:
             self._line += self._text.count("\n", self._counted, position)

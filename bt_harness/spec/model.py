@@ -81,7 +81,7 @@ class Expr:
         return self._hash
 
     def __repr__(self) -> str:
-        # A dataclass's own, without its guard against cycles: the heuristic names terms by it, by thousands.
+        # The dataclass's text, without its slow guard against cycles. The heuristic asks for thousands.
         return f"Expr(op={self.op!r}, operands={self.operands!r}, value={self.value!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -97,10 +97,13 @@ class Expr:
         items = [operand.to_python() for operand in self.operands]
         if self.op == "dict":
             return dict(zip(items[::2], items[1::2], strict=True))
-        return items if self.op == "list" else self.value
+        if self.op == "list":
+            return items
+        return self.value
 
 
 def literal(value: Any) -> Expr:
+    """The expression that stands for a JSON value."""
     if isinstance(value, list):
         return Expr("list", tuple(map(literal, value)))
     if isinstance(value, dict):
@@ -109,6 +112,7 @@ def literal(value: Any) -> Expr:
 
 
 def variable(name: str) -> Expr:
+    """The expression that reads the symbol `name`."""
     return Expr("name", value=name)
 
 

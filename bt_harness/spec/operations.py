@@ -17,10 +17,14 @@ MAX_INTEGER_BITS = 4096
 
 
 def bounded(value: Any) -> Any:
-    """Measures parts that are shared as often as they occur, since printing or comparing them would."""
+    """The value itself. Raises `OverflowError` if it is too large or too deep.
+
+    A part that is shared counts as often as it occurs, since printing or comparing it would cost as much.
+    """
     if isinstance(value, int) and value.bit_length() > MAX_INTEGER_BITS:
         raise OverflowError(f"an integer may have at most {MAX_INTEGER_BITS} bits")
-    level, size = [value], 0
+    level = [value]
+    size = 0
     for _ in range(MAX_VALUE_DEPTH):
         kinds = set(map(type, level))
         containers = _those_of(list | dict, level, kinds)
@@ -36,7 +40,7 @@ def bounded(value: Any) -> Any:
 
 
 def _those_of(wanted: Any, items: list[Any], kinds: set[type]) -> list[Any]:
-    """A long list is mostly of one kind, and then no item needs a look of its own."""
+    """The items of a `wanted` type. `kinds` has their types: a long list mostly has one, which is quick."""
     if len(kinds) == 1:
         return items if isinstance(items[0], wanted) else []
     return [item for item in items if isinstance(item, wanted)]
@@ -49,7 +53,9 @@ def add(left: Any, right: Any) -> Any:
 
 def multiply(left: Any, right: Any) -> Any:
     product = _number(left) * _number(right)
-    return product if isinstance(product, float) or abs(product) < 1 << 64 else bounded(product)
+    if isinstance(product, float) or abs(product) < 1 << 64:
+        return product
+    return bounded(product)
 
 
 def remainder(left: Any, right: Any) -> Any:
@@ -65,14 +71,23 @@ def _number(value: Any) -> Any:
 
 def field(subject: Any, name: str) -> Any:
     """A key of a dict or a declared field of a record, never any other attribute."""
-    kind = type(subject)
-    fields = subject if isinstance(subject, Mapping) else None
+    if isinstance(subject, Mapping):
+        if name in subject:
+            return subject[name]
+        names = subject
+    else:
+        names = _declared_fields(type(subject))
+        if name in names:
+            return getattr(subject, name)
+    raise LookupError(f"{shorten(repr(subject), 40)} has no field '{name}'; {suggest(name, map(str, names))}")
+
+
+def _declared_fields(kind: type) -> Any:
+    """The names of the fields of a pydantic model, a dataclass or a named tuple."""
     for declaration in ("model_fields", "__dataclass_fields__", "_fields"):
-        fields = getattr(kind, declaration, None) if fields is None else fields
-    if fields is None or name not in fields:
-        advice = suggest(name, map(str, fields or ()))
-        raise LookupError(f"{shorten(repr(subject), 40)} has no field '{name}'; {advice}")
-    return subject[name] if fields is subject else getattr(subject, name)
+        if (names := getattr(kind, declaration, None)) is not None:
+            return names
+    return ()
 
 
 def to_json(value: Any) -> Any:
@@ -92,24 +107,29 @@ def _plain_form(value: Any) -> Any:
 
 
 def as_json(value: Any) -> str:
+    """A value as JSON text."""
     return json.dumps(value, ensure_ascii=False, default=to_json)
 
 
 def as_text(value: Any) -> str:
+    """A string as it is, and any other value as JSON text."""
     return value if isinstance(value, str) else as_json(value)
 
 
-def join_text(*parts: Any) -> str:
+def _join_text(*parts: Any) -> str:
     text: str = bounded("".join(map(as_text, bounded(list(parts)))))
     return text
 
 
 def _round(number: float, digits: int | None = None) -> float:
-    return round(number, digits if digits is None else max(-300, min(digits, 300)))
+    if digits is None:
+        return round(number)
+    # Rounding an integer to -10**9 digits would take forever.
+    return round(number, max(-300, min(digits, 300)))
 
 
-class Function(NamedTuple):
-    """`takes` is the type of every argument; `returns` is None when it is that of the arguments."""
+class Builtin(NamedTuple):
+    """A function of expressions. `takes` is every argument's type; `returns` is None if it is theirs too."""
 
     run: Callable[..., Any]
     arity: tuple[int, int]
@@ -118,18 +138,18 @@ class Function(NamedTuple):
 
 
 FUNCTIONS = {
-    "len": Function(len, (1, 1), ANY, INT),
-    "abs": Function(abs, (1, 1), FLOAT, None),
-    "min": Function(min, (1, 100), ANY, None),
-    "max": Function(max, (1, 100), ANY, None),
-    "sum": Function(sum, (1, 1), list_of(ANY), ANY),
-    "round": Function(_round, (1, 2), FLOAT, ANY),
-    "int": Function(int, (1, 1), ANY, INT),
-    "float": Function(float, (1, 1), ANY, FLOAT),
-    "str": Function(join_text, (1, 1), ANY, STR),
-    "lower": Function(str.lower, (1, 1), STR, STR),
-    "upper": Function(str.upper, (1, 1), STR, STR),
-    "strip": Function(str.strip, (1, 1), STR, STR),
-    "startswith": Function(str.startswith, (2, 2), STR, BOOL),
-    "endswith": Function(str.endswith, (2, 2), STR, BOOL),
+    "len": Builtin(len, (1, 1), ANY, INT),
+    "abs": Builtin(abs, (1, 1), FLOAT, None),
+    "min": Builtin(min, (1, 100), ANY, None),
+    "max": Builtin(max, (1, 100), ANY, None),
+    "sum": Builtin(sum, (1, 1), list_of(ANY), ANY),
+    "round": Builtin(_round, (1, 2), FLOAT, ANY),
+    "int": Builtin(int, (1, 1), ANY, INT),
+    "float": Builtin(float, (1, 1), ANY, FLOAT),
+    "str": Builtin(_join_text, (1, 1), ANY, STR),
+    "lower": Builtin(str.lower, (1, 1), STR, STR),
+    "upper": Builtin(str.upper, (1, 1), STR, STR),
+    "strip": Builtin(str.strip, (1, 1), STR, STR),
+    "startswith": Builtin(str.startswith, (2, 2), STR, BOOL),
+    "endswith": Builtin(str.endswith, (2, 2), STR, BOOL),
 }

@@ -231,18 +231,20 @@ class _Builder:
 
     def tree(self, word: Token, name: Token, inputs: tuple[Symbol, ...] | None, *rest: Any) -> Tree:
         outputs, line_end, body = rest
-        symbols = tuple(item for item in body or () if isinstance(item, Symbol))
-        roots = [item for item in body or () if isinstance(item, Node)]
+        inputs = inputs or ()
+        body = body or ()
+        symbols = tuple(item for item in body if isinstance(item, Symbol))
+        roots = [item for item in body if isinstance(item, Node)]
         if not roots:
             fail(_source(word), f"tree {name.value} has no node; indent one under it")
         if len(roots) > 1:
             fail(roots[1].source, "a tree has one root node; put these under a `sequence` or a `selector`")
         check_places(roots)
-        for symbol in (inputs or ()) + symbols:
+        for symbol in inputs + symbols:
             if symbol.direction != "in":
                 fail(symbol.source, f"only an extern has '{symbol.direction}' ports; list outputs after `->`")
         names = outputs.names if outputs else ()
-        return Tree(name.value, inputs or (), names, symbols, roots[0], _source(word, line_end))
+        return Tree(name.value, inputs, names, symbols, roots[0], _source(word, line_end))
 
     def body(self, *items: Any) -> tuple[Any, ...]:
         return items

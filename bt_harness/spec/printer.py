@@ -52,7 +52,8 @@ def node_line(node: Node) -> str:
     arguments = [
         print_expr(value) if name is None else f"{name}={print_expr(value)}" for name, value in node.arguments
     ]
-    arguments += ["frozen=true"] * node.frozen
+    if node.frozen:
+        arguments.append("frozen=true")
     listed = f"({', '.join(arguments)})" if arguments else ""
     name = "" if node.name is None else f" {_name(node.name)}"
     expr = "" if node.expr is None else print_expr(node.expr)
@@ -60,7 +61,9 @@ def node_line(node: Node) -> str:
         return f"set {node.targets[0]} = {expr} {listed}".rstrip()
     if node.kind in _CALLERS or not (name or expr):
         return f"{node.kind}{name}{listed}{_targets(node.targets)}"
-    words = [node.kind + name, "in" if node.kind == "each" else "", expr, listed]
+    if node.kind == "each":
+        name += " in"
+    words = [node.kind + name, expr, listed]
     return " ".join(filter(None, words)) + _targets(node.targets)
 
 
@@ -69,11 +72,13 @@ def tree_line(tree: Tree) -> str:
 
 
 def print_expr(expr: Expr, binding: int = 0) -> str:
-    """`binding` is how tightly the surrounding operator binds."""
+    """An expression's text, in brackets if the surrounding operator's `binding` is tighter than its own."""
     op, operands = expr.op, expr.operands
     if op == "const":
         text = _constant(expr.value)
-        return f"({text})" if binding > _SIGN and type(expr.value) in (int, float) else text
+        if binding > _SIGN and type(expr.value) in (int, float):
+            return f"({text})"  # As in `(1).field`.
+        return text
     own = _BINDING.get(op, _ATOM)
     match op:
         case "name":
@@ -89,9 +94,12 @@ def print_expr(expr: Expr, binding: int = 0) -> str:
         case "dict":
             pairs = zip(operands[::2], operands[1::2], strict=True)
             text = "{" + ", ".join(f"{print_expr(key)}: {print_expr(value)}" for key, value in pairs) + "}"
-        case "not" | "neg":
-            text = ("not " if op == "not" else "-") + print_expr(operands[0], own)
+        case "not":
+            text = f"not {print_expr(operands[0], own)}"
+        case "neg":
+            text = f"-{print_expr(operands[0], own)}"
         case _:
+            # Arithmetic groups to the left, so its first operand needs no brackets at the same level.
             first = print_expr(operands[0], own if own > _COMPARISON else own + 1)
             text = f" {op} ".join([first, *(print_expr(operand, own + 1) for operand in operands[1:])])
     return f"({text})" if own < binding else text
@@ -100,13 +108,10 @@ def print_expr(expr: Expr, binding: int = 0) -> str:
 def _constant(value: object) -> str:
     if type(value) is int:
         return str(value)
-    if (
-        isinstance(value, str)
-        and "\n" in value
-        and '"""' not in value
-        and value.replace("\n", "").isprintable()
-    ):
-        return f'"""{value}"""'
+    if isinstance(value, str) and "\n" in value:
+        needs_escapes = '"""' in value or not value.replace("\n", "").isprintable()
+        if not needs_escapes:
+            return f'"""{value}"""'
     return _as_json(value)
 
 
@@ -155,5 +160,7 @@ def _node(root: Node, depth: int, line_of: Callable[[Node], str]) -> list[str]:
 
 
 def _commented(line: str, source: Source, depth: int) -> Iterator[str]:
-    for text in (*source.above, f"{line}  {source.beside}" if source.beside else line):
+    if source.beside:
+        line += f"  {source.beside}"
+    for text in (*source.above, line):
         yield "  " * depth + text

@@ -32,6 +32,8 @@ class Token(NamedTuple):
 
 
 class Scanner:
+    """Cuts texts into tokens. It keeps a pattern for each state of the parser that it has met."""
+
     def __init__(self, terminals: Iterable[TerminalDef]) -> None:
         self._terminals = sorted(terminals, key=_precedence)
         # For each state of the parser: what may come next, and the terminal of a row that may start there.
@@ -42,7 +44,9 @@ class Scanner:
 
         Where nothing fits, the token's type is `UNKNOWN`, which the parser refuses.
         """
-        states, expected, rows = parser.parser_state.state_stack, self._expected, RowReader(text)
+        states = parser.parser_state.state_stack
+        expected = self._expected
+        rows = RowReader(text)
         position = line = 0
         line_start = -1
         while position < len(text):
@@ -60,6 +64,7 @@ class Scanner:
                 if operands:
                     kind, position = row, end
             written = text[start:position]
+            # Quicker than calling `Token`, whose constructor is written in Python.
             yield tuple.__new__(Token, (kind, operands or written, line, start - line_start))
             if "\n" in written:
                 line += written.count("\n")

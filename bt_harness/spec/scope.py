@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -11,12 +11,27 @@ from bt_harness.spec.messages import fail, shorten, suggest
 from bt_harness.spec.model import Expr, Node, Source
 from bt_harness.spec.operations import FUNCTIONS
 from bt_harness.spec.printer import print_expr
-from bt_harness.spec.types import ANY, BASIC, BOOL, DICT, FLOAT, INT, NULL, STR, Type, choice, list_of
+from bt_harness.spec.types import (
+    ANY,
+    BASIC,
+    BOOL,
+    DICT,
+    FLOAT,
+    INT,
+    NULL,
+    STR,
+    Type,
+    choice,
+    common_type,
+    list_of,
+)
 
 WITH_OWN_SYMBOLS = ("each", "try", "scope")
 """The kinds of node that set symbols for their last child."""
 
-_SHALLOW, _FEW_OPERANDS, _REMEMBERED_TYPES = 4, 4, 20_000
+_SHALLOW = 4
+_FEW_OPERANDS = 4
+_REMEMBERED_TYPES = 20_000
 _ERROR = Type("error")
 _ERROR_FIELDS = {"code": STR, "message": STR, "node": STR}
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
@@ -24,13 +39,15 @@ _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Scope:
+    """The types of the symbols that a node can see, and the fields of the record types, by name."""
+
     types: dict[str, Type]
     records: dict[str, dict[str, Type]]
     _inner: dict[Any, Scope] = field(default_factory=dict)
     _inferred: dict[Expr, Type] = field(default_factory=dict)
 
     def of_child(self, node: Node, index: int) -> Scope:
-        """The same object each time, since what is checked and compiled is remembered by scope."""
+        """The scope of a node's child. It is the same object each time, since caches are keyed by it."""
         if node.kind not in WITH_OWN_SYMBOLS:
             return self
         added = self.added_by(node, index)
@@ -38,7 +55,9 @@ class Scope:
             return self
         key = tuple(added.items())
         if key not in self._inner:
-            self._inner[key] = Scope(_extended(self.types, added), self.records)
+            # A view and no copy, since a tree may have thousands of symbols and thousands of scopes.
+            types = cast(dict[str, Type], ChainMap(added, self.types))
+            self._inner[key] = Scope(types, self.records)
         return self._inner[key]
 
     def added_by(self, node: Node, index: int) -> dict[str, Type]:
@@ -54,12 +73,11 @@ class Scope:
 
     def type_of(self, name: str, source: Source) -> Type:
         if name not in self.types:
-            otherwise = f"declare it with `symbol {name}: TYPE`, or quote it if it is text"
-            advice = (
-                f"write {_PYTHON_WORDS[name]}"
-                if name in _PYTHON_WORDS
-                else suggest(name, self.types, otherwise)
-            )
+            if name in _PYTHON_WORDS:
+                advice = f"write {_PYTHON_WORDS[name]}"
+            else:
+                otherwise = f"declare it with `symbol {name}: TYPE`, or quote it if it is text"
+                advice = suggest(name, self.types, otherwise)
             fail(source, f"unknown symbol '{name}'; {advice}")
         return self.types[name]
 
@@ -71,18 +89,24 @@ class Scope:
             fail(source, f"unknown type '{declared.name}'; {advice}")
 
     def expect(self, expr: Expr, wanted: Type, what: str) -> None:
+        """Raise `SpecError` unless the value of `expr` may be a `wanted`. `what` names it in the message."""
         if expr.op == "list" and wanted.item:
-            for item in _unlike(expr.operands, wanted.item):
+            for item in _representatives(expr.operands, wanted.item):
                 self.expect(item, wanted.item, f"an item of {what}")
-        elif not wanted.accepts(found := self.infer(expr)) and (found, wanted) != (_ERROR, DICT):
-            advice = ""
-            if wanted.choices and isinstance(expr.value, str) and expr.op == "const":
-                advice = "; " + suggest(expr.value, map(str, wanted.choices), "use one of those")
-            described = "" if expr.op == "const" else f", which is {shorten(found)}"
-            fail(expr.source, f"{what} must be {shorten(wanted, 200)}, not {_quote(expr)}{described}{advice}")
+            return
+        found = self.infer(expr)
+        if wanted.accepts(found) or (found == _ERROR and wanted == DICT):
+            return
+        message = f"{what} must be {shorten(wanted, 200)}, not {_quote(expr)}"
+        if expr.op != "const":
+            message += f", which is {shorten(found)}"
+        elif wanted.choices and isinstance(expr.value, str):
+            message += "; " + suggest(expr.value, map(str, wanted.choices), "use one of those")
+        fail(expr.source, message)
 
     def infer(self, expr: Expr) -> Type:
-        """Operands are looked at more than once, so large ones are remembered, or each level would double."""
+        """The type of an expression. Raises `SpecError` if its parts do not fit together."""
+        # Operands are looked at more than once, so large ones are remembered, or each level would double.
         if expr.depth <= _SHALLOW and len(expr.operands) <= _FEW_OPERANDS:
             return self._infer(expr)
         if (found := self._inferred.get(expr)) is None:
@@ -99,7 +123,9 @@ class Scope:
             return self.type_of(expr.value, expr.source)
         if op == "dict" and expr.is_literal:
             return DICT
-        types = [self.infer(operand) for operand in (_unlike(operands) if op == "list" else operands)]
+        if op == "list":
+            return list_of(_common([self.infer(item) for item in _representatives(operands)]))
+        types = [self.infer(operand) for operand in operands]
         match op:
             case "not":
                 return BOOL
@@ -107,8 +133,6 @@ class Scope:
                 return _common(types)
             case "template":
                 return STR
-            case "list":
-                return list_of(_common(types))
             case "dict":
                 return DICT
             case "field":
@@ -161,7 +185,7 @@ class Scope:
     def _check_membership(self, expr: Expr, types: list[Type]) -> None:
         item, container = expr.operands
         if container.op == "list":
-            for option in _unlike(container.operands, types[0]):
+            for option in _representatives(container.operands, types[0]):
                 self.expect_comparable(item, option)
         elif types[1].base == STR:
             self.expect(item, STR, "what is looked for in a string")
@@ -182,7 +206,11 @@ class Scope:
             self.expect(operand, function.takes, f"the argument of {name}()")
         if name == "len" and types[0].base in (INT, FLOAT, BOOL):
             fail(expr.source, f"len() takes a string, list or dict, not {types[0].base}")
-        return function.returns or (types[0].item if len(types) == 1 else None) or _common(types)
+        if function.returns:
+            return function.returns
+        if len(types) == 1 and types[0].item:  # As in `max(prices)`.
+            return types[0].item
+        return _common(types)
 
     def _arithmetic(self, expr: Expr, types: list[Type]) -> Type:
         ordering = expr.op in ("<", "<=", ">", ">=")
@@ -208,8 +236,8 @@ def scope_arguments(node: Node) -> dict[str, Expr]:
     return {name or value.value: value for name, value in node.arguments}
 
 
-def _unlike(items: Iterable[Expr], wanted: Type = ANY) -> Iterable[Expr]:
-    """The items that need a look: of the constants, the first of each type, unless their values matter."""
+def _representatives(items: Iterable[Expr], wanted: Type = ANY) -> Iterable[Expr]:
+    """The items that must be checked. One constant stands for all of its type, unless their values matter."""
     if wanted.choices:
         return items
     firsts: dict[object, Expr] = {}
@@ -218,14 +246,8 @@ def _unlike(items: Iterable[Expr], wanted: Type = ANY) -> Iterable[Expr]:
     return firsts.values()
 
 
-def _extended(types: Mapping[str, Type], added: dict[str, Type]) -> dict[str, Type]:
-    """A view and no copy, since a tree may have thousands of symbols and thousands of scopes."""
-    return cast(dict[str, Type], ChainMap(added, cast(dict[str, Type], types)))
-
-
 def _common(types: list[Type]) -> Type:
-    bases = {found.base for found in types} - {NULL}
-    return bases.pop() if len(bases) == 1 else FLOAT if bases == {INT, FLOAT} else ANY
+    return common_type({found.base for found in types} - {NULL})
 
 
 def _quote(expr: Expr) -> str:

@@ -15,6 +15,8 @@ from bt_harness.spec.types import ANY, Type
 
 @dataclass(frozen=True, slots=True)
 class Range:
+    """The bounds of a number. A side that is None has no bound."""
+
     low: float | None = None
     high: float | None = None
     low_excluded: bool = False
@@ -29,14 +31,20 @@ class Range:
         return cls(low, high, "gt" in bounds, "lt" in bounds)
 
     def __contains__(self, value: float) -> bool:
-        above = self.low is None or (value > self.low if self.low_excluded else value >= self.low)
-        below = self.high is None or (value < self.high if self.high_excluded else value <= self.high)
+        above = below = True
+        if self.low is not None:
+            above = value > self.low if self.low_excluded else value >= self.low
+        if self.high is not None:
+            below = value < self.high if self.high_excluded else value <= self.high
         return above and below
 
     def __str__(self) -> str:
-        low = f"{'above' if self.low_excluded else 'at least'} {self.low}"
-        high = f"{'below' if self.high_excluded else 'at most'} {self.high}"
-        return " and ".join([low] * (self.low is not None) + [high] * (self.high is not None))
+        sides = []
+        if self.low is not None:
+            sides.append(f"above {self.low}" if self.low_excluded else f"at least {self.low}")
+        if self.high is not None:
+            sides.append(f"below {self.high}" if self.high_excluded else f"at most {self.high}")
+        return " and ".join(sides)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -76,7 +84,9 @@ class Parameter:
         return cls(port.name, port.type, required, default, direction=port.direction, nullable=nullable)
 
     def __str__(self) -> str:
-        text = f"{self.name}: {self.type}" + (f" ({self.range})" if self.range else "")
+        text = f"{self.name}: {self.type}"
+        if self.range:
+            text += f" ({self.range})"
         if self.direction != "in":
             return f"{self.direction} {text}"
         if self.required or not isinstance(self.default, str | int | float | None):
@@ -144,12 +154,14 @@ def bind(node: Node, parameters: Sequence[Parameter], owner: str) -> dict[Parame
             named = True
             if name not in by_name:
                 fail(value.source, f"{owner} has no argument '{name}'; {suggest(name, by_name)}")
+            parameter = by_name[name]
         elif named:
             fail(value.source, "an unnamed argument follows a named one; name it, or move it forward")
-        elif index >= len(parameters):
+        elif index < len(parameters):
+            parameter = parameters[index]
+        else:
             takes = ", ".join(by_name) or "no arguments"
             fail(value.source, f"too many arguments; {owner} takes {takes}")
-        parameter = parameters[index] if name is None else by_name[name]
         if parameter in bound:
             fail(value.source, f"'{parameter.name}' is given twice; remove one")
         bound[parameter] = _interpret(value, parameter)
@@ -160,6 +172,7 @@ def bind(node: Node, parameters: Sequence[Parameter], owner: str) -> dict[Parame
 
 
 def _interpret(value: Expr, parameter: Parameter) -> Expr:
+    """An argument as its parameter takes it: a text may be a template, or the name of a symbol to write."""
     is_text = value.op == "const" and isinstance(value.value, str)
     if parameter.direction == "in":
         return parse_template(value) if parameter.template and is_text else value

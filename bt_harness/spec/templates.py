@@ -9,7 +9,7 @@ from bt_harness.spec.messages import fail
 from bt_harness.spec.model import MAX_EXPRESSION_DEPTH, Expr, literal
 from bt_harness.spec.operations import bounded
 
-_MARK = re.compile(r"(\{\{|\}\}|\{[^\W\d]\w*(?:\.\w+)*\})")
+_BRACES = re.compile(r"(\{\{|\}\}|\{[^\W\d]\w*(?:\.\w+)*\})")
 _QUOTED_IMAGE = re.compile(f'(?<!\\\\)"({DATA_URI})"')
 
 
@@ -22,7 +22,7 @@ def parse_template(text: Expr) -> Expr:
     parts: list[Expr] = []
     plain: list[str] = []
     doubled = 0
-    for index, piece in enumerate(_MARK.split(text.value)):
+    for index, piece in enumerate(_BRACES.split(text.value)):
         if index % 2 == 0 or (piece == "}}" and not doubled):
             plain.append(piece)
         elif piece in ("{{", "}}"):
@@ -68,7 +68,9 @@ def fill_template(*parts: Any) -> str:
 def _plain(value: Any) -> Any:
     from pydantic_core import to_jsonable_python
 
-    return str(Image(value)) if is_image(value) else to_jsonable_python(value, fallback=_described)
+    if is_image(value):
+        return str(Image(value))
+    return to_jsonable_python(value, fallback=_described)
 
 
 def _described(value: Any) -> Any:

@@ -42,8 +42,7 @@ class Type:
         """The basic type that all choices share, or the type itself."""
         if self.name != "choice":
             return self
-        found = {_SCALARS.get(type(choice), ANY) for choice in self.choices}
-        return found.pop() if len(found) == 1 else FLOAT if found == {INT, FLOAT} else ANY
+        return common_type({_SCALARS.get(type(choice), ANY) for choice in self.choices})
 
     def accepts(self, other: Type) -> bool:
         """Whether a value of `other` may fit. What is left open is checked when the value is written."""
@@ -51,8 +50,7 @@ class Type:
             return True
         if other.name == "choice":
             if self.name == "choice":
-                fewer, more = (self, other) if len(self.choices) < len(other.choices) else (other, self)
-                return any(map(more.offers, fewer.choices))
+                return not self._offered.isdisjoint(other._offered)
             return any(self.accepts(_SCALARS.get(type(choice), NULL)) for choice in other.choices)
         if self.name == "choice":
             return other.accepts(self)
@@ -63,6 +61,13 @@ class Type:
     @property
     def is_record(self) -> bool:
         return self.name not in BASIC and self.name not in ("list", "choice", "null")
+
+
+def common_type(types: set[Type]) -> Type:
+    """The one type among them, or `float` for both kinds of number, or else `any`."""
+    if len(types) == 1:
+        return next(iter(types))
+    return FLOAT if types == {INT, FLOAT} else ANY
 
 
 def choice(*values: Any) -> Type:

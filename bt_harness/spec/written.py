@@ -60,7 +60,7 @@ def unused_functions(spec: Spec) -> list[Function]:
     return [function for function in spec.functions if function.name not in names]
 
 
-def lent_leaves(catalog: Catalog) -> list[str]:
+def callable_leaves(catalog: Catalog) -> list[str]:
     """The leaves that written code may call: those that are pure, take only values, and answer at once."""
     names = []
     for name, leaf in getattr(catalog, "leaves", {}).items():
@@ -80,7 +80,7 @@ def describe_sandbox(catalog: Catalog) -> str:
     Returns:
         The text for a prompt, which ends with the names of those leaves.
     """
-    return f"{GUIDE}\n- The pure leaves are: {', '.join(lent_leaves(catalog)) or 'none'}."
+    return f"{GUIDE}\n- The pure leaves are: {', '.join(callable_leaves(catalog)) or 'none'}."
 
 
 def check_names(spec: Spec, catalog: Catalog) -> None:
@@ -88,7 +88,7 @@ def check_names(spec: Spec, catalog: Catalog) -> None:
     built_in = getattr(catalog, "replaceable", ())
     externs = {extern.name for extern in spec.externs}
     known = {function.name for function in spec.functions} | BUILTINS
-    known.update(lent_leaves(catalog))
+    known.update(callable_leaves(catalog))
     known.update(name for function in spec.functions for name in define(function.text).globals)
     for function in spec.functions:
         name = function.name

@@ -58,7 +58,8 @@ def _scenarios(content: Json, slow: Json | None) -> Iterator[tuple[str, list[Jso
     def upstream(id: str, status: str) -> Json:
         return {"type": "TOOL_RESULT", "id": id, "status": status, "content": content}
 
-    ids, answered = ["a", "b", 7], {"a": "success"}
+    ids = ["a", "b", 7]
+    answered = {"a": "success"}
     yield "each call gets one result, with its id", list(map(call, ids)), dict.fromkeys(ids, "success")
     yield "a malformed frame gets an error, and no more", [_NONSENSE, call("a")], {None: "error", **answered}
     strays: list[Json] = [{"type": "CANCEL", "id": "unknown"}, {"type": "TICK"}]
@@ -67,7 +68,9 @@ def _scenarios(content: Json, slow: Json | None) -> Iterator[tuple[str, list[Jso
     yield "a failure from upstream passes through", [upstream("a", "failure")], {"a": "failure"}
     yield "closing lets open calls finish", [call("a"), _CLOSE], answered
     if slow is not None:
-        waiting, cancel, cancelled = call("s", slow), {"type": "CANCEL", "id": "s"}, {"s": "cancelled"}
+        waiting = call("s", slow)
+        cancel = {"type": "CANCEL", "id": "s"}
+        cancelled = {"s": "cancelled"}
         yield "CANCEL ends its own call, once", [waiting, call("a"), cancel, cancel], cancelled | answered
         yield "CANCEL with no id ends every call", [waiting, {"type": "CANCEL"}], cancelled
         yield "ABORT ends every call", [waiting, {"type": "ABORT"}], cancelled

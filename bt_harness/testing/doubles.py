@@ -13,6 +13,7 @@ from bt_harness.runtime import NodeContext, Registry
 from bt_harness.spec import Parameter
 from bt_harness.spec.messages import suggest
 
+_KINDS = ("action", "condition")
 _NODE = inspect.Parameter("node", inspect.Parameter.POSITIONAL_ONLY)
 
 
@@ -35,7 +36,9 @@ class Double:
     def __call__(self, node: NodeContext, /, **arguments: Any) -> Any:
         result = self.results[min(len(self.calls), len(self.results) - 1)]
         self.calls.append(arguments)
-        return self._later(node, result, arguments) if self.seconds else _produced(result, arguments)
+        if self.seconds:
+            return self._later(node, result, arguments)
+        return _produced(result, arguments)
 
     def _later(self, node: NodeContext, result: Any, arguments: dict[str, Any]) -> Generator[None, None, Any]:
         end = node.now + self.seconds
@@ -49,7 +52,8 @@ class Double:
 
 
 def _produced(result: Any, arguments: dict[str, Any]) -> Any:
-    result = result(**arguments) if callable(result) else result
+    if callable(result):
+        result = result(**arguments)
     if isinstance(result, Exception):
         raise result
     return result
@@ -95,8 +99,14 @@ class Doubles(Library):
         if name not in leaves:
             raise ConfigurationError(f"there is no action or condition {name!r}; {suggest(name, leaves)}")
         leaf = leaves[name]
-        double = Double(results or [True if leaf.signature.kind == "condition" else None], seconds)
-        slots = [(w.replace(kind=w.KEYWORD_ONLY), s) for w, s in leaf.slots if isinstance(s, Parameter)]
+        if not results:
+            results = (True,) if leaf.signature.kind == "condition" else (None,)
+        double = Double(results, seconds)
+        slots = [
+            (written.replace(kind=written.KEYWORD_ONLY), slot)
+            for written, slot in leaf.slots
+            if isinstance(slot, Parameter)
+        ]
         can_run = leaf.signature.can_run or seconds > 0
         self.signatures[name] = replace(leaf.signature, needs=(NodeContext,), can_fail=True, can_run=can_run)
         self.leaves[name] = replace(
@@ -110,6 +120,3 @@ class Doubles(Library):
             returns_bool=False,
         )
         return double
-
-
-_KINDS = ("action", "condition")

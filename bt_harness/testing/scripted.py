@@ -32,19 +32,22 @@ class ScriptedModel(Model):
         self, *replies: Any, when: Mapping[str, Any] | None = None, name: str = "scripted", **options: Any
     ) -> None:
         self.requests: list[Request] = []
-        self.unused, self._when = deque(replies), dict(when or {})
+        self.unused = deque(replies)
+        self._when = dict(when or {})
         options = {"retries": 0, "price": Price(0, 0), **options}
         super().__init__(name, create_adapter=lambda config: self._reply, **options)
 
     def _reply(self, request: Request) -> Completion:
         self.requests.append(request)
         reply = self._choose(text_of(request.messages[-1]))
-        reply = reply(request) if callable(reply) else reply
+        if callable(reply):
+            reply = reply(request)
         if isinstance(reply, Exception):
             raise reply
         if isinstance(reply, Completion):
             return reply
-        return Completion(text := as_text(reply), len(request.prompt.split()), len(text.split()))
+        text = as_text(reply)
+        return Completion(text, len(request.prompt.split()), len(text.split()))
 
     def _choose(self, asked: str) -> Any:
         for words, reply in self._when.items():

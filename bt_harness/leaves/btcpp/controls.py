@@ -14,7 +14,7 @@ from bt_harness.runtime.state import RUNNING, SKIPPED, Routine
 
 
 def _in_turn(children: list[Child], goes_on: bool, pausing: NodeContext | None = None) -> Routine:
-    """With `pausing`, a child that ends in its first tick also ends this tick."""
+    """Run children while their outcome is `goes_on`. With `pausing`, one that ends at once ends the tick."""
     skipped = 0
     for index, child in enumerate(children):
         outcome, at_once = yield from Ticker(child).finish()
@@ -50,7 +50,8 @@ def AsyncFallback(children: list[Child], context: Res[NodeContext]) -> Routine:
 
 def SequenceWithMemory(children: list[Child], context: Res[NodeContext]) -> Routine:
     """A sequence that, after a failure or a halt, goes on from the child that it had reached."""
-    memory, skipped = context.memory, 0
+    memory = context.memory
+    skipped = 0
     for index in range(memory.get("next", 0), len(children)):
         outcome, at_once = yield from Ticker(children[index]).finish()
         if not outcome:
@@ -112,7 +113,9 @@ def Parallel(children: list[Child], success_count: int = -1, failure_count: int 
     def verdict(successes: int, failures: int, skipped: int) -> bool | None:
         if successes + (skipped if success_count < 0 else 0) >= enough:
             return True
-        return False if failures == too_many or len(children) - failures < enough else None
+        if failures == too_many or len(children) - failures < enough:
+            return False
+        return None
 
     return (yield from _side_by_side(children, verdict))
 
@@ -130,7 +133,8 @@ def ParallelAll(children: list[Child], max_failures: int = 1) -> Routine:
 
 def _side_by_side(children: list[Child], verdict: Callable[[int, int, int], bool | None]) -> Routine:
     """`verdict` is asked after each child's tick. A skipped child is tried again on the next tick."""
-    unfinished, successes, failures = dict.fromkeys(map(Ticker, children)), 0, 0
+    unfinished = dict.fromkeys(map(Ticker, children))
+    successes = failures = 0
     while True:
         skipped = 0
         for ticker in list(unfinished):
@@ -139,7 +143,10 @@ def _side_by_side(children: list[Child], verdict: Callable[[int, int, int], bool
                 skipped += 1
             elif outcome is not RUNNING:
                 del unfinished[ticker]
-                successes, failures = successes + bool(outcome), failures + (not outcome)
+                if outcome:
+                    successes += 1
+                else:
+                    failures += 1
             if (found := verdict(successes, failures, skipped)) is not None:
                 return found
         if skipped == len(children):
@@ -157,7 +164,9 @@ def IfThenElse(children: list[Child]) -> Routine:
     """Children: a test, then, and an optional else."""
     if _decided((yield from children[0]())):
         return (yield from children[1]())
-    return len(children) > 2 and (yield from children[2]())
+    if len(children) > 2:
+        return (yield from children[2]())
+    return False
 
 
 def WhileDoElse(children: list[Child]) -> Routine:

@@ -33,10 +33,11 @@ def ForceSuccess(child: Child) -> Routine:
 def ForceFailure(child: Child) -> Routine:
     """Fails even when its child succeeds."""
     outcome = yield from child()
-    return outcome is SKIPPED and outcome
+    return SKIPPED if outcome is SKIPPED else False
 
 
 def _again(child: Child, context: NodeContext, goes_on: bool, argument: str, given: int) -> Routine:
+    """Run the child while its outcome is `goes_on`, at most as often as the node's `argument` says."""
     done = 0
 
     def has_more() -> bool:
@@ -73,7 +74,8 @@ def KeepRunningUntilFailure(child: Child) -> Routine:
 
 def Timeout(child: Child, context: Res[NodeContext], msec: Milliseconds) -> Routine:
     """Halts its child and fails after that time. 0 is no limit."""
-    ticker, deadline = Ticker(child), context.now + msec / 1000
+    ticker = Ticker(child)
+    deadline = context.now + msec / 1000
     while (outcome := (yield from ticker.tick())) is RUNNING:
         yield
         if msec and context.has_passed(deadline):
@@ -137,7 +139,9 @@ LOOPS = {"LoopInt": INT, "LoopBool": BOOL, "LoopDouble": FLOAT, "LoopString": ST
 
 def SkipUnlessUpdated(child: Child, context: Res[NodeContext], entry: Port[Any]) -> Routine:
     """Is skipped unless the entry was written since it last looked."""
-    return (yield from child()) if was_updated(context, entry) else SKIPPED
+    if not was_updated(context, entry):
+        return SKIPPED
+    return (yield from child())
 
 
 def WaitValueUpdate(child: Child, context: Res[NodeContext], entry: Port[Any]) -> Routine:

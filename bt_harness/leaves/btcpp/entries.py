@@ -33,7 +33,8 @@ def from_text(text: str, kind: Type = ANY) -> Any:
     if kind == BOOL and text in ("0", "1"):
         return text == "1"
     if kind in (INT, FLOAT, ANY) and (number := _NUMBER.fullmatch(text)) and math.isfinite(float(text)):
-        return int(text) if number[1] and kind != FLOAT else float(text)
+        is_whole = number[1] is not None
+        return int(text) if is_whole and kind != FLOAT else float(text)
     return text
 
 
@@ -44,9 +45,11 @@ def to_text(value: Any) -> str:
 
 
 def entry(context: NodeContext, key: str) -> Port[Any]:
-    """In the main tree `@x` is just `x`; a subtree is handed it as `root_x`."""
+    """The port of a blackboard entry. In the main tree `@x` is just `x`; a subtree has it as `root_x`."""
     name = identifier(key)
-    return context.port(name if name in context.symbol_types else identifier(key.removeprefix("@")))
+    if name not in context.symbol_types:
+        name = identifier(key.removeprefix("@"))
+    return context.port(name)
 
 
 def store(context: NodeContext, port: Port[Any], value: Any) -> None:
@@ -60,11 +63,13 @@ def store(context: NodeContext, port: Port[Any], value: Any) -> None:
         elif kind == BOOL and value in (0, 1):
             value = bool(value)
         elif kind != ANY:
-            value += 0
+            value += 0  # A bool becomes a number.
     port.set(value)
 
 
 def current(context: NodeContext, argument: str, given: Any) -> Any:
     """An argument as it is now: the symbol that it names may have changed since the node started."""
     written = context.node.option(argument)
-    return context.port(written.value).get() if written and written.op == "name" else given
+    if written and written.op == "name":
+        return context.port(written.value).get()
+    return given

@@ -63,7 +63,10 @@ class Script(NamedTuple):
 
     def run(self, context: NodeContext) -> Any:
         """The value of the last statement."""
-        return [_evaluate(statement, context) for statement in self.statements][-1]
+        value = None
+        for statement in self.statements:
+            value = _evaluate(statement, context)
+        return value
 
     def holds(self, context: NodeContext) -> bool:
         return bool(_number(self.run(context)))
@@ -92,9 +95,11 @@ def _uses(tree: Tree[Token], depth: int) -> list[tuple[str, bool]]:
     if tree.data == "read":
         return [(str(first), False)]
     inner = [use for part in tree.children if isinstance(part, Tree) for use in _uses(part, depth + 1)]
-    if tree.data != "assign":
-        return inner
-    return [*inner, *([] if tree.children[1] == ":=" else [(str(first), False)]), (str(first), True)]
+    if tree.data == "assign":
+        if tree.children[1] != ":=":  # Only `:=` can create an entry.
+            inner.append((str(first), False))
+        inner.append((str(first), True))
+    return inner
 
 
 def _evaluate(tree: Any, context: NodeContext) -> Any:
@@ -158,8 +163,8 @@ def _whole(number: float) -> int:
 
 
 def _binary(sign: str, left: Any, right: Any) -> Any:
-    texts = isinstance(left, str) + isinstance(right, str)
-    if (sign == ".." and texts) or (sign == "+" and texts == 2):
+    are_texts = [isinstance(left, str), isinstance(right, str)]
+    if (sign == ".." and any(are_texts)) or (sign == "+" and all(are_texts)):
         return bounded("".join(_spelled(part) for part in (left, right)))
     if sign == "..":
         raise InputError("`..` joins texts, and neither side is one")
@@ -172,18 +177,22 @@ def _spelled(value: Any) -> str:
 
 def _compare(sign: str, pair: tuple[Any, Any]) -> bool:
     if all(isinstance(value, str) for value in pair):
-        same = pair[0] == pair[1]
+        same: bool = pair[0] == pair[1]
     else:
         pair = _number(pair[0]), _number(pair[1])
         same = abs(pair[0] - pair[1]) <= EPSILON
-    return same == (sign == "==") if sign in ("==", "!=") else bool(_ORDER[sign](*pair))
+    if sign == "==":
+        return same
+    if sign == "!=":
+        return not same
+    return bool(_ORDER[sign](*pair))
 
 
 _ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _UNARY: dict[str, Callable[[float], Any]] = {
     "-": operator.neg,
     "!": operator.not_,
-    "~": lambda number: float(~_whole(number - math.modf(number)[0])),
+    "~": lambda number: float(~_whole(math.modf(number)[1])),
 }
 _ARITHMETIC: dict[str, Callable[[float, float], Any]] = {
     "+": operator.add,

@@ -281,7 +281,7 @@ print(harness.run({{"text": "3 days"}}).outputs["days"])
 
 def unchecked(code):
     """As if the checker had missed it: the sandbox must hold by itself."""
-    return sandbox.Call(code, {}, {}).block()
+    return sandbox.SandboxCall(code, {}, {}).block()
 
 
 def test_code_reaches_no_file(tmp_path):
