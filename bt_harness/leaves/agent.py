@@ -165,7 +165,8 @@ class _Activation:
         results = [f"Error: a step has room for {MAX_CALLS_IN_A_STEP} calls."] * len(calls)
 
         def run(index: int, name: str, arguments: dict[str, Any]) -> Routine:
-            results[index] = yield from self.toolbox.call(frame, len(self.taken) + index, name, arguments)
+            number = len(self.taken) + index
+            results[index] = yield from self.toolbox.call(frame, self.node.library, number, name, arguments)
             return True
 
         admitted = []

@@ -16,7 +16,8 @@ from bt_harness.runtime import Registry
 from bt_harness.runtime.annotations import hints_of
 from bt_harness.runtime.observing import observed
 from bt_harness.runtime.registry import Leaf
-from bt_harness.runtime.state import Frame, Routine
+from bt_harness.runtime.sites import Site
+from bt_harness.runtime.state import Frame, Routine, Step
 from bt_harness.runtime.values import argument_converter, json_schema
 from bt_harness.spec import Parameter, Type
 from bt_harness.spec.messages import suggest
@@ -45,7 +46,7 @@ class Toolbox:
         actions = users_actions(library)
         self._library, self._approve = library, approve
         self._confirmed = _matching(confirm, actions)
-        self._compiled = cache(partial(compile_call, library))
+        self._compiled: dict[tuple[Leaf, tuple[str, ...]], tuple[Site, Step]] = {}
         self._parameters_schema = cache(self._schema_of)
         self.guards = (*confirm, *deny)
         permitted = (_matching(allow, actions) | self._confirmed) - _matching(deny, actions)
@@ -142,12 +143,18 @@ class Toolbox:
         assert self._approve
         return await call_back(self._approve, name, arguments) is True
 
-    def call(self, frame: Frame, index: int, name: str, arguments: dict[str, Any]) -> Routine:
+    def call(
+        self, frame: Frame, library: Registry, index: int, name: str, arguments: dict[str, Any]
+    ) -> Routine:
         """Run an admitted call as the agent's child number `index`. Returns what the model is told.
 
+        The tool is taken from `library`, the one that the spec runs with, where a test may have replaced it.
         Only outages and faults of the set-up are raised.
         """
-        site, action = self._compiled(name, tuple(arguments))
+        key = library.leaves[name], tuple(arguments)
+        if key not in self._compiled:
+            self._compiled[key] = compile_call(library, name, arguments)
+        site, action = self._compiled[key]
         own = frame.fork(symbols=dict(arguments), rivals=())
         observer = frame.state.observer
         may_wait = bool(observer and observer.follow)

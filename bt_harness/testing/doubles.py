@@ -43,7 +43,7 @@ class Double:
     def _later(self, node: NodeContext, result: Any, arguments: dict[str, Any]) -> Generator[None, None, Any]:
         end = node.now + self.seconds
         try:
-            while node.now < end:
+            while not node.has_passed(end):
                 yield
         except GeneratorExit:
             self.halts += 1

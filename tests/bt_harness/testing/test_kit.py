@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from bt_harness import ConfigurationError, Harness, Library, Res, SpecError, Status
+from bt_harness.leaves import add_agent
 from bt_harness.testing import Doubles, MockClock, ScriptedModel
 
 library = Library()
@@ -40,6 +41,32 @@ def test_a_double_keeps_the_signature_and_needs_no_resources():
         Harness("tree t\n action lookup(1)", doubles)
     with pytest.raises(ConfigurationError, match="did you mean 'lookup'"):
         doubles.replace("lookop")
+
+
+def test_an_agent_calls_the_double_of_a_tool_and_not_the_real_one():
+    own, refunds = Library(), []
+    own.action(lambda amount: refunds.append(amount), name="refund")
+    add_agent(own, allow=["refund"])
+    doubles = Doubles(own)
+    double = doubles.replace("refund")
+    for used, amount in [(own, 1), (doubles, 2), (own, 3)]:
+        model = ScriptedModel(
+            {"thought": "", "tool": "refund", "arguments": {"amount": amount}},
+            {"thought": "", "tool": "finish", "arguments": {"answer": "Done."}},
+        )
+        assert (
+            Harness('tree t -> a\n action agent("Refund.") -> a', used, model).run().outputs["a"] == "Done."
+        )
+    assert (refunds, double.calls) == ([1, 3], [{"amount": 2}])
+
+
+def test_a_double_of_one_second_ends_after_ten_ticks_of_a_tenth():
+    doubles = Doubles(library)
+    doubles.replace("rest", seconds=1)
+    with Harness("tree t\n action rest", doubles).start() as run:
+        run.skip_waits(0)
+        run.tick(dt=0)
+        assert [run.tick(dt=0.1) for _ in range(10)] == [Status.RUNNING] * 9 + [Status.SUCCESS]
 
 
 def test_the_clock_jumps_over_back_off():
