@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bt_harness.runtime.span import Span
+from bt_harness.runtime.span import Span, show_value
 from bt_harness.spec import Address
 from bt_harness.spec.drawing import Mark, draw_roots, draw_table
 from bt_harness.spec.messages import shorten
-from bt_harness.spec.operations import to_json
 
 
 def draw_trace(spans: Sequence[Span]) -> str:
@@ -37,18 +35,10 @@ def draw_trace(spans: Sequence[Span]) -> str:
 
 def note_of(writes: Mapping[str, Any], remarks: Sequence[str]) -> str:
     """What stands under a node that ran."""
-    lines = [f"{name} = {_shown(value, 300)}" for name, value in writes.items()]
+    lines = [f"{name} = {show_value(value, 300)}" for name, value in writes.items()]
     return "\n".join(lines + [shorten(remark, 300) for remark in remarks[-20:] if remark])
 
 
 def draw_outputs(outputs: Mapping[str, Any]) -> str:
-    rows = [(name, _shown(value, 2000)) for name, value in outputs.items()]
+    rows = [(name, show_value(value, 2000)) for name, value in outputs.items()]
     return draw_table(["output", "value"], rows)
-
-
-def _shown(value: Any, width: int) -> str:
-    try:
-        text = json.dumps(to_json(value), ensure_ascii=False)
-    except ValueError:  # Binary data, or a value that holds itself.
-        text = repr(value)
-    return shorten(text, width).encode(errors="replace").decode()

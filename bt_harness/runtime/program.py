@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from operator import is_
 from typing import Any
 
@@ -95,8 +95,11 @@ class Program:
 
 def _same_but_for_the_root(spec: Spec, other: Spec) -> bool:
     """Whether two specs differ in nothing but the root of their entry trees."""
-    mine, theirs = spec.entry, other.entry
-    if replace(mine, root=theirs.root) != theirs or spec.externs != other.externs:
+    # Errors name the file, and fitted files are looked for beside it. An edit given as text keeps the file.
+    if spec.file not in (other.file, "<spec>"):
+        return False
+    headers = [(tree.name, tree.inputs, tree.outputs, tree.symbols) for tree in (spec.entry, other.entry)]
+    if headers[0] != headers[1] or spec.externs != other.externs:
         return False
     if len(spec.trees) != len(other.trees) or not all(map(is_, spec.trees[1:], other.trees[1:])):
         return False

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass, field
 from typing import Any
 
 from bt_harness.runtime.usage import Usage
 from bt_harness.spec import Address, Node, node_line
 from bt_harness.spec.messages import SIGNS, shorten
-from bt_harness.spec.operations import to_json
+from bt_harness.spec.operations import as_json, to_json
 
 _NOT_IN_JSON = ("node", "usage", "parent", "reads", "spec_digest")
 
@@ -56,17 +55,33 @@ class Span:
         node = self.node
         described = {"kind": node.kind, "name": node.name, "line": node.source.line, "text": node_line(node)}
         own = {name: value for name, value in vars(self).items() if name not in _NOT_IN_JSON}
+        own["writes"] = {name: _json_or_repr(value) for name, value in self.writes.items()}
         data: dict[str, Any] = to_json(described | own | {"usage": self.usage.to_json()})
         return data
 
     def __str__(self) -> str:
-        notes = [
-            f"{name} = {shorten(json.dumps(value, ensure_ascii=False, default=to_json), 200)}"
-            for name, value in self.writes.items()
-        ]
+        notes = [f"{name} = {show_value(value, 200)}" for name, value in self.writes.items()]
         if self.reason:
             notes.append(self.reason)
         if self.usage.tokens:
             notes.append(f"{self.usage.tokens} tokens")
         line = shorten(node_line(self.node).replace("\n", " "), 120)
-        return f"{SIGNS[self.status]} {line}" + (f"  # {'; '.join(notes)}" if notes else "")
+        if notes:
+            line += f"  # {'; '.join(notes)}"
+        return f"{SIGNS[self.status]} {line}"
+
+
+def show_value(value: Any, width: int) -> str:
+    """Any value as a text of at most `width` characters: JSON if it has such a form, or else its `repr`."""
+    try:
+        text = as_json(value)
+    except (TypeError, ValueError):  # Binary data, a tuple as a key, or a value that holds itself.
+        text = repr(value)
+    return shorten(text, width).encode(errors="replace").decode()
+
+
+def _json_or_repr(value: Any) -> Any:
+    try:
+        return to_json(value)
+    except (TypeError, ValueError):
+        return repr(value)

@@ -123,3 +123,26 @@ def test_a_trace_is_saved_in_a_new_folder_or_says_why_not(tmp_path):
     trace.save(tmp_path / "new" / "trace.json")
     with pytest.raises(InputError, match="cannot write"):
         trace.save(tmp_path / "new" / "trace.json" / "below.json")
+
+
+CYCLE = []
+CYCLE.append(CYCLE)
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"), [(b"\xff", r"b'\xff'"), ({(0, 1): "wall"}, "{(0, 1): 'wall'}"), (CYCLE, "[[[...]]]")]
+)
+def test_a_trace_is_printed_and_saved_whatever_a_leaf_wrote(value, shown, tmp_path):
+    library = Library()
+    library.action(lambda: value, name="make")
+    trace = Harness("tree t -> x\n action make -> x", library).run(trace=True).trace
+    assert str(trace).endswith(f"x = {shown}")
+    trace.save(tmp_path / "trace.json")
+    assert "x" in json.loads((tmp_path / "trace.json").read_text())["spans"][0]["writes"]
+
+
+def test_the_errors_of_an_edited_harness_name_the_file_of_its_own_spec(tmp_path):
+    (tmp_path / "old.bt").write_text("tree t(x: int)\n check x > 0")
+    (tmp_path / "new.bt").write_text("tree t(x: int)\n check 1 / x > 0")
+    result = Harness(tmp_path / "old.bt").edited(tmp_path / "new.bt").run({"x": 0})
+    assert result.error.context["file"] == str(tmp_path / "new.bt")
