@@ -13,7 +13,7 @@ from bt_harness.runtime import Result, Run, Usage
 from bt_harness.runtime.values import converter, or_null
 from bt_harness.sessions.journal import Journal
 from bt_harness.sessions.records import Checkpoint, Json, Memory, Record, Suspended, Turn, json_copy
-from bt_harness.spec import Tree
+from bt_harness.spec import Tree, parse_bt_spec
 
 
 class TurnRun:
@@ -45,7 +45,8 @@ class TurnRun:
         if unknown := answers.keys() - {question.id for question in suspended.turn.questions}:
             raise SessionError(f"the question {unknown.pop()!r} is not open", code="not_waiting")
         if suspended.spec != str(harness.spec):
-            harness = harness.edited(suspended.spec)
+            # Under the same file's name, since its fitted files are looked for beside that.
+            harness = harness.edited(parse_bt_spec(suspended.spec, harness.spec.file))
         return cls(harness, record, suspended.turn.model_copy(), answers)
 
     def prepare(self, resources: Sequence[object] = (), **options: Any) -> Run:

@@ -233,3 +233,13 @@ def test_every_checkpoint_comes_back_exactly(values):
         session.turn({"v": value})
     kept = [(each.symbols["x"], each.memory["value"]) for each in session.checkpoints[1:]]
     assert repr(kept) == repr([(value, value) for value in values])
+
+
+def test_a_store_that_is_empty_and_so_false_is_still_used(library):
+    class CountingStore(MemoryStore):
+        def __len__(self):
+            return len(self.ids())
+
+    store = CountingStore()
+    Sessions(Harness(TALLY, library), store).create("a")
+    assert store.ids() == ["a"]

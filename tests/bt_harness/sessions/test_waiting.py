@@ -11,7 +11,7 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bt_harness import Harness, InputError, Library, ResourceError
+from bt_harness import Harness, InputError, Library, NodeContext, Res, ResourceError, parse_bt_spec
 from bt_harness.sessions import MemoryStore, SessionError, Sessions, add_ask_person
 from bt_harness.spec import parse_node, print_node
 
@@ -93,6 +93,21 @@ def test_a_turn_finishes_under_the_spec_that_it_began_with():
     desk.session.turn()
     desk.spec = HEADER + " set x = 100"
     assert (desk.session.answer(6).outputs["x"], desk.session.turn().outputs["x"]) == (2, 100)
+
+
+def test_a_turn_under_its_earlier_spec_still_looks_for_files_beside_the_spec():
+    desk, files = Desk("check true"), []
+
+    @desk.library.action
+    def look(node: Res[NodeContext]):
+        files.append(node.file)
+
+    def session(text):
+        return Sessions(Harness(parse_bt_spec(text, "app/t.bt"), desk.library), desk.store).open("a")
+
+    session('tree t\n sequence\n  action ask_person("?")\n  action look').turn()
+    assert session("tree t -> x\n set x = 1").answer("yes").status == "success"
+    assert files == ["app/t.bt"]
 
 
 async def test_calls_beside_a_question_finish_first_and_generators_are_halted():
