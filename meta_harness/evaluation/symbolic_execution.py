@@ -1,20 +1,26 @@
-"""A spec walked through every world at once, with no leaf called."""
+"""A spec walked through every world at once, with no leaf called, for the structural heuristic.
+
+It takes the likeliest reading of what it cannot know: a leaf gives the same arguments the same result, and
+nothing raises outside a `try`. `search/constraints/paths.py` has to assume the worst, so it walks by itself.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from copy import copy
 from functools import lru_cache
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from bt_harness.spec import Checker, Expr, Node, Signature, Tree, Type, literal
+from bt_harness.spec import Checker, Expr, Node, Signature, Type, literal
 from bt_harness.spec.kinds import options
 from bt_harness.spec.scope import scope_arguments
 from bt_harness.spec.signatures import bind
 from bt_harness.spec.types import ANY
-from meta_harness.evaluation.worlds import EVERY, Tests, coin, sources, substitute, unknown
+from meta_harness.evaluation.syntax import call_arguments, names_in, starting_values
+from meta_harness.evaluation.worlds import EVERY, Coin, Truths, sources, substitute, union, unknown
 
 Values = dict[Expr, int]
 """The terms that a symbol may hold, each with its worlds."""
@@ -24,40 +30,68 @@ _MAX_COMBINATIONS = 64
 _LOOPS_RUN_TWICE = 2
 
 
-class Change(NamedTuple):
-    """What one rehearsal does differently: a source's value, the checks on it, or a condition's answers."""
+class Variation(NamedTuple):
+    """What one execution does differently: a source's value, the checks on it, or a condition's answers."""
 
-    what: Literal["value", "checks", "condition", "nothing"] = "nothing"
-    source: str = ""
+    what: Literal["value", "checks", "condition"]
+    source: str
 
 
 class SymbolicExecution:
-    """`behavior` is all that the outside sees. A leaf is taken to give the same arguments the same result."""
+    """One walk through a checked spec, in some `worlds`. A *source* is an input, or a call as it is written.
 
-    def __init__(self, checker: Checker, change: Change) -> None:
-        self._checker, self._change = checker, change
-        self._tree = checker.spec.entry
-        self.tests = Tests(change.source if change.what == "checks" else None)
+    Attributes:
+        reached: By the id of a node, the worlds in which it runs.
+        passed: Likewise, those in which it succeeds.
+        leaves: By source, the first node of each distinct call.
+        effects: By source, the worlds in which an action is called only for what it does.
+        succeeds: The worlds in which the tree does.
+        unset: By output, those of them in which it is not set.
+    """
+
+    def __init__(self, checker: Checker, coin: Coin, worlds: int) -> None:
+        self.truths = Truths(coin)
+        self._checker, self._coin, self._worlds = checker, coin, worlds
+        self._variation: Variation | None = None
+        self._sources_of_calls: dict[str, str] = {}
+        self._execute()
+        self.unset: dict[str, int] = {}
+        for name in self._tree.outputs:
+            is_set = union(part for term, part in self._symbols.get(name, {}).items() if term != _UNSET)
+            self.unset[name] = self.succeeds & ~is_set
+
+    def is_changed_by(self, variation: Variation) -> bool:
+        """Whether a variation shows from outside: in the status, the actions taken, or the outputs."""
+        varied = copy(self)
+        varied._variation = variation
+        varied._sources_of_calls = dict(self._sources_of_calls)
+        varied.truths = self.truths.varying(variation.source if variation.what == "checks" else None)
+        varied._execute()
+        if varied.succeeds != self.succeeds or varied._acted != self._acted:
+            return True
+        # What an output holds where the tree fails does not count.
+        rewritten = [
+            name for name in self._tree.outputs if varied._symbols.get(name) != self._symbols.get(name)
+        ]
+        return any(varied._read(name, self.succeeds) != self._read(name, self.succeeds) for name in rewritten)
+
+    def _execute(self) -> None:
         self.reached: dict[int, int] = defaultdict(int)
         self.passed: dict[int, int] = defaultdict(int)
         self.leaves: dict[str, Node] = {}
-        """The first node of each distinct call, under the source name of its result."""
         self.effects: dict[str, int] = defaultdict(int)
-        self._first_names: dict[str, str] = {}
+        self._tree = self._checker.spec.entry
         self._acted: dict[str, int] = defaultdict(int)
         # By name: the values that were last stored, and all their worlds.
         self._stored: dict[str, tuple[Values, int]] = {}
-        self._called = self._loops = 0
-        self._symbols = _starting_values(self._tree)
+        self._may_break = 0
+        """The worlds in which an impure leaf has been called, since the innermost `try` or `timeout`."""
+        self._loop_depth = 0
+        self._symbols = starting_values(self._tree, EVERY)
         for symbol in self._tree.inputs:
-            name = symbol.name
-            self._symbols[name] = {unknown((name, change == ("value", name)), symbol.type, (name,)): EVERY}
-        self.succeeds = self._run(self._tree.root, EVERY)
-        self.outputs = {name: self._read(name, self.succeeds) for name in self._tree.outputs}
-        self.behavior = self.succeeds, self.outputs, self._acted
-
-    def unset(self, output: str) -> int:
-        return self.outputs[output].get(_UNSET, 0)
+            origin = symbol.name, self._variation == ("value", symbol.name)
+            self._symbols[symbol.name] = {unknown(origin, symbol.type, (symbol.name,)): EVERY}
+        self.succeeds: int = self._run(self._tree.root, self._worlds)
 
     def _run(self, node: Node, worlds: int) -> int:
         """The worlds in which the node succeeds."""
@@ -77,25 +111,30 @@ class SymbolicExecution:
     def _selector(self, node: Node, worlds: int) -> int:
         left = worlds
         for child in node.children:
-            left ^= self._run(child, left)
-        return worlds ^ left
+            left &= ~self._run(child, left)
+        return worlds & ~left
 
     def _branch(self, node: Node, worlds: int) -> int:
         yes = self._run(node.children[0], worlds)
-        return sum(map(self._run, node.children[1:], (yes, worlds ^ yes)))
+        passed = self._run(node.children[1], yes)
+        if len(node.children) > 2:
+            passed |= self._run(node.children[2], worlds & ~yes)
+        return passed
 
     def _switch(self, node: Node, worlds: int) -> int:
         passed = 0
         for case in node.children:
-            taken = (
-                self._where(Expr("==", (node.expr, case.expr)), worlds) if node.expr and case.expr else worlds
-            )
-            passed, worlds = passed | self._run(case, taken), worlds ^ taken
+            taken = worlds
+            if node.expr and case.expr:
+                taken = self._where(Expr("==", (node.expr, case.expr)), worlds)
+            passed |= self._run(case, taken)
+            worlds &= ~taken
         return passed
 
     def _parallel(self, node: Node, worlds: int) -> int:
         need = options(node).get("need")
-        at_least = [worlds] + [0] * (need.value if need and need.op == "const" else len(node.children))
+        needed = need.value if need and need.op == "const" else len(node.children)
+        at_least = [worlds] + [0] * needed  # By number, the worlds in which so many have succeeded.
         for child in node.children:
             passed = self._run(child, worlds)
             for count in range(len(at_least) - 1, 0, -1):
@@ -103,7 +142,7 @@ class SymbolicExecution:
         return at_least[-1]
 
     def _invert(self, node: Node, worlds: int) -> int:
-        return worlds ^ self._sequence(node, worlds)
+        return worlds & ~self._sequence(node, worlds)
 
     def _optional(self, node: Node, worlds: int) -> int:
         self._sequence(node, worlds)
@@ -111,27 +150,34 @@ class SymbolicExecution:
 
     def _loop(self, node: Node, worlds: int) -> int:
         """A second pass shows what one pass leaves for the next."""
-        given, done = options(node), 0
-        self._loops += 1
-        is_once = given["max"] == literal(1) or self._loops > _LOOPS_RUN_TWICE
+        until, most = options(node).get("until"), options(node)["max"]
+        self._loop_depth += 1
+        is_once = most == literal(1) or self._loop_depth > _LOOPS_RUN_TWICE
+        done = 0
         for _ in range(1 if is_once else 2):
             worlds = self._sequence(node, worlds)
-            if "until" in given:
-                done |= self._where(given["until"], worlds)
+            if until:
+                done |= self._where(until, worlds)
                 worlds &= ~done
-        self._loops -= 1
-        goes_on = given["max"] not in (literal(1), literal(2))
-        # A counter reaches its end in passes that are not rehearsed.
-        return worlds if "until" not in given else done | (worlds & coin("later pass") if goes_on else 0)
+        self._loop_depth -= 1
+        if not until:
+            return worlds
+        if most not in (literal(1), literal(2)):  # A counter may reach its end in a pass that is not walked.
+            done |= worlds & self._coin("later pass")
+        return done
 
     def _timeout(self, node: Node, worlds: int) -> int:
         """Only a body that calls a leaf can raise or run out of time. A `try` hands that to its handler."""
-        outer, self._called = self._called, 0
+        outer = self._may_break
+        self._may_break = 0
         passed = self._run(node.children[0], worlds)
-        broken, self._called = self._called & coin("broken"), self._called | outer
+        broken = self._may_break & self._coin("broken")
+        self._may_break |= outer
+        passed &= ~broken
         if node.kind == "try":
-            self._write("error", unknown("error"), broken)
-        return passed & ~broken | sum(self._run(handler, broken) for handler in node.children[1:])
+            self._store("error", {unknown("error"): broken})
+            passed |= self._run(node.children[1], broken)
+        return passed
 
     _try = _timeout
 
@@ -143,39 +189,43 @@ class SymbolicExecution:
         return worlds
 
     def _each(self, node: Node, worlds: int) -> int:
-        lists = self._values(_subject(node), worlds)
-        items = {
-            unknown(("item", term), ANY, sources(term)): lists[term] for term in lists if term != literal([])
-        }
-        outer, inside = self._symbols, sum(items.values())
+        """One pass, for an unknown item, stands for them all."""
+        items: Values = {}
+        for term, part in self._values(_subject(node), worlds).items():
+            if term != literal([]):
+                items[unknown(("item", term), ANY, sources(term))] = part
+        with_items = union(items.values())
+        without_items = worlds & ~with_items
+        outer = self._symbols
         inner = self._symbols = outer | {str(node.name): items}
-        passed = self._sequence(node, inside)
+        passed = self._sequence(node, with_items)
         collect = options(node).get("collect")
         written = [name for name in inner if inner[name] is not outer.get(name) and name != node.name]
         collected = self._read(collect.value if collect else min(written, default=""), passed)
         self._symbols = outer
         for target in node.targets:
             self._store(target, {Expr("list", (term,)): part for term, part in collected.items()})
-            self._write(target, literal([]), worlds ^ inside)
-        return passed | (worlds ^ inside)
+            self._store(target, {literal([]): without_items})
+        return passed | without_items
 
     def _scope(self, node: Node, worlds: int) -> int:
-        return self._apart(node, self._tree, node.children[0], scope_arguments(node), node.targets, worlds)
+        return self._apart(node, node.children[0], scope_arguments(node), node.targets, worlds)
 
     def _call(self, node: Node, worlds: int) -> int:
-        checker, tree = self._checker.callee(node)
-        names = [argument.name or tree.inputs[index].name for index, argument in enumerate(node.arguments)]
-        given = {name: argument.value for name, argument in zip(names, node.arguments, strict=True)}
-        outer, self._checker, self._tree = (self._checker, self._tree), checker, tree
-        passed = self._apart(node, tree, tree.root, given, tree.outputs, worlds)
-        self._checker, self._tree = outer
+        caller = self._checker, self._tree
+        self._checker, callee = self._checker.callee(node)
+        self._tree = callee
+        passed = self._apart(node, callee.root, call_arguments(node, callee), callee.outputs, worlds)
+        self._checker, self._tree = caller
         return passed
 
     def _apart(
-        self, node: Node, tree: Tree, body: Node, given: dict[str, Expr], results: Iterable[str], worlds: int
+        self, node: Node, body: Node, given: dict[str, Expr], results: Iterable[str], worlds: int
     ) -> int:
-        inner = _starting_values(tree) | {name: self._values(value, worlds) for name, value in given.items()}
-        outer, self._symbols = self._symbols, inner
+        """Run a body on symbols of its own, and copy its `results` to the node's targets."""
+        arguments = {name: self._values(value, worlds) for name, value in given.items()}
+        outer = self._symbols
+        self._symbols = starting_values(self._tree, EVERY) | arguments
         passed = self._run(body, worlds)
         found = [self._read(name, passed) for name in results]
         self._symbols = outer
@@ -185,48 +235,57 @@ class SymbolicExecution:
 
     def _action(self, node: Node, worlds: int) -> int:
         signature = self._checker.signature(node)
-        given, ports, written = _as_written(node, signature)
+        written = _as_written(node, signature)
         types = self._checker.scopes[self._tree.name].types
-        results = ports + [(target, "", types.get(target, ANY)) for target in node.targets]
+        results = written.ports + [(target, "", types.get(target, ANY)) for target in node.targets]
         passed = 0
-        for arguments, part in self._values(Expr("list", tuple(given.values())), worlds).items():
+        for arguments, part in self._values(written.arguments, worlds).items():
             # Another name for the same values makes no new call, and nor do new values under the same name.
-            call = repr((signature.name, list(given), arguments))
-            source = self._first_names.setdefault(call, written)
+            call = repr((signature.name, written.parameters, arguments))
+            source = self._sources_of_calls.setdefault(call, written.source)
             self.leaves.setdefault(source, node)
             for target, port, kind in results:
-                origin = call, port, self._change == ("value", source)
-                self._write(target, unknown(origin, kind, (source,)), part)
+                origin = call, port, self._variation == ("value", source)
+                self._store(target, {unknown(origin, kind, (source,)): part})
             if node.kind == "condition":
-                part &= self._answer(
-                    signature, call, source, dict(zip(given, arguments.operands, strict=True))
-                )
+                answer = self._constant_answer(signature, written.parameters, arguments)
+                part &= self._open_answer(signature, call, source) if answer is None else answer
             elif not (signature.pure or results or _only_answers(signature)):
                 self.effects[source] |= part
                 self._acted[call] |= part
             passed |= part
-        self._called |= 0 if signature.pure else worlds
-        return passed & coin(signature.name) if node.kind == "action" and signature.can_fail else passed
+        if not signature.pure:
+            self._may_break |= worlds
+        if node.kind == "action" and signature.can_fail:
+            passed &= self._coin(signature.name)
+        return passed
 
     _condition = _action
 
-    def _answer(self, signature: Signature, call: str, source: str, arguments: dict[str, Expr]) -> int:
+    def _constant_answer(
+        self, signature: Signature, parameters: Iterable[str], arguments: Expr
+    ) -> int | None:
+        """The worlds in which a pure condition holds, if its arguments are all constants."""
         leaf = getattr(self._checker.catalog, "leaves", {}).get(signature.name)
-        if leaf and signature.pure and all(term.is_literal for term in arguments.values()):
+        if leaf and signature.pure and arguments.is_literal:
             with suppress(Exception):
-                return EVERY if leaf.function(**{k: term.to_python() for k, term in arguments.items()}) else 0
-        question = repr((call, self._change == ("condition", source)))
-        answer = coin(question)
-        # An action may have changed what the condition looks at.
-        for effect, taken in islice(self.effects.items(), 0 if signature.pure else _MAX_COMBINATIONS):
-            answer ^= taken & coin(question + effect)
+                holds = leaf.function(**dict(zip(parameters, arguments.to_python(), strict=True)))
+                return EVERY if holds else 0
+        return None
+
+    def _open_answer(self, signature: Signature, call: str, source: str) -> int:
+        """The worlds in which any other condition holds."""
+        question = repr((call, self._variation == ("condition", source)))
+        answer = self._coin(question)
+        if not signature.pure:  # An action may have changed what it looks at.
+            for effect, taken in islice(self.effects.items(), _MAX_COMBINATIONS):
+                answer ^= taken & self._coin(question + effect)
         return answer
 
     def _composite(self, node: Node, worlds: int) -> int:
         """Nothing is known of it, so every child runs and every child's outcome counts."""
-        passed = worlds & coin(
-            repr((node.name, self._values(Expr("list", tuple(node.expressions())), worlds).keys()))
-        )
+        arguments = self._values(Expr("list", tuple(node.expressions())), worlds)
+        passed = union(part & self._coin(repr((node.name, term))) for term, part in arguments.items())
         for child in node.children:
             passed ^= self._run(child, worlds)
         return passed
@@ -234,23 +293,24 @@ class SymbolicExecution:
     _decorator = _composite
 
     def _where(self, test: Expr, worlds: int) -> int:
-        return sum(self.tests.truth(term) & part for term, part in self._values(test, worlds).items())
+        """Those of the worlds in which a test holds."""
+        return union(self.truths.of(term) & part for term, part in self._values(test, worlds).items())
 
     def _values(self, expr: Expr, worlds: int) -> Values:
+        """The terms of an expression: one for each combination of the terms that its symbols may hold."""
         if expr.is_literal:
             return {expr: worlds}
         combinations: list[tuple[dict[str, Expr], int]] = [({}, worlds)]
-        for name in dict.fromkeys(part.value for part in expr.walk() if part.op == "name"):
+        for name in names_in(expr):
             combinations = [
                 (terms | {name: term}, both)
                 for terms, part in combinations
                 for term, both in self._read(name, part).items()
             ]
             if len(combinations) > _MAX_COMBINATIONS:
-                rest = sum(part for _, part in combinations[_MAX_COMBINATIONS:])
-                combinations[_MAX_COMBINATIONS:] = [
-                    (dict.fromkeys(combinations[0][0], unknown("rest")), rest)
-                ]
+                unknowns = dict.fromkeys(combinations[0][0], unknown("rest"))
+                rest = union(part for _, part in combinations[_MAX_COMBINATIONS:])
+                combinations[_MAX_COMBINATIONS:] = [(unknowns, rest)]
         values: Values = defaultdict(int)
         for terms, part in combinations:
             values[substitute(expr, terms)] |= part
@@ -258,17 +318,17 @@ class SymbolicExecution:
 
     def _read(self, name: str, worlds: int) -> Values:
         values = {term: both for term, part in self._symbols.get(name, {}).items() if (both := part & worlds)}
-        missing = worlds ^ sum(values.values())
-        return values | {_UNSET: missing | values.get(_UNSET, 0)} if missing else values
-
-    def _write(self, name: str, term: Expr, worlds: int) -> None:
-        self._store(name, {term: worlds})
+        held = union(values.values())
+        if held != worlds:
+            values[_UNSET] = values.get(_UNSET, 0) | (worlds & ~held)
+        return values
 
     def _store(self, name: str, new: Values) -> None:
-        values, worlds = self._symbols.get(name, {}), sum(new.values())
+        values = self._symbols.get(name, {})
+        worlds = union(new.values())
         stored, taken = self._stored.get(name, (None, 0))
         if stored is not values:
-            taken = sum(values.values())
+            taken = union(values.values())
         # The rules of a selector each write in worlds of their own, and then no old value loses any.
         if worlds & taken:
             others = ~worlds
@@ -278,9 +338,19 @@ class SymbolicExecution:
         self._stored[name] = self._symbols[name], taken | worlds
 
 
-@lru_cache(maxsize=4096)
-def _as_written(node: Node, signature: Signature) -> tuple[dict[str, Expr], list[tuple[str, str, Type]], str]:
-    """A call's arguments but for defaults, its ports, and its name. Every rehearsal needs them."""
+class _WrittenCall(NamedTuple):
+    """A call of a leaf, without the arguments that only repeat a default."""
+
+    source: str
+    parameters: tuple[str, ...]
+    arguments: Expr
+    """A list, with an item for each of `parameters`."""
+    ports: list[tuple[str, str, Type]]
+    """Each symbol that it writes through a parameter, with that parameter's name and type."""
+
+
+@lru_cache(maxsize=4096)  # Each variation asks again.
+def _as_written(node: Node, signature: Signature) -> _WrittenCall:
     given, ports = {}, []
     bound = bind(node, signature.parameters, signature.name)
     for parameter in sorted(bound, key=lambda parameter: parameter.name):
@@ -289,11 +359,9 @@ def _as_written(node: Node, signature: Signature) -> tuple[dict[str, Expr], list
             given[parameter.name] = value
         if parameter.direction != "in":
             ports.append((value.value, parameter.name, parameter.type))
-    return given, ports, repr((signature.name, given))
-
-
-def _starting_values(tree: Tree) -> dict[str, Values]:
-    return {s.name: {s.default: EVERY} for s in tree.inputs + tree.symbols if s.default is not None}
+    return _WrittenCall(
+        repr((signature.name, given)), tuple(given), Expr("list", tuple(given.values())), ports
+    )
 
 
 def _only_answers(signature: Signature) -> bool:

@@ -10,10 +10,10 @@ from bt_harness import Harness, Origin, Spec
 from bt_harness.spec import LEAF_KINDS, Node, Signature, node_line
 from bt_harness.spec.messages import fail, in_file
 from meta_harness.config import Edits
+from meta_harness.evaluation.conditions import Conditions, TooIntricate
 from meta_harness.evaluation.coverage import Spot, spots_of
 from meta_harness.search.candidate import Candidate
 from meta_harness.search.constraints.actions import Actions
-from meta_harness.search.constraints.conditions import Conditions, TooIntricate
 from meta_harness.search.constraints.edits import EditLimits
 from meta_harness.search.constraints.effects import (
     Comparison,

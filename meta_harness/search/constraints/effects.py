@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from bt_harness.spec import Expr, Node, Signature, Spec, node_line
 from bt_harness.spec.messages import fail
+from meta_harness.evaluation.conditions import ALWAYS, NEVER, Conditions
 from meta_harness.search.constraints.actions import Actions
-from meta_harness.search.constraints.conditions import ALWAYS, NEVER, Conditions
 from meta_harness.search.constraints.paths import Paths, Visit
 
 

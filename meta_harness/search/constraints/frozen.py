@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from bt_harness.spec import Node, Spec, functions_under, node_line
 from bt_harness.spec.messages import fail
+from meta_harness.evaluation.conditions import NEVER
 from meta_harness.evaluation.coverage import Spot, header, spots_of
-from meta_harness.search.constraints.conditions import NEVER
 from meta_harness.search.constraints.effects import Comparison
 
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from bt_harness.runtime.fusion import FAILED, SUCCEEDED
 from bt_harness.spec import Expr, Node, Spec, node_line
 from bt_harness.spec.messages import fail
+from meta_harness.evaluation.conditions import NEVER
 from meta_harness.evaluation.coverage import Spot, spots_of
 from meta_harness.proposers.fitting.cascade_tests import cascade_tests
 from meta_harness.search.candidate import Candidate
-from meta_harness.search.constraints.conditions import NEVER
 from meta_harness.search.constraints.effects import Comparison
 from meta_harness.search.population import Population
 

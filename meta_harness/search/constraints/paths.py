@@ -28,9 +28,9 @@ from bt_harness.spec.bounds import most_passes, restarted_children
 from bt_harness.spec.kinds import options
 from bt_harness.spec.scope import scope_arguments
 from bt_harness.spec.signatures import Catalog, bind
+from meta_harness.evaluation.conditions import ALWAYS, NEVER, Below, Conditions, Equal, TooIntricate
 from meta_harness.evaluation.coverage import header
 from meta_harness.search.constraints.actions import Actions
-from meta_harness.search.constraints.conditions import ALWAYS, NEVER, Below, Conditions, Equal, TooIntricate
 
 Values = dict[Expr, int]
 """The terms that a symbol may hold, each with its condition."""

@@ -171,6 +171,36 @@ def test_piling_up_parts_stops_paying():
     assert rules(40) == rules(2)
 
 
+@pytest.mark.parametrize(
+    "test",
+    ['condition mentions(text, word="w{0}")', "check n < {0}", 'check "w{0}" in text and n != {0}'],
+)
+def test_only_the_shadowed_rule_of_a_long_selector_never_runs(test):
+    rule = f" sequence\n  {test}\n  set out = 1{{1}}\n"
+    rules = [rule.format(number, number) for number in range(160)] + [rule.format(150, "000")]
+    feedback = structural_score(spec_of("selector\n" + "".join(rules)), library).feedback
+    (remark,) = [line for line in feedback.splitlines() if "never" in line or "always" in line]
+    assert "`set out = 1000` seems never to run" in remark
+
+
+def test_the_end_of_a_long_sequence_of_tests_counts():
+    checks = "".join(f' check "a{number}" in text\n check "b{number}" not in text\n' for number in range(20))
+    score = structural_score(
+        spec_of(f'sequence\n{checks} check flag\n check kind == "a"\n set out = n'), library
+    )
+    assert score.objectives["symbols"] == 1
+    assert "never" not in score.feedback
+
+
+def test_a_spec_with_too_many_paths_is_scored_on_a_sample():
+    # Asking about all the a's before any b makes the diagram of these pairs grow exponentially.
+    asking = "".join(f' optional\n  check "a{number}" in text\n' for number in range(30))
+    pairs = "".join(f' check "a{number}" in text or "b{number}" in text\n' for number in range(30))
+    score = structural_score(spec_of(f"sequence\n{asking}{pairs} set out = n"), library)
+    assert score.objectives["checks"] == 0.5
+    assert "never" not in score.feedback
+
+
 def test_feedback_names_what_to_improve():
     text = """tree t(text: str, n: int) -> out
   symbol idle: int

@@ -10,7 +10,6 @@ from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 NEVER, ALWAYS = 0, 1
-_MOST_STEPS = 400_000
 _MOST_TRIES = 20_000
 
 
@@ -34,9 +33,10 @@ class Equal(NamedTuple):
 
 
 class Conditions:
-    """The conditions of one comparison between specs."""
+    """Conditions that can be compared with each other. After `most_steps` it raises `TooIntricate`."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_steps: int = 400_000) -> None:
+        self._most_steps = most_steps
         self._questions: list[Hashable] = []
         self._levels: dict[Hashable, int] = {}
         # Each is the level of its question, and what holds if the answer is yes, and if it is no.
@@ -72,15 +72,18 @@ class Conditions:
             return yes
         if test == NEVER:
             return no
+        if yes in (ALWAYS, test) and no in (NEVER, test):
+            return test
         key = test, yes, no
         if key not in self._known_choices:
-            if len(self._known_choices) > _MOST_STEPS:
+            if len(self._known_choices) > self._most_steps:
                 raise TooIntricate
             # The latest question comes first, so that adding one to a long path takes one step.
-            level = max(self._nodes[part][0] for part in key)
-            halves = [self._halves(part, level) for part in key]
-            if_yes, if_no = (self.choice(*parts) for parts in zip(*halves, strict=True))
-            self._known_choices[key] = self._node(level, if_yes, if_no)
+            level = max(self._nodes[test][0], self._nodes[yes][0], self._nodes[no][0])
+            if_yes, if_no = zip(
+                self._halves(test, level), self._halves(yes, level), self._halves(no, level), strict=True
+            )
+            self._known_choices[key] = self._node(level, self.choice(*if_yes), self.choice(*if_no))
         return self._known_choices[key]
 
     def is_possible(self, condition: int) -> bool:
@@ -104,6 +107,7 @@ class Conditions:
         return True
 
     def _halves(self, condition: int, level: int) -> tuple[int, int]:
+        """What is left of a condition if the question at `level` is answered yes, and if it is no."""
         own_level, yes, no = self._nodes[condition]
         return (yes, no) if own_level == level else (condition, condition)
 
@@ -118,6 +122,7 @@ class Conditions:
 
 
 def _are_consistent(term: Hashable, answers: Iterable[tuple[Below | Equal, bool]]) -> bool:
+    """Whether the term can have a value that fits all the answers about it."""
     # A bound lies just before its number (False), or just after it (True).
     lowest, highest = (-math.inf, False), (math.inf, True)
     constants = set()
