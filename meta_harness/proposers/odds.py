@@ -17,8 +17,9 @@ class Odds:
         self._tries, self._wins = Counter[str](), Counter[str]()
 
     def draw(self, rng: random.Random, priors: Mapping[str, float], count: int) -> list[str]:
+        """Some kinds, each as likely as its prior times its rate of success."""
         weights = [prior * (1 + self._wins[kind]) / (2 + self._tries[kind]) for kind, prior in priors.items()]
-        return rng.choices(list(priors), weights, k=count) if priors else []
+        return rng.choices(list(priors), weights, k=count)
 
     def has_tried(self, kind: str) -> bool:
         return kind in self._tries
@@ -28,6 +29,7 @@ class Odds:
 
         def learn(fitness: Fitness | None) -> None:
             self._tries[kind] += 1
-            self._wins[kind] += fitness is not None and not parent.train.covers(fitness)
+            if fitness is not None and not parent.train.covers(fitness):
+                self._wins[kind] += 1
 
         return learn

@@ -11,11 +11,13 @@ from bt_harness.spec.templates import parse_template
 from meta_harness.evaluation.coverage import Spot
 
 
-class Slot(NamedTuple):
+class ArgumentSlot(NamedTuple):
+    """The parameter at `position` of the leaf at `spot`."""
+
     spot: Spot
     parameter: Parameter
     position: int
-    of_own_client: bool = False
+    of_own_client: bool
     """The leaf takes no `Model`. If it has prompts, each may be for another call, as in a wrapped agent."""
 
     @property
@@ -39,18 +41,20 @@ class Slot(NamedTuple):
 
     def written(self, node: Node, value: Any) -> Node:
         """`node`, which calls this slot's leaf, with a new value here. None leaves the argument out."""
-        return with_argument(
-            node, self.parameter.name, self.position, None if value is None else literal(value)
-        )
+        argument = None if value is None else literal(value)
+        return with_argument(node, self.parameter.name, self.position, argument)
 
     def put(self, spec: Spec, value: Any) -> Spec:
         return self.spot.put(spec, self.written(self.spot.node, value))
 
 
 def with_argument(node: Node, name: str, position: int, value: Expr | None) -> Node:
-    arguments, index = list(node.arguments), _index(node, name, position)
+    """The node with a new value for one parameter. None leaves the argument out, or makes it null."""
+    arguments = list(node.arguments)
+    index = _index(node, name, position)
     if index is None:
-        arguments += [] if value is None else [Argument(name, value)]
+        if value is not None:
+            arguments.append(Argument(name, value))
     elif value is None and arguments[index].name:
         del arguments[index]
     else:
@@ -58,7 +62,7 @@ def with_argument(node: Node, name: str, position: int, value: Expr | None) -> N
     return replace(node, arguments=tuple(arguments))
 
 
-def slots_of(spec: Spec, spots: Sequence[Spot], catalog: Catalog) -> list[Slot]:
+def slots_of(spec: Spec, spots: Sequence[Spot], catalog: Catalog) -> list[ArgumentSlot]:
     """Every value argument of every leaf that is not frozen."""
     checker = Checker(spec, catalog)
     slots = []
@@ -66,19 +70,19 @@ def slots_of(spec: Spec, spots: Sequence[Spot], catalog: Catalog) -> list[Slot]:
         if spot.node.kind in LEAF_KINDS and not spot.frozen:
             leaf = checker.signature(spot.node)
             slots += [
-                Slot(spot, parameter, position, not leaf.calls_model)
+                ArgumentSlot(spot, parameter, position, not leaf.calls_model)
                 for position, parameter in enumerate(leaf.parameters)
                 if parameter.direction == "in"
             ]
     return slots
 
 
-def instruction_slots(slots: Sequence[Slot]) -> list[Slot]:
+def instruction_slots(slots: Sequence[ArgumentSlot]) -> list[ArgumentSlot]:
     """The prompts that hold instructions.
 
     A node that asks a `Model` has one: `system`, if the leaf has that. Of any other node, each prompt does.
     """
-    chosen: dict[tuple[int, int], Slot] = {}
+    chosen: dict[tuple[int, int], ArgumentSlot] = {}
     for slot in slots:
         call = slot.spot.start, slot.position if slot.of_own_client else -1
         is_first = call not in chosen and not slot.takes_examples
@@ -87,7 +91,7 @@ def instruction_slots(slots: Sequence[Slot]) -> list[Slot]:
     return list(chosen.values())
 
 
-def example_slots(slots: Sequence[Slot]) -> list[Slot]:
+def example_slots(slots: Sequence[ArgumentSlot]) -> list[ArgumentSlot]:
     """Where each node's examples go: among its last instructions, unless it takes them apart."""
     own = [slot for slot in slots if slot.is_prompt and slot.takes_examples]
     return list({slot.spot.start: slot for slot in [*instruction_slots(slots), *own]}.values())

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from bt_harness.leaves.text import WORD
 from bt_harness.spec import Expr, Node, literal, variable
 from meta_harness.datasets.fields import MOST_ITEMS, fields_of
+from meta_harness.evaluation.syntax import constants_in
 
 _LONGEST_PHRASE = 4
 
@@ -22,9 +23,22 @@ class Subject(NamedTuple):
 
 def subjects_of(rows: Sequence[Mapping[str, Any]], passed_over: Container[str] = ()) -> list[Subject]:
     """Every scalar or list that can be read from each of the rows of symbols."""
-    names = [name for name in rows[0] if all(name in row for row in rows)] if rows else []
-    names = [name for name in names if name not in passed_over]
-    return [found for name in names for found in _parts(variable(name), [row[name] for row in rows], 3)]
+    subjects: list[Subject] = []
+    for name in _shared_keys(rows):
+        if name not in passed_over:
+            subjects += _parts(variable(name), [row[name] for row in rows], depth=3)
+    return subjects
+
+
+def varying(subjects: Sequence[Subject]) -> list[Subject]:
+    """Those that do not have the same value on every case."""
+    return [subject for subject in subjects if any(value != subject.values[0] for value in subject.values)]
+
+
+def _shared_keys(rows: Sequence[Mapping[Any, Any]]) -> list[Any]:
+    if not rows:
+        return []
+    return [key for key in rows[0] if all(key in row for row in rows)]
 
 
 def _parts(expr: Expr, values: list[Any], depth: int) -> Iterator[Subject]:
@@ -37,12 +51,11 @@ def _parts(expr: Expr, values: list[Any], depth: int) -> Iterator[Subject]:
         if min(lengths) != max(lengths):
             yield Subject(Expr("call", (expr,), "len"), lengths)
         for index in range(min(*lengths, MOST_ITEMS)):
-            yield from _parts(
-                Expr("index", (expr, literal(index))), [value[index] for value in values], depth - 1
-            )
+            item = Expr("index", (expr, literal(index)))
+            yield from _parts(item, [value[index] for value in values], depth - 1)
     elif depth:
         records = [fields_of(value) if _has_readable_fields(value) else {} for value in values]
-        for name in [name for name in records[0] if all(name in record for record in records)]:
+        for name in _shared_keys(records):
             is_word = isinstance(name, str) and name.isidentifier() and name.isascii() and name[0] != "_"
             if isinstance(name, str | int):
                 part = Expr("field", (expr,), name) if is_word else Expr("index", (expr, literal(name)))
@@ -55,8 +68,7 @@ def _has_readable_fields(value: Any) -> bool:
 
 def quotes_a_text(test: Node) -> bool:
     """Whether a test holds a sentence. That is some case's text, and no rule for others."""
-    constants = (part.value for expr in test.expressions() for part in expr.walk() if part.op == "const")
-    return any(isinstance(value, str) and is_sentence(value) for value in constants)
+    return any(isinstance(value, str) and is_sentence(value) for value in constants_in(*test.expressions()))
 
 
 def is_sentence(text: str) -> bool:

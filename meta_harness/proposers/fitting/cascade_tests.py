@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from bt_harness.spec import Address, Expr, Node, Spec
+from meta_harness.evaluation.syntax import MIRRORED, names_in
 
 
 class CascadeTest(NamedTuple):
@@ -26,22 +27,29 @@ def cascade_tests(spec: Spec, asks_a_model: Callable[[Node], bool]) -> Iterator[
     root = spec.entry.root
     for address, node in root.walk():
         expr = node.expr
-        if node.kind != "check" or expr is None or expr.op not in ("<", "<=", ">", ">="):
+        if node.kind != "check" or expr is None or expr.op not in MIRRORED:
             continue
         for side, number in enumerate(expr.operands):
             subject = expr.operands[1 - side]
+            is_threshold = number.op == "const" and type(number.value) in (int, float)
             if (
-                number.op != "const"
-                or type(number.value) not in (int, float)
-                or not _is_worked_out(subject, spec)
-            ):
-                continue
-            sides = [[part for _, part in each.walk()] for each in _sides(root, address)]
-            unasking = [parts for parts in sides if not any(map(asks_a_model, parts))]
-            if len(unasking) < len(sides) and not any(
-                _sets_a_constant(part) for parts in unasking for part in parts
+                is_threshold
+                and _is_worked_out(subject, spec)
+                and _is_cascade(_sides(root, address), asks_a_model)
             ):
                 yield CascadeTest(address, node, subject, side)
+
+
+def _is_cascade(sides: tuple[Node, ...], asks_a_model: Callable[[Node], bool]) -> bool:
+    """Whether some side asks a model, and no other side sets a constant."""
+    any_asks = False
+    for side in sides:
+        nodes = [node for _, node in side.walk()]
+        if any(map(asks_a_model, nodes)):
+            any_asks = True
+        elif any(map(_sets_a_constant, nodes)):
+            return False
+    return any_asks
 
 
 def _is_worked_out(subject: Expr, spec: Spec) -> bool:
@@ -50,8 +58,7 @@ def _is_worked_out(subject: Expr, spec: Spec) -> bool:
         subject = subject.operands[0]
     given = {symbol.name for symbol in spec.entry.inputs}
     for _, node in spec.entry.root.walk():
-        names = {part.value for part in node.expr.walk() if part.op == "name"} if node.expr else set()
-        if node.kind == "set" and names & given:
+        if node.kind == "set" and given.intersection(names_in(*node.expressions())):
             given.update(node.targets)
     return subject.op == "name" and subject.value not in given
 

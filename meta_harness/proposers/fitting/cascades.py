@@ -34,7 +34,8 @@ class Thresholds(OfflineProposer):
     eager = True
 
     def propose(self, search: SearchView) -> Iterator[Proposal]:
-        parent, done = search.best_asking, search.notes.setdefault(Thresholds, set())
+        parent = search.best_asking
+        done = search.notes.setdefault(Thresholds, set())
         if parent.id in done or not search.edits.parameters:
             return
         done.add(parent.id)

@@ -104,7 +104,8 @@ class Fitter:
             return None
         self._choose_encoder(search, texts)
         read = Texts.read(texts, self._encoder, search.checkpoint)
-        began, will_be_refitted = time.monotonic(), lesson.output is not None
+        will_be_refitted = lesson.output is not None
+        began = time.monotonic()
         fit = fit_classifier(
             read, targets.positions, targets.labels, search.checkpoint, is_draft=will_be_refitted
         )
@@ -118,7 +119,8 @@ class Fitter:
     def _choose_encoder(self, search: SearchView, texts: Sequence[str]) -> None:
         if self._has_chosen_encoder:
             return
-        self._has_chosen_encoder, self._encoder = True, available_encoder(search.tell)
+        self._encoder = available_encoder(search.tell)
+        self._has_chosen_encoder = True
         if self._encoder is None:
             return
         timed = texts[:_TEXTS_TIMED]
@@ -140,7 +142,9 @@ class Fitter:
     def _refit(self, search: SearchView, file: str, cases: Sequence[Any]) -> str | None:
         fitted = next((each for each in self._classifiers.values() if each and each.file == file), None)
         old = fitted.lesson if fitted else self._examples.get(file)
-        lesson = stated_lesson(search, old.output, cases, old.reads) if old and old.output else None
+        if old is None or not old.output:
+            return None
+        lesson = stated_lesson(search, old.output, cases, old.reads)
         if lesson is None:
             return None
         if fitted is None:
@@ -163,4 +167,6 @@ def _affordable(lesson: Lesson, kind: Type, characters: float) -> tuple[list[str
     rows = sorted(order[: lengths.searchsorted(characters, side="right")])
     texts = [lesson.texts[row] for row in rows]
     targets = targets_of(texts, [lesson.answers[row] for row in rows], kind)
-    return [texts[row] for row in targets.rows] if targets else [], targets
+    if targets is None:
+        return [], None
+    return [texts[row] for row in targets.rows], targets

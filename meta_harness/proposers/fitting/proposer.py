@@ -60,8 +60,11 @@ class Fitting(OfflineProposer):
         if not (search.edits.fitted and search.edits.structure):
             return
         if self._base is not search.base.entry:  # The same proposer may serve one search after another.
-            self._base, self._fitter, self._retrievals = search.base.entry, Fitter(search), {}
-        parent, done = search.best_asking, search.notes.setdefault(Fitting, set())
+            self._base = search.base.entry
+            self._fitter = Fitter(search)
+            self._retrievals = {}
+        parent = search.best_asking
+        done = search.notes.setdefault(Fitting, set())
         # Rules in front of the same calls are no new way of asking.
         calls = frozenset(spot.node for spot in parent.spots if spot.node.name in ASKING_LEAVES)
         if calls in done:
@@ -85,9 +88,8 @@ class Fitting(OfflineProposer):
                     yield from self._classifiers(search, parent, _stated_lessons(search, parent, prepared))
         if _has_trade_offs(search):  # A model's pupil can save on it, and cannot outdo it.
             stages = [stage for stage in _free_stages(search, parent, parent.spec) if stage not in stated]
-            yield from self._pupils(
-                search, parent, [stage for stage in stages if _asks(stage) and stage.kind.values]
-            )
+            stages = [stage for stage in stages if _asks(stage) and stage.kind.values]
+            yield from self._pupils(search, parent, stages)
 
     def refit(self, search: SearchView, spec: Spec, cases: Sequence[Any]) -> Spec:
         """The spec with its new files fitted again, on the training and validation cases together."""
@@ -102,7 +104,8 @@ class Fitting(OfflineProposer):
         for spot in spots:
             if file := file_name(spot.node):
                 refitted = self._fitter.refit(search, file, cases)
-                spec = spec if refitted == file else spot.put(spec, _using(spot.node, refitted))
+                if refitted != file:
+                    spec = spot.put(spec, _using(spot.node, refitted))
         return spec
 
     def _pupils(
@@ -159,10 +162,13 @@ class Fitting(OfflineProposer):
             return None
         if node.option("choices") or has_similar_examples(parent.spec, node):
             return None
-        output, lesson = node.targets[0], training_lesson(search, node.targets[0])
+        output = node.targets[0]
+        lesson = training_lesson(search, output)
         if lesson is None or not (parent.visits or 0) & spot.bits:
             return None
-        kind, helped, best = parent.spec.entry.types()[output], [], None
+        kind = parent.spec.entry.types()[output]
+        helped = []
+        best = None
         leader = next((stage for stage in leaders if stage.holds(spot.tree, spot.address)), None)
         # Each try costs tokens, so later parents get only what helped the first.
         for retrieval in self._retrievals.get(output, retrievals_for(kind)):
@@ -176,14 +182,16 @@ class Fitting(OfflineProposer):
             reason = str(retrieval)
             if leader:
                 front = {replace(leader, spec=edited): leaders[leader]}
-                edited, reason = _with_classifiers(front, _UNSURE), f"{_reason(front, _UNSURE)}; {reason}"
+                edited = _with_classifiers(front, _UNSURE)
+                reason = f"{_reason(front, _UNSURE)}; {reason}"
             if not (search.is_admissible(edited) and search.is_new(edited)):
                 continue
             yield Proposal(edited, reason, [parent], is_fitted=True)
             status = _status_of(search, edited)
             if status in ("promoted", "smaller", "front"):
                 helped.append(retrieval)
-                best = edited if best is None or status != "front" else best
+                if best is None or status != "front":
+                    best = edited
         self._retrievals.setdefault(output, helped)
         return None if leader else best
 
@@ -261,7 +269,8 @@ def _with_classifiers(fits: dict[Stage, Fitted], confidence: float) -> Spec:
     spec = next(iter(fits)).spec
     # From the last to the first, so that each edit leaves the addresses of the next as they are.
     for stage in sorted(fits, key=lambda stage: (stage.tree, stage.address), reverse=True):
-        fitted, stage = fits[stage], replace(stage, spec=spec)
+        fitted = fits[stage]
+        stage = replace(stage, spec=spec)
         if confidence and _asks(stage):
             spec = stage.behind(stage.classifier(fitted.lesson.reads, fitted.file, confidence))
         else:

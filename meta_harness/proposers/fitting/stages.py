@@ -108,12 +108,10 @@ def fitted_call(leaf: str, reads: Sequence[str], file: str, target: str, **optio
     return Node("action", leaf, (Argument(None, text), *named), targets=(target,))
 
 
-def stages_of(
-    spec: Spec, library: Catalog, is_wanted: Callable[[Node], bool], *, widen: bool = True
-) -> list[Stage]:
+def stages_of(spec: Spec, library: Catalog, is_wanted: Callable[[Node], bool]) -> list[Stage]:
     """A stage for each wanted node that may write a category and is not frozen, in reading order.
 
-    With `widen`, a stage takes in the model calls that only serve that node, such as one that reasons first.
+    A stage takes in the model calls that only serve that node, such as one that reasons first.
     """
     checker = Checker(spec, library)
     checker.check()
@@ -129,7 +127,7 @@ def stages_of(
             if not can_classify(kind) or not _writes_only(target, path[-1], root, tree.outputs):
                 continue
             stage = Stage(spec, index, address, target, kind, _outside_reads(path[-1]))
-            for depth in reversed(range(len(address)) if widen else ()):
+            for depth in reversed(range(len(address))):
                 wider = path[depth]
                 if not _only_asks(wider, target) or not _writes_only(target, wider, root, tree.outputs):
                     break
@@ -171,10 +169,10 @@ def _only_asks(part: Facts, target: str) -> bool:
         facts, node = path[-1], path[-1].node
         if node.kind == "check":
             is_plain = facts.reads <= part.writes - {target}
+        elif node.kind == "action":
+            is_plain = node.name in ASKING_LEAVES
         else:
-            is_plain = node.kind in _PLAIN_COMPOSITES or (
-                node.kind == "action" and node.name in ASKING_LEAVES
-            )
+            is_plain = node.kind in _PLAIN_COMPOSITES
         if node.frozen or not is_plain:
             return False
     return True

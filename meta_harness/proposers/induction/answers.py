@@ -9,13 +9,12 @@ from typing import Any
 from bt_harness.spec import Node, Type, literal
 from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.calls import every_call
-from meta_harness.proposers.induction.rules import Answer, mask_of
-from meta_harness.proposers.induction.slot import Slot
+from meta_harness.proposers.induction.rules import RuleAnswer, mask_of
+from meta_harness.proposers.induction.slot import NO, YES, Slot
 from meta_harness.proposers.mutation.surgery import copy_of
 
 MOST_ANSWERS = 300
 MOST_PROBES = 32
-YES, NO = (Node("check", expr=literal(value)) for value in (True, False))
 
 
 def stated_answers(search: SearchView, cases: Sequence[int]) -> dict[str, list[Any]]:
@@ -27,17 +26,18 @@ def stated_answers(search: SearchView, cases: Sequence[int]) -> dict[str, list[A
     return stated
 
 
-def constant_answers(output: str, wanted: Type, values: Sequence[Any]) -> list[Answer]:
+def constant_answers(output: str, wanted: Type, values: Sequence[Any]) -> list[RuleAnswer]:
     """A `set` for each value that more than one case has, or that the type lists."""
     counts = Counter(values)
-    distinct = [
-        value for value in counts if value in wanted.values or (not wanted.values and counts[value] > 1)
-    ]
-    distinct = [value for value in distinct if value is not None]
+    del counts[None]
+    if wanted.values:
+        distinct = [value for value in counts if value in wanted.values]
+    else:
+        distinct = [value for value in counts if counts[value] > 1]
     if len(distinct) > MOST_ANSWERS:
         return []
     return [
-        Answer(
+        RuleAnswer(
             Node("set", expr=literal(answer), targets=(output,)),
             mask_of([value == answer for value in values]),
         )
@@ -50,20 +50,16 @@ def possible_answers(search: SearchView, slot: Slot, stated: dict[str, list[Any]
     tree = slot.owner.spec.entry
     nodes = [copy_of(slot.content)] if slot.content else []
     for output in tree.outputs:
-        values = tree.types()[output].values or [
-            v for v, n in Counter(stated.get(output, ())).items() if n > 1
-        ]
+        recurring = [value for value, count in Counter(stated.get(output, ())).items() if count > 1]
+        values = tree.types()[output].values or recurring
         nodes += [Node("set", expr=literal(value), targets=(output,)) for value in values[:MOST_PROBES]]
     for leaf in search.addable:
-        if leaf.kind == "action" and not any(parameter.template for parameter in leaf.parameters):
-            outputs = [
-                (name,) for name in tree.outputs if leaf.returns and tree.types()[name].accepts(leaf.returns)
-            ]
-            if outputs or not tree.outputs:
-                nodes += [
-                    Node("action", leaf.name, given, targets=outputs[0] if outputs else ())
-                    for given in every_call(leaf, tree)
-                ]
+        if leaf.kind != "action" or any(parameter.template for parameter in leaf.parameters):
+            continue
+        outputs = [name for name in tree.outputs if leaf.returns and tree.types()[name].accepts(leaf.returns)]
+        if outputs or not tree.outputs:
+            targets = tuple(outputs[:1])
+            nodes += [Node("action", leaf.name, given, targets=targets) for given in every_call(leaf, tree)]
     if not tree.outputs and not any(node.kind == "action" for node in nodes):
         return [YES, NO]
     return list(dict.fromkeys(nodes))[:MOST_PROBES]
@@ -71,18 +67,18 @@ def possible_answers(search: SearchView, slot: Slot, stated: dict[str, list[Any]
 
 def tried_answers(
     search: SearchView, slot: Slot, nodes: Sequence[Node], cases: Sequence[int]
-) -> list[Answer]:
+) -> list[RuleAnswer]:
     """An answer is right on a case if no other scores more there, and cheapest in the other objectives."""
     nodes = [node for node in nodes if search.is_admissible(slot.filled(node))]
     scale, scores = search.base.train.scale, []
     for node in nodes:
-        is_known = node == slot.content
-        outcomes = (
-            [slot.owner.outcomes[c] for c in cases] if is_known else search.observe(slot.filled(node), cases)
-        )
+        if node == slot.content:
+            outcomes = [slot.owner.outcomes[case] for case in cases]
+        else:
+            outcomes = search.observe(slot.filled(node), cases)
         scores.append([tuple(scale.oriented(outcome.objectives)) for outcome in outcomes])
     highest = [max(column) for column in zip(*scores, strict=True)]
     return [
-        Answer(node, mask_of([score == top for score, top in zip(row, highest, strict=True)]))
+        RuleAnswer(node, mask_of([score == top for score, top in zip(row, highest, strict=True)]))
         for node, row in zip(nodes, scores, strict=True)
     ]

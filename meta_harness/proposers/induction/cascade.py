@@ -10,7 +10,7 @@ from bt_harness.spec import Node, variable
 from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
 from meta_harness.proposers.induction.answers import constant_answers
 from meta_harness.proposers.induction.questions import has_mentions, mentioning
-from meta_harness.proposers.induction.rules import Answer, Test, learn, mask_of, word_tests
+from meta_harness.proposers.induction.rules import RuleAnswer, Test, learn, mask_of, word_tests
 from meta_harness.proposers.induction.slot import Slot
 from meta_harness.proposers.mutation.surgery import copy_of, group
 from meta_harness.search.candidate import Candidate
@@ -29,11 +29,13 @@ class Cascade(OfflineProposer):
     def propose(self, search: SearchView) -> Iterator[Proposal | None]:
         asking = {leaf.name for leaf in search.leaves if leaf.calls_model}
         words = _Words.of(search) if search.is_paid else None
+        if words is None:
+            return
         seen: set[Node] = set()
         # Rule learning sees only the cases that have been run.
-        if words and search.spare_cases and len(search.cases) <= search.config.first_sample:
+        if search.spare_cases and len(search.cases) <= search.config.first_sample:
             yield from words.in_place()
-        while words:
+        while True:
             parent = search.best_asking
             # Once for each way of asking: the rules of other specs ask no differently.
             calls = {s.node for s in parent.spots if s.node.kind == "action" and s.node.name in asking}
@@ -68,7 +70,9 @@ class _Words:
         return None
 
     def in_front(self, parent: Candidate, call_bits: int) -> Iterator[Proposal]:
-        search, slot = self._search, Slot.of(self._search, parent)
+        """Rules for words that always mean one answer, ahead of the model calls that have `call_bits`."""
+        search = self._search
+        slot = Slot.of(search, parent)
         if slot is None or slot.content is None:
             return
         telling = [
@@ -84,17 +88,19 @@ class _Words:
                 group("sequence", test.node, copy_of(answer.node))
                 for test, answer in _cover(telling, left, support)
             ]
-            node = group("selector", *rules, slot.content)
-            if rules and node and search.is_admissible(spec := slot.filled(node)):
+            if rules and search.is_admissible(spec := slot.filled(group("selector", *rules, slot.content))):
                 yield Proposal(spec, f"answer without the model for {len(rules)} telling word(s)", [parent])
 
     def in_place(self) -> Iterator[Proposal]:
-        search, learned = self._search, None
+        """Rules learned from all the cases, in place of the model."""
+        search = self._search
         slot = Slot.of(search, search.base)
         if slot is None or slot.content is None:
             return
         room = search.max_nodes and max(1, search.max_nodes - search.base.size + slot.content.size)
-        everything, rng = (1 << self._count) - 1, random.Random(0)
+        everything = (1 << self._count) - 1
+        rng = random.Random(0)
+        learned = None
         for node in learn(
             self._tests, self._answers, everything, max_size=room, rng=rng, supporting=self._distinct
         ):
@@ -104,8 +110,9 @@ class _Words:
             yield Proposal(spec, f"rules learned from {self._count:,} cases, with no model", [search.base])
 
 
-def _cover(telling: list[tuple[Test, Answer]], left: int, support: int) -> list[tuple[Test, Answer]]:
-    rules: list[tuple[Test, Answer]] = []
+def _cover(telling: list[tuple[Test, RuleAnswer]], left: int, support: int) -> list[tuple[Test, RuleAnswer]]:
+    """Take the rule that decides most of the cases `left`, again and again, while it decides `support`."""
+    rules: list[tuple[Test, RuleAnswer]] = []
     while telling and len(rules) < _MOST_RULES:
         test, answer = max(telling, key=lambda rule: (rule[0].holds & left).bit_count())
         if (test.holds & left).bit_count() < support:

@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import Any
 
 from bt_harness.spec import Expr, Node, literal
-from meta_harness.proposers.induction.rules import Answer, Test, flags_of, mask_of
+from meta_harness.proposers.induction.rules import RuleAnswer, Test, flags_of, mask_of
 from meta_harness.proposers.induction.rules.candidates import is_measure, is_number, shortest, thresholds
 from meta_harness.proposers.subjects import Subject
 
@@ -72,6 +72,7 @@ def _short(number: float, digits: int) -> float:
 
 
 def _sum(weights: Sequence[float], terms: Sequence[Subject | None]) -> Expr | None:
+    """The weighted sum as an expression, or None if all weights are 0. A term of None is the constant."""
     formula = None
     for weight, term in zip(weights, terms, strict=True):
         part = literal(abs(weight) if formula else weight)
@@ -83,7 +84,8 @@ def _sum(weights: Sequence[float], terms: Sequence[Subject | None]) -> Expr | No
     return formula
 
 
-def numeric_tests(subjects: Sequence[Subject], answers: Sequence[Answer]) -> Iterator[Test]:
+def numeric_tests(subjects: Sequence[Subject], answers: Sequence[RuleAnswer]) -> Iterator[Test]:
+    """Tests of remainders, of weighted sums and of ratios, where those go with an answer."""
     measures = [subject for subject in subjects if is_measure(subject.values)]
     yield from _remainders(measures, answers)
     if len(measures) > 1:
@@ -128,7 +130,7 @@ def _ratios(measures: Sequence[Subject], right: Sequence[bool]) -> Iterator[Test
             yield Test(Node("check", expr=above), mask_of([x > factor * y for x, y in rows]))
 
 
-def _remainders(measures: Sequence[Subject], answers: Sequence[Answer]) -> Iterator[Test]:
+def _remainders(measures: Sequence[Subject], answers: Sequence[RuleAnswer]) -> Iterator[Test]:
     for expr, values in measures:
         if not all(type(value) is int for value in values) or len(set(values)) < 2 * DIVISORS[-1]:
             continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -16,14 +17,27 @@ from meta_harness.datasets.fields import scalars_in
 from meta_harness.evaluation.coverage import spots_of
 from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.calls import every_call
-from meta_harness.proposers.induction.answers import YES
 from meta_harness.proposers.induction.numeric import association
-from meta_harness.proposers.induction.rules import Answer, Test, mask_of, pair_tests, value_tests, word_tests
+from meta_harness.proposers.induction.rules import (
+    RuleAnswer,
+    Test,
+    mask_of,
+    pair_tests,
+    value_tests,
+    word_tests,
+)
 from meta_harness.proposers.induction.rules.candidates import is_number
-from meta_harness.proposers.induction.slot import Slot
+from meta_harness.proposers.induction.slot import YES, Slot
 from meta_harness.proposers.mutation.numbers import rounded
 from meta_harness.proposers.mutation.sensors import Sensors
-from meta_harness.proposers.subjects import Subject, is_sentence, quotes_a_text, subjects_of, words_in
+from meta_harness.proposers.subjects import (
+    Subject,
+    is_sentence,
+    quotes_a_text,
+    subjects_of,
+    varying,
+    words_in,
+)
 
 MOST_ASKED = 400
 MOST_SURVEYS = 6
@@ -36,26 +50,19 @@ def subjects_on(search: SearchView, cases: Sequence[int], decided: Container[str
     for outcome in map(Sensors.of(search).outcomes.__getitem__, cases):
         prepared = {name: value for name, value in (outcome.symbols or {}).items() if name not in decided}
         rows.append(prepared | (outcome.inputs or {}))
-    return [
-        s
-        for s in subjects_of(rows, search.labels.row_numbers)
-        if any(value != s.values[0] for value in s.values)
-    ]
+    return varying(subjects_of(rows, search.labels.row_numbers))
 
 
 def worked_out(search: SearchView, subjects: Sequence[Subject]) -> list[Test]:
+    """The tests whose answers follow from the subjects' values, with no run."""
     tests = pair_tests(subjects)
     for expr, values in subjects:
         search.checkpoint()
         if isinstance(values[0], list | tuple):
             items = dict.fromkeys(item for value in values for item in value if isinstance(item, str | int))
             for item in islice(items, MOST_ASKED):
-                tests.append(
-                    Test(
-                        Node("check", expr=Expr("in", (literal(item), expr))),
-                        mask_of([item in v for v in values]),
-                    )
-                )
+                check = Node("check", expr=Expr("in", (literal(item), expr)))
+                tests.append(Test(check, mask_of([item in value for value in values])))
         elif not _is_prose(values):
             tests += value_tests(expr, values)
         elif has_mentions(search):
@@ -88,7 +95,7 @@ def worth_asking(
     search: SearchView,
     tree: Tree,
     subjects: Sequence[Subject],
-    answers: Sequence[Answer],
+    answers: Sequence[RuleAnswer],
     cases: Sequence[int],
 ) -> list[Node]:
     """Calls of the library's own conditions, as many from each as from the others."""
@@ -103,19 +110,20 @@ def worth_asking(
         for row in rows
     ]
     numbers = sorted({value for row in rows for value in row if is_number(value)})
-    needs_words = len(own) == len(leaves) or any(p.type == STR for leaf in own for p in leaf.parameters)
-    words = _telling_words(texts, answers) if needs_words else []
+    has_built_ins = len(own) < len(leaves)
+    takes_words = any(parameter.type == STR for leaf in own for parameter in leaf.parameters)
+    words = _telling_words(texts, answers) if takes_words or not has_built_ins else []
     calls = [list(_calls(leaf, tree, words, numbers)) for leaf in own]
-    if len(own) == len(leaves) and not any(p.type == STR for leaf in own for p in leaf.parameters):
-        lowered = [Expr("call", (subject.expr,), "lower") for subject in prose]
-        calls += [
-            [Node("check", expr=Expr("in", (literal(word), text))) for word in words] for text in lowered
-        ]
-    ranked = sorted(((place, index) for index, nodes in enumerate(calls) for place in range(len(nodes))))
+    if not has_built_ins and not takes_words:  # No condition can look for a word, so checks must.
+        for subject in prose:
+            text = Expr("call", (subject.expr,), "lower")
+            calls.append([Node("check", expr=Expr("in", (literal(word), text))) for word in words])
+    ranked = sorted((place, index) for index, nodes in enumerate(calls) for place in range(len(nodes)))
     return [calls[index][place] for place, index in ranked[:MOST_ASKED]]
 
 
 def _calls(leaf: Signature, tree: Tree, words: Sequence[str], numbers: Sequence[float]) -> Iterator[Node]:
+    """Each call of a condition, with words and numbers for the parameters that say how it tests."""
     free: dict[str, Sequence[Any]] = {}
     for position, parameter in enumerate(leaf.parameters):
         takes_symbol = any(parameter.type.accepts(symbol.type) for symbol in tree.inputs)
@@ -137,15 +145,15 @@ def _steps(parameter: Parameter, seen: Sequence[float]) -> list[float]:
     bounds, count = parameter.range or Range(), STEPS_IN_A_RANGE
     low = bounds.low if bounds.low is not None else min([0, *seen])
     high = bounds.high if bounds.high is not None else max([low + 10, *seen])
-    order = sorted(range(count + 1), key=lambda step: -(step & -step or count))
+    # By the highest power of two that divides each: the ends, the middle, the quarters, and so on.
+    order = sorted(range(count + 1), key=lambda step: -math.gcd(step, count))
     points = [low + (high - low) * step / count for step in order]
-    steps = list(
-        dict.fromkeys(rounded(point, (high - low) / 4, parameter.type == INT, bounds) for point in points)
-    )
+    precision = (high - low) / 4
+    steps = list(dict.fromkeys(rounded(point, precision, parameter.type == INT, bounds) for point in points))
     return sorted(steps) if len(steps) < count / 2 else steps
 
 
-def _telling_words(texts: Sequence[str], answers: Sequence[Answer]) -> list[str]:
+def _telling_words(texts: Sequence[str], answers: Sequence[RuleAnswer]) -> list[str]:
     def lift(holds: int) -> float:
         return max(association(holds, answer.right, len(texts)) for answer in answers)
 
@@ -156,7 +164,8 @@ def _telling_words(texts: Sequence[str], answers: Sequence[Answer]) -> list[str]
 def surveyed(search: SearchView, slot: Slot, questions: Sequence[Node], cases: Sequence[int]) -> list[Test]:
     """A spec that only asks the questions is run on each case, and its visits give the answers."""
     room = (search.max_nodes or 10_000) - slot.filled(YES).size
-    share, tests = max(1, room // 2), []
+    share = max(1, room // 2)  # Each question takes two nodes.
+    tests = []
     for start in range(0, min(len(questions), share * MOST_SURVEYS), share):
         asked = questions[start : start + share]
         spec = slot.filled(Node("sequence", children=tuple(Node("optional", children=(q,)) for q in asked)))
@@ -164,5 +173,7 @@ def surveyed(search: SearchView, slot: Slot, questions: Sequence[Node], cases: S
             break
         outcomes = search.observe(spec, cases)
         bits = {id(spot.node): spot.bit(SUCCEEDED) for spot in spots_of(spec)}
-        tests += [Test(q, mask_of([(o.visits or 0) & bits[id(q)] for o in outcomes])) for q in asked]
+        for question in asked:
+            holds = mask_of([(outcome.visits or 0) & bits[id(question)] for outcome in outcomes])
+            tests.append(Test(question, holds))
     return tests

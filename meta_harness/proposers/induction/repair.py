@@ -10,11 +10,12 @@ from typing import NamedTuple
 from bt_harness.runtime.fusion import SUCCEEDED
 from bt_harness.spec import Expr, Node, literal, node_line
 from meta_harness.evaluation.coverage import Spot
+from meta_harness.evaluation.syntax import MIRRORED, TEST_KINDS, expressions_under, names_in
 from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
 from meta_harness.proposers.calls import every_call
 from meta_harness.proposers.induction.answers import constant_answers, stated_answers
 from meta_harness.proposers.induction.questions import subjects_on, worked_out
-from meta_harness.proposers.induction.rules import Answer, Test, mask_of, members
+from meta_harness.proposers.induction.rules import RuleAnswer, Test, mask_of, members
 from meta_harness.proposers.induction.rules.learner import node_price
 from meta_harness.proposers.induction.rules.terms import inverted, joined
 from meta_harness.proposers.mutation.finishing import finished
@@ -27,7 +28,6 @@ MOST_MENDS, MENDS_AT_A_TIME = 32, 8
 MENDS_OF_A_KIND = 2
 MOST_ALTERNATIVES = 12
 CASES_AIMED_AT = 3
-_MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
 
 
 class _Mend(NamedTuple):
@@ -47,13 +47,15 @@ class Repair(OfflineProposer):
         if not (search.base.visits and search.edits.structure):
             return []
         if search.base.size > LARGE or search.once(_has_rules_to_mend):
-            return search.once(_Workshop).next_proposals()
+            proposals = search.once(_Mender).next_proposals()
+            search.notes[Repair] = bool(proposals)
+            return proposals
         return []
 
 
 def is_mending(search: SearchView) -> bool:
     """Whether `Repair` is at work on a large base spec."""
-    return search.once(_Activity).is_busy and search.base.size > LARGE
+    return search.base.size > LARGE and bool(search.notes.get(Repair))
 
 
 def _has_rules_to_mend(search: SearchView) -> bool:
@@ -62,17 +64,16 @@ def _has_rules_to_mend(search: SearchView) -> bool:
     return has_rules and not search.spare_cases
 
 
-class _Activity:
-    def __init__(self, search: SearchView) -> None:
-        self.is_busy = False
+class _Mender:
+    """Lists the likeliest mends of the leading spec, and starts anew when another one leads."""
 
-
-class _Workshop:
     def __init__(self, search: SearchView) -> None:
-        self._search, self._cases = search, range(len(search.cases))
-        tree, self._everything = search.base.spec.entry, (1 << len(search.cases)) - 1
+        self._search = search
+        self._cases = range(len(search.cases))
+        tree = search.base.spec.entry
+        everything = (1 << len(search.cases)) - 1
         tests = worked_out(search, subjects_on(search, self._cases, set(tree.outputs)))
-        tests += [Test(inverted(test.node), test.holds ^ self._everything) for test in tests]
+        tests += [Test(inverted(test.node), test.holds ^ everything) for test in tests]
         # Of those that do as well, the first is taken: the roundest number, or the shortest word.
         self._tests = sorted(tests, key=lambda test: (test.node.size, len(node_line(test.node))))
         self._names = [_names_in(test.node) for test in self._tests]
@@ -85,11 +86,11 @@ class _Workshop:
         self._waiting: Iterator[Proposal] = iter(())
 
     def next_proposals(self) -> list[Proposal]:
-        if (leader := self._search.front[0]).train.rank > self._rank:
-            self._rank, self._waiting = leader.train.rank, self._proposals(leader)
-        proposals = list(islice(self._waiting, MENDS_AT_A_TIME))
-        self._search.once(_Activity).is_busy = bool(proposals)
-        return proposals
+        leader = self._search.front[0]
+        if leader.train.rank > self._rank:
+            self._rank = leader.train.rank
+            self._waiting = self._proposals(leader)
+        return list(islice(self._waiting, MENDS_AT_A_TIME))
 
     def _proposals(self, leader: Candidate) -> Iterator[Proposal]:
         search = self._search
@@ -110,14 +111,15 @@ class _Workshop:
         def cases_with(bits: int) -> int:
             return mask_of([run & bits for run in visits])
 
-        found, own = [], {spot.node for spot in self._search.base.spots}
+        own = {spot.node for spot in self._search.base.spots}
+        found = []
         for spot in leader.spots:
             if self._search.base.size <= LARGE and spot.node not in own:
                 continue  # Learned rules are the learner's to better.
             if spot.node.children or spot.frozen or not (reached := cases_with(spot.bits)) & wrong:
                 continue
             self._search.checkpoint()
-            if spot.node.kind in ("check", "condition"):
+            if spot.node.kind in TEST_KINDS:
                 mends = self._of_a_test(spot.node, reached, cases_with(spot.bit(SUCCEEDED)), wrong)
             else:
                 mends = self._of_a_step(spot.node, self._alternatives(leader, spot, wrong), reached, wrong)
@@ -126,7 +128,8 @@ class _Workshop:
 
     def _of_a_test(self, node: Node, reached: int, held: int, wrong: int) -> Iterator[_Mend]:
         """It is turned round, or replaced by another test of the same symbols, or narrowed, or widened."""
-        fixes, breaks, names = reached & wrong, reached & ~wrong, _names_in(node)
+        fixes, breaks = reached & wrong, reached & ~wrong
+        names = _names_in(node)
         yield _Mend(fixes.bit_count() - breaks.bit_count() + 0.5, fixes, _turned(node))
         akin = [test for test, theirs in zip(self._tests, self._names, strict=True) if theirs == names]
         yield from self._best(akin, held, fixes, breaks, 0.2)
@@ -134,7 +137,9 @@ class _Workshop:
             for mend in self._best(self._tests, held, fixes & among, breaks & among, 1.5):
                 yield mend._replace(node=joined(kind, [node, mend.node]))
 
-    def _of_a_step(self, node: Node, others: Sequence[Answer], reached: int, wrong: int) -> Iterator[_Mend]:
+    def _of_a_step(
+        self, node: Node, others: Sequence[RuleAnswer], reached: int, wrong: int
+    ) -> Iterator[_Mend]:
         """Another step is taken in its place: always, or if a test holds."""
         for other, right in others:
             fixes, breaks = reached & wrong & right, reached & ~wrong
@@ -155,34 +160,28 @@ class _Workshop:
         best = nlargest(MENDS_OF_A_KIND, tests, key=gain)
         return [_Mend(gain(test) - price, (test.holds ^ held) & fixes, test.node) for test in best]
 
-    def _alternatives(self, leader: Candidate, spot: Spot, wrong: int) -> Sequence[Answer]:
+    def _alternatives(self, leader: Candidate, spot: Spot, wrong: int) -> Sequence[RuleAnswer]:
         """Where the cases do not state the answer, any other may be the right one."""
         node, tree = spot.node, leader.spec.trees[spot.tree]
         if node.kind == "set" and node.targets in self._stated:
             return self._stated[node.targets]
         leaf = self._search.library.signatures.get(node.name or "")
+        is_addable_action = node.kind == "action" and leaf in self._search.addable
         others = []
         if node.kind == "set":
             values = tree.types()[node.targets[0]].values if node.targets[0] in tree.types() else ()
             others = [Node("set", expr=literal(value), targets=node.targets) for value in values]
-        elif (
-            node.kind == "action"
-            and leaf in self._search.addable
-            and leaf
-            and not any(p.template for p in leaf.parameters)
-        ):
-            others = [
-                Node("action", leaf.name, given, targets=node.targets) for given in every_call(leaf, tree)
-            ]
-        return [Answer(other, wrong) for other in others[:MOST_ALTERNATIVES]]
+        elif leaf and is_addable_action and not any(parameter.template for parameter in leaf.parameters):
+            calls = every_call(leaf, tree)
+            others = [Node("action", leaf.name, given, targets=node.targets) for given in calls]
+        return [RuleAnswer(other, wrong) for other in others[:MOST_ALTERNATIVES]]
 
 
 def _turned(test: Node) -> Node:
-    if test.expr and test.expr.op in _MIRRORED:
-        return Node("check", expr=Expr(_MIRRORED[test.expr.op], test.expr.operands))
+    if test.expr and test.expr.op in MIRRORED:
+        return Node("check", expr=Expr(MIRRORED[test.expr.op], test.expr.operands))
     return inverted(test)
 
 
 def _names_in(test: Node) -> set[str]:
-    parts = (part for _, node in test.walk() for expr in node.expressions() for part in expr.walk())
-    return {part.value for part in parts if part.op == "name"}
+    return set(names_in(*expressions_under(test)))

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from bt_harness.spec import Node, Spec
+from bt_harness.spec import Node, Spec, literal
 from bt_harness.spec.bounds import can_fail
 from meta_harness.evaluation.coverage import Spot, children_of
 from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.mutation.surgery import group, put
 from meta_harness.search.candidate import Candidate
+
+YES = Node("check", expr=literal(True))
+NO = Node("check", expr=literal(False))
+"""The smallest nodes that succeed and fail."""
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,18 @@ class Slot:
         """The owner's spec with `new` in the slot."""
         node, spec = self.spot.node, self.owner.spec
         if self.is_fallback:
-            new = group("selector", node, new) or new
+            new = group("selector", node, new)
         elif self.span is not None:
-            middle = (group(node.kind, new) or new).children
-            new = node.with_children(
-                (*node.children[: self.span.start], *middle, *node.children[self.span.stop :])
-            )
+            before, after = node.children[: self.span.start], node.children[self.span.stop :]
+            new = node.with_children((*before, *group(node.kind, new).children, *after))
         return spec.with_root(put(spec.entry.root, self.spot.address, new) or new)
+
+    def room(self, max_nodes: int | None, held_back: int = 0) -> int | None:
+        """The most nodes that may stand in the slot, if the spec may have `max_nodes`, less `held_back`."""
+        if not max_nodes:
+            return None
+        around = self.filled(YES).size - YES.size
+        return max(1, max_nodes - around - held_back)
 
     def cases(self) -> list[int]:
         """Those that get as far as this slot."""
@@ -109,9 +118,11 @@ class _Finder:
         return Slot(self._owner, spot, range(start, len(children)))
 
     def _holds(self, spot: Spot) -> bool:
+        """Whether a subtree has a node that must stay."""
         return any(spot.start <= start < spot.stop for start in self._held)
 
     def _answers(self, spot: Spot) -> bool:
+        """Whether a subtree writes an output."""
         outputs = self._owner.spec.entry.outputs
         return any(target in outputs for _, node in spot.node.walk() for target in node.targets)
 

@@ -13,7 +13,7 @@ from bt_harness.spec.types import ANY, BOOL, FLOAT, INT, Type
 from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.induction.answers import constant_answers
 from meta_harness.proposers.induction.numeric import linear_fit, numeric_tests
-from meta_harness.proposers.induction.rules import Answer, Test, formulas, learn
+from meta_harness.proposers.induction.rules import RuleAnswer, Test, formulas, learn
 from meta_harness.proposers.induction.rules.candidates import is_number
 from meta_harness.proposers.subjects import Subject
 
@@ -43,7 +43,7 @@ class Table:
     types: Mapping[str, Type]
     rows: int
     subjects: Sequence[Subject]
-    tests: Callable[[list[Answer]], list[Test]]
+    tests: Callable[[list[RuleAnswer]], list[Test]]
     rng: random.Random
     supporting: int = 0
 
@@ -52,11 +52,14 @@ class Table:
     ) -> Iterator[Node]:
         """Subtrees that give each output the values in its column. Each output is learned by itself."""
         *others, (last, values) = columns.items()
-        share = room and (room - bool(others)) // len(columns)
+        for_the_sequence = 1 if others else 0
+        share = room and (room - for_the_sequence) // len(columns)
         done: list[Node] = []
         for name, wanted in others:
             done += list(self.setting(name, wanted, share, effort))[-1:]
-        left = room and room - bool(done) - sum(node.size for node in done)
+        left = room
+        if room and done:
+            left = room - for_the_sequence - sum(node.size for node in done)
         for node in self.setting(last, values, left, effort):
             yield Node("sequence", children=(*done, node)) if done else node
 
@@ -74,12 +77,13 @@ class Table:
         if effort <= 1 and is_measure and not is_solved and (line := linear_fit(self.subjects, values)):
             expr = Expr("call", (line,), "round") if wanted == INT else line
             yield Node("set", expr=expr, targets=(output,))
-        if not is_solved and not (is_measure and wanted != INT and len(set(values)) > len(values) / 2):
+        is_continuous = is_measure and wanted != INT and len(set(values)) > len(values) / 2
+        if not is_solved and not is_continuous:
             yield from self.choosing(constant_answers(output, wanted, values), room, effort)
         if effort >= 1 or is_solved:
             yield from self._computing(output, found, room)
 
-    def choosing(self, answers: list[Answer], room: int | None, effort: float) -> Iterator[Node]:
+    def choosing(self, answers: list[RuleAnswer], room: int | None, effort: float) -> Iterator[Node]:
         """Subtrees that choose one of the answers."""
         if len(answers) < 2:
             yield from (answer.node for answer in answers)

@@ -11,9 +11,10 @@ from meta_harness.evaluation.fitness import Fitness
 from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
 from meta_harness.proposers.induction.slot import Slot
 from meta_harness.proposers.mutation.finishing import is_sensible
-from meta_harness.proposers.mutation.probing import Plan, Prober, Rollout, in_order, with_retry
+from meta_harness.proposers.mutation.probing import Plan, Prober, Rollout, with_retry
 from meta_harness.proposers.mutation.recovery import Repaired, guarded, repaired, shortened
 from meta_harness.proposers.mutation.skills import Skills
+from meta_harness.proposers.mutation.surgery import in_order
 from meta_harness.search.candidate import Candidate, Entry
 from meta_harness.search.novelty import Frontier
 
@@ -155,7 +156,8 @@ class _Planner:
     def _grown(self, plan: Plan, allowance: int) -> Work:
         """Extend a plan. After `allowance` fruitless evaluations, go on only if nothing does better."""
         prober, cases = self._prober, deque(self._cases)
-        patience, self._hopeful_until = allowance, prober.evaluations + allowance
+        patience = allowance
+        self._hopeful_until = prober.evaluations + allowance
         while cases and len(plan) < MOST_STEPS:
             is_the_best_hope = self.is_leading if plan else _is_stuck(self._search)
             if not (self.is_hopeful or is_the_best_hope):
@@ -171,8 +173,10 @@ class _Planner:
             if not prober.has_seen_effects:
                 return
             if mended.reliable == len(mended.plan):
-                plan, allowance = mended.plan, PATIENCE
-                patience, self._hopeful_until = LEAST_PATIENCE, prober.evaluations + allowance
+                plan = mended.plan
+                allowance = PATIENCE
+                patience = LEAST_PATIENCE
+                self._hopeful_until = prober.evaluations + allowance
                 cases = deque(self._cases)
                 cases.rotate(-case)
 
@@ -189,7 +193,8 @@ class _Planner:
         # Undoing what the plan has achieved reaches many new facts, which must not hide those that add to it.
         keeping, undoing = Frontier[Plan](), Frontier[Plan]()
         keeping.add(plan, ())
-        turns, achieved = cycle([keeping, keeping, undoing]), set(start.holding)
+        turns = cycle([keeping, keeping, undoing])
+        achieved = set(start.holding)
         end = prober.evaluations + patience
         while (keeping or undoing) and prober.evaluations < end:
             prefix = next(frontier for frontier in turns if frontier).pop()

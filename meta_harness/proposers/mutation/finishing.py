@@ -12,13 +12,15 @@ MOST_PASSES = 100
 
 
 def finished(search: SearchView, spec: Spec) -> Spec:
-    """An evaluator that reads only outputs would not notice a tree that now fails, but its callers would."""
-    spec, signatures = Sensors.of(search).supplied(spec), search.library.signatures
+    """The spec with the sensors that it reads, without orphaned functions, and no more able to fail."""
+    spec = Sensors.of(search).supplied(spec)
+    signatures = search.library.signatures
     if spec.functions:
         orphans = set(unused_functions(spec)) - set(unused_functions(search.base.spec))
         spec = spec.without_functions(*(function.name for function in orphans))
         signatures = dict(signatures_for(spec, search.library))
     base, root = search.base.spec.entry, spec.entry.root
+    # An evaluator that reads only outputs would not notice a tree that now fails, but its callers would.
     if base.outputs and can_fail(root, signatures) and not can_fail(base.root, signatures):
         return spec.with_root(Node("optional", children=(root,)))
     return spec

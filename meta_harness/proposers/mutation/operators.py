@@ -5,61 +5,72 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from bt_harness.spec import LEAF_KINDS, Address, Argument, Expr, Node, literal
+from bt_harness.spec import LEAF_KINDS, Address, Argument, Expr, Node, Signature, literal
 from bt_harness.spec.bounds import can_fail
 from bt_harness.spec.kinds import is_reactive
 from bt_harness.spec.types import ANY, FLOAT, INT
+from meta_harness.evaluation.syntax import MIRRORED, TEST_KINDS
 from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.mutation.numbers import is_settled, knobs_of, rounded, with_expression
 from meta_harness.proposers.mutation.primitives import PrimitiveSet
 from meta_harness.proposers.mutation.surgery import copy_of, group, put
 from meta_harness.proposers.slots import with_argument
 
-_TESTS = ("condition", "check")
 _OTHER_GROUP = {"sequence": "selector", "selector": "sequence", "parallel": "sequence"}
 _OTHER_OPERATORS = [("<", ">"), ("<=", ">="), ("==", "!="), ("and", "or"), ("+", "-", "*"), ("in", "not in")]
 
 
 @dataclass
 class Site:
+    """The node that an edit is made at. Where a method is given None for a node, there is no edit."""
+
     search: SearchView
     primitives: PrimitiveSet
     root: Node
     address: Address
 
     def __post_init__(self) -> None:
-        self.node, self.rng = self.root.at(self.address), self.search.rng
+        self.node = self.root.at(self.address)
+        self.rng = self.search.rng
 
     def put(self, node: Node | None) -> Node | None:
         return node and put(self.root, self.address, node)
 
     def beside(self, new: Node | None, kind: str = "sequence", first: float = 0.5) -> Node | None:
-        pair = (new, self.node) if self.rng.random() < first else (self.node, new)
-        return self.put(group(kind, *pair))
+        """Group the node with a new one. `first` is the chance that the new one goes first."""
+        if self.rng.random() < first:
+            return self.put(_pair(kind, new, self.node))
+        return self.put(_pair(kind, self.node, new))
+
+    def leaf(self, node: Node) -> Signature | None:
+        return self.primitives.signatures.get(node.name or "") if node.kind in LEAF_KINDS else None
 
     def can_fail(self, node: Node) -> bool:
         return can_fail(node, self.primitives.signatures)
 
     def can_run(self, node: Node) -> bool:
-        leaf = self.primitives.signatures.get(node.name or "") if node.kind in LEAF_KINDS else None
+        leaf = self.leaf(node)
         return bool(leaf and leaf.can_run) or any(map(self.can_run, node.children))
 
 
 def add_step(site: Site) -> Node | None:
-    deed = site.primitives.deed()
-    options = [("sequence", 0.5)] + [("selector", 0.0)] * site.can_fail(site.node)
-    options += [("selector", 1.0)] * bool(deed and site.can_fail(deed))
-    return site.beside(deed, *site.rng.choice(options))
+    step = site.primitives.step()
+    options = [("sequence", 0.5)]
+    if site.can_fail(site.node):
+        options.append(("selector", 0.0))
+    if step and site.can_fail(step):
+        options.append(("selector", 1.0))
+    return site.beside(step, *site.rng.choice(options))
 
 
 def add_rule(site: Site) -> Node | None:
     """If a test holds, something else is done instead."""
-    return site.beside(group("sequence", site.primitives.test(), site.primitives.deed()), "selector", 0.9)
+    return site.beside(_pair("sequence", site.primitives.test(), site.primitives.step()), "selector", 0.9)
 
 
 def add_precondition(site: Site) -> Node | None:
     """Unless a test holds, something is done about it."""
-    return site.beside(group("selector", site.primitives.test(), site.primitives.deed()))
+    return site.beside(_pair("selector", site.primitives.test(), site.primitives.step()))
 
 
 def add_guard(site: Site) -> Node | None:
@@ -67,8 +78,8 @@ def add_guard(site: Site) -> Node | None:
 
 
 def replace_node(site: Site) -> Node | None:
-    is_test = site.node.kind in (*_TESTS, "invert")
-    return site.put(site.primitives.test() if is_test else site.primitives.deed())
+    is_test = site.node.kind in (*TEST_KINDS, "invert")
+    return site.put(site.primitives.test() if is_test else site.primitives.step())
 
 
 def delete(site: Site) -> Node | None:
@@ -80,19 +91,20 @@ def delete(site: Site) -> Node | None:
 
 def wrap(site: Site) -> Node | None:
     rng, node, primitives = site.rng, site.node, site.primitives
-    wrappers = (
-        [] if node.kind in (*_TESTS, "set", "loop") else [_with("loop", max=rng.choice((2, 2, 3, 4, 5, 8)))]
-    )
+    wrappers = []
+    if node.kind not in (*TEST_KINDS, "set", "loop"):
+        wrappers.append(_with("loop", max=rng.choice((2, 2, 3, 4, 5, 8))))
     if site.can_fail(node):
         wrappers += [Node("invert"), Node("optional")]
-        wrappers += [] if node.kind in _TESTS else [_with("retry", times=rng.choice((2, 3, 5)), delay=0)]
+        if node.kind not in TEST_KINDS:
+            wrappers.append(_with("retry", times=rng.choice((2, 3, 5)), delay=0))
     if any(outcome.error for outcome in site.search.best.outcomes[:50]) and node.kind == "action":
-        handler = primitives.deed()
+        handler = primitives.step()
         if handler and rng.random() < 0.5:
             return site.put(Node("try", children=(node, handler)))
         wrappers.append(_with("retry", times=3, delay=0))
-    if primitives.decorators:
-        wrappers += filter(None, [rng.choice(primitives.decorators)()])
+    if decorator := primitives.decorator():
+        wrappers.append(decorator)
     if not wrappers:
         return None
     wrapper = rng.choice(wrappers)
@@ -107,18 +119,18 @@ def regroup(site: Site) -> Node | None:
         return None
     forms = [replace(node, kind=_OTHER_GROUP[node.kind], arguments=())]
     if site.can_run(node) and node.kind != "parallel":
-        forms += [
-            replace(node, arguments=() if is_reactive(node) else (Argument("reactive", literal(True)),))
-        ] * 2
+        arguments = () if is_reactive(node) else (Argument("reactive", literal(True)),)
+        toggled = replace(node, arguments=arguments)
+        forms += [toggled, toggled]  # Twice as likely as each other form.
         forms.append(replace(node, kind="parallel", arguments=()))
     if node.kind == "parallel":
-        forms.append(
-            replace(node, arguments=(Argument("need", literal(rng.randint(1, len(node.children)))),))
-        )
-    if site.primitives.composites and (composite := rng.choice(site.primitives.composites)()):
+        need = rng.randint(1, len(node.children))
+        forms.append(replace(node, arguments=(Argument("need", literal(need)),)))
+    if composite := site.primitives.composite():
         forms.append(composite.with_children(node.children))
     if len(node.children) > 2:
-        start, children = rng.randrange(len(node.children) - 1), node.children
+        children = node.children
+        start = rng.randrange(len(children) - 1)
         pair = Node(_OTHER_GROUP[node.kind], children=children[start : start + 2])
         forms.append(node.with_children((*children[:start], pair, *children[start + 2 :])))
     return site.put(rng.choice(forms))
@@ -153,16 +165,13 @@ def cross(site: Site) -> Node | None:
 
 def change_argument(site: Site) -> Node | None:
     rng, node, primitives = site.rng, site.node, site.primitives
-    leaf = primitives.signatures.get(node.name or "") if node.kind in LEAF_KINDS else None
-    if leaf:
-        choices = [
-            (i, p)
-            for i, p in enumerate(leaf.parameters)
-            if not (p.template or is_settled(leaf, p.name, node))
-        ]
-        choices = [
-            (i, p) for i, p in choices if p.required or p.type.values or p.range or node.option(p.name)
-        ]
+    if leaf := site.leaf(node):
+        choices = []
+        for position, parameter in enumerate(leaf.parameters):
+            if parameter.template or is_settled(leaf, parameter.name, node):
+                continue
+            if parameter.required or parameter.type.values or parameter.range or node.option(parameter.name):
+                choices.append((position, parameter))
         if not choices:
             return None
         position, parameter = rng.choice(choices)
@@ -178,15 +187,17 @@ def change_expression(site: Site) -> Node | None:
     rng, node, primitives = site.rng, site.node, site.primitives
     if node.kind not in ("check", "set") or node.expr is None:
         return None
-    path, expr = (0,), node.expr
+    path: tuple[int, ...] = (0,)
+    expr = node.expr
     while expr.op in ("and", "or", "+", "-") and rng.random() < 0.6:
         index = rng.randrange(len(expr.operands))
-        path, expr = (*path, index), expr.operands[index]  # type: ignore[assignment]
-    forms = [
-        Expr(op, expr.operands) for ops in _OTHER_OPERATORS if expr.op in ops for op in ops if op != expr.op
-    ]
-    if expr.op in ("<", ">", "<=", ">="):
-        forms += [Expr(expr.op, (primitives.with_term(expr.operands[0]), expr.operands[1]))] * 3
+        path += (index,)
+        expr = expr.operands[index]
+    family = next((ops for ops in _OTHER_OPERATORS if expr.op in ops), ())
+    forms = [Expr(op, expr.operands) for op in family if op != expr.op]
+    if expr.op in MIRRORED:
+        left, right = expr.operands
+        forms += [Expr(expr.op, (primitives.with_term(left), right))] * 3
     elif expr.op in ("and", "or", "+", "-"):
         forms += expr.operands
     if node.kind == "set" and primitives.types.get(node.targets[0]) in (INT, FLOAT):
@@ -201,10 +212,14 @@ def nudge(site: Site) -> Node | None:
         return None
     knob = rng.choice(knobs)
     step = knob.span * rng.choice((0.003, 0.03, 0.1, 0.1, 0.3, 0.3, 2)) * rng.gauss(0, 1)
-    step += knob.whole * (0.5 if step > 0 else -0.5)
-    return site.put(
-        knob.turned(site.node, rounded(knob.value + step, abs(step) * 5, knob.whole, knob.bounds))
-    )
+    if knob.whole:  # So that rounding does not undo it.
+        step += 0.5 if step > 0 else -0.5
+    value = rounded(knob.value + step, abs(step) * 5, knob.whole, knob.bounds)
+    return site.put(knob.turned(site.node, value))
+
+
+def _pair(kind: str, first: Node | None, second: Node | None) -> Node | None:
+    return group(kind, first, second) if first and second else None
 
 
 def _with(kind: str, **options: float) -> Node:

@@ -14,7 +14,7 @@ from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.induction.slot import Slot
 from meta_harness.proposers.mutation.finishing import is_sensible
 from meta_harness.proposers.mutation.skills import Skills
-from meta_harness.proposers.mutation.surgery import copy_of, group
+from meta_harness.proposers.mutation.surgery import copy_of, in_order
 
 Plan = tuple[Node, ...]
 
@@ -71,13 +71,6 @@ def without_retry(node: Node) -> Node:
     return node.children[0] if node.kind == "retry" else node
 
 
-def in_order(*steps: Node) -> Node:
-    """A node that takes one or more steps."""
-    if len(steps) == 1:
-        return steps[0]
-    return group("sequence", *steps) or steps[0]
-
-
 class Prober:
     """Runs plans in the part of a spec that a search may replace.
 
@@ -123,7 +116,8 @@ class Prober:
         asking = [Node("optional", children=(question,)) for question in questions]
         spec = self._run_once([*steps, end, *asking], failure)
         if search.max_nodes and spec.size > search.max_nodes:
-            questions, spec = [], self._run_once([*steps, end], failure)
+            questions = []
+            spec = self._run_once([*steps, end], failure)
         if not search.can_afford(len(cases) + 2 * len(search.cases)) or not is_sensible(search, spec):
             return []
 

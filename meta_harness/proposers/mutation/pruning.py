@@ -8,6 +8,7 @@ from itertools import islice
 from bt_harness.runtime.fusion import FAILED, SUCCEEDED
 from bt_harness.spec import Address, Node, Spec
 from meta_harness.evaluation.coverage import Spot
+from meta_harness.evaluation.syntax import TEST_KINDS
 from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
 from meta_harness.proposers.mutation.finishing import finished
 from meta_harness.proposers.mutation.surgery import put, regrouped
@@ -18,11 +19,6 @@ MOST_SPOTS_TO_SIMPLIFY = 60
 MOST_SPOTS_TO_TRIM = 300
 
 
-def _pruned(search: SearchView) -> set[int]:
-    """The ids of the specs that have had their turn."""
-    return set()
-
-
 class Pruning(OfflineProposer):
     """Removes from each leading spec, in one edit, all that its runs show to be idle."""
 
@@ -30,7 +26,7 @@ class Pruning(OfflineProposer):
     eager = shrinks = True
 
     def propose(self, search: SearchView) -> list[Proposal]:
-        done = search.once(_pruned)
+        done = search.notes.setdefault(Pruning, set())
         leader = next((each for each in (search.best, *search.front) if each.id not in done), None)
         if leader is None or not search.edits.structure:
             return []
@@ -49,7 +45,8 @@ class Trimming(OfflineProposer):
 
     def propose(self, search: SearchView) -> Iterator[Proposal]:
         best = search.best
-        if not search.edits.structure or best.id in (done := search.once(_trimmed)):
+        done = search.notes.setdefault(Trimming, set())
+        if not search.edits.structure or best.id in done:
             return
         for spec in sorted(_smaller(best.spec, _held_nodes(search, best)), key=lambda spec: spec.size):
             if search.best.id != best.id:
@@ -58,10 +55,6 @@ class Trimming(OfflineProposer):
             if spec.size < best.size and search.is_new(spec) and search.is_admissible(spec):
                 yield Proposal(spec, "do without a part", [best])
         done.add(best.id)
-
-
-def _trimmed(search: SearchView) -> set[int]:
-    return set()
 
 
 def tidied(
@@ -107,12 +100,13 @@ def _idle_spots(candidate: Candidate, visits: int, held: set[int]) -> Iterator[S
         parent = spec.trees[spot.tree].root.at(spot.address[:-1])
         stopping = {"sequence": FAILED, "selector": SUCCEEDED}.get(parent.kind)
         if not visits & spot.bits:
-            is_idle = bool(stopping) or parent.kind == "switch" or spot.address[-1] == 2
-            is_idle = is_idle and not _holds(spot.node, held)
+            is_else = spot.address[-1] == 2  # Of a `branch`.
+            can_go = stopping is not None or parent.kind == "switch" or is_else
+            is_idle = can_go and not _holds(spot.node, held)
+        elif spot.node.kind in TEST_KINDS and stopping is not None:
+            is_idle = not visits & spot.bit(stopping) and not _holds(parent, held)
         else:
-            is_test = spot.node.kind in ("condition", "check")
-            is_idle = is_test and stopping is not None and not visits & spot.bit(stopping)
-            is_idle = is_idle and not _holds(parent, held)
+            is_idle = False
         if is_idle:
             skip_to = spot.stop
             yield spot
@@ -130,8 +124,11 @@ def _thinned(node: Node, gone: set[Address]) -> Node:
     if not gone or not node.children:
         return node
     staying = [index for index in range(len(node.children)) if (index,) not in gone] or [0]
-    below = ({address[1:] for address in gone if address[0] == index and address[1:]} for index in staying)
-    return regrouped(node, [_thinned(node.children[i], rest) for i, rest in zip(staying, below, strict=True)])
+    children = []
+    for index in staying:
+        below = {address[1:] for address in gone if address[0] == index and len(address) > 1}
+        children.append(_thinned(node.children[index], below))
+    return regrouped(node, children)
 
 
 def _simplified(spec: Spec, search: SearchView, held: set[int]) -> Spec:
@@ -139,10 +136,10 @@ def _simplified(spec: Spec, search: SearchView, held: set[int]) -> Spec:
     signatures = search.library.signatures
     wanted = fingerprint(spec, signatures)
     while spec.size <= MOST_SPOTS_TO_SIMPLIFY:
-        same = next(
-            (other for other in _smaller(spec, held) if fingerprint(other, signatures) == wanted), None
-        )
-        if same is None:
+        for smaller in _smaller(spec, held):
+            if fingerprint(smaller, signatures) == wanted:
+                spec = smaller
+                break
+        else:
             break
-        spec = same
     return spec

@@ -7,7 +7,8 @@ from statistics import median_low
 from typing import NamedTuple
 
 from bt_harness.spec import Node
-from meta_harness.proposers.mutation.probing import Plan, Prober, Rollout, in_order, with_retry, without_retry
+from meta_harness.proposers.mutation.probing import Plan, Prober, Rollout, with_retry, without_retry
+from meta_harness.proposers.mutation.surgery import in_order
 
 STEPS_RECONSIDERED = 12
 """How far back from a plan's end `shortened` looks."""

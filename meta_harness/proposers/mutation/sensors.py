@@ -13,6 +13,7 @@ from itertools import islice
 from bt_harness.spec import Node, Spec, Symbol, Tree, literal
 from bt_harness.spec.types import ANY
 from meta_harness.evaluation.scores import Evaluation
+from meta_harness.evaluation.syntax import expressions_under, names_in
 from meta_harness.proposers.base import SearchView
 from meta_harness.proposers.calls import every_call
 
@@ -21,12 +22,17 @@ MOST_FROM_ONE_LEAF = 6
 
 
 class Sensors:
+    """The sensors of one search, by the names of their symbols."""
+
     def __init__(self, search: SearchView) -> None:
-        self._search, tree = search, search.base.spec.entry
+        self._search = search
         self._calls: dict[str, Node] = {}
         self._symbols: dict[str, Symbol] = {}
+        if not search.edits.structure:
+            return
+        tree = search.base.spec.entry
         in_use = {node.name for _, node in tree.root.walk() if node.targets}
-        for leaf in search.addable if search.edits.structure else ():
+        for leaf in search.addable:
             if leaf.returns is None or leaf.returns == ANY or leaf.name in in_use or leaf.calls_model:
                 continue
             calls = list(islice(every_call(leaf, tree), MOST_FROM_ONE_LEAF))
@@ -69,17 +75,13 @@ class Sensors:
         if not self:
             return spec
         tree = spec.entry
-        nodes = [node for _, node in tree.root.walk()]
-        read = {
-            part.value for node in nodes for e in node.expressions() for part in e.walk() if part.op == "name"
-        }
-        written = {target for node in nodes for target in node.targets}
+        read = set(names_in(*expressions_under(tree.root)))
+        written = {target for _, node in tree.root.walk() for target in node.targets}
         own = [symbol for symbol in tree.symbols if symbol.name not in self]
         symbols = (*own, *(symbol for name, symbol in self._symbols.items() if name in read | written))
         calls = [call for name, call in self._calls.items() if name in read - written]
-        return replace(
-            spec, trees=(replace(tree, symbols=symbols, root=_after(calls, tree.root)), *spec.trees[1:])
-        )
+        entry = replace(tree, symbols=symbols, root=_after(calls, tree.root))
+        return replace(spec, trees=(entry, *spec.trees[1:]))
 
 
 def _after(steps: list[Node], root: Node) -> Node:

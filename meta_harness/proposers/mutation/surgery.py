@@ -7,14 +7,17 @@ from collections.abc import Sequence
 from bt_harness.spec import KINDS, Address, Node
 
 
-def group(kind: str, *nodes: Node | None) -> Node | None:
-    """A sequence or selector of the nodes; None if one is missing."""
+def group(kind: str, *nodes: Node) -> Node:
+    """A sequence or selector of the nodes. A plain group of the same kind gives way to its children."""
     children: list[Node] = []
     for node in nodes:
-        if node is None:
-            return None
         children += node.children if node.kind == kind and _dissolves(node) else [node]
     return Node(kind, children=tuple(children))
+
+
+def in_order(*steps: Node) -> Node:
+    """A node that takes one or more steps."""
+    return steps[0] if len(steps) == 1 else group("sequence", *steps)
 
 
 def put(root: Node, address: Address, new: Node | None) -> Node | None:
@@ -36,7 +39,7 @@ def regrouped(node: Node, children: Sequence[Node]) -> Node:
     if len(children) == 1 and _dissolves(node):
         return children[0]
     if node.kind in ("sequence", "selector") and not node.arguments:
-        children = (group(node.kind, *children) or node).children
+        children = group(node.kind, *children).children
     return node.with_children(tuple(children))
 
 
@@ -44,15 +47,14 @@ def _dissolves(node: Node) -> bool:
     """It is a plain group, and nobody has named it, remarked on it or frozen anything in it."""
     if node.kind not in ("sequence", "selector") or node.name or node.arguments:
         return False
-    return not (node.source.above or node.source.beside or holds_frozen(node))
+    return not (node.source.above or node.source.beside or _holds_frozen(node))
 
 
-def holds_frozen(node: Node) -> bool:
-    return node.frozen or any(map(holds_frozen, node.children))
+def _holds_frozen(node: Node) -> bool:
+    return node.frozen or any(map(_holds_frozen, node.children))
 
 
 def copy_of(node: Node) -> Node:
     """Runs tell nodes apart by identity, so one object must not stand in two places."""
-    return Node(
-        node.kind, node.name, node.arguments, node.expr, node.targets, tuple(map(copy_of, node.children))
-    )
+    children = tuple(map(copy_of, node.children))
+    return Node(node.kind, node.name, node.arguments, node.expr, node.targets, children)

@@ -61,11 +61,13 @@ def _tune(search: SearchView, parent: Candidate, knobs: list[tuple[Spot, Knob]])
         specs = [_turned(parent.spec, knobs, point, strategy.stds) for point in points]
         generation = []
         for spec in specs:
-            if spec not in ranks and not is_sensible(search, spec):
-                note(spec, None)
-            elif spec not in ranks:
+            if spec in ranks:
+                continue
+            if is_sensible(search, spec):
                 ranks[spec] = None
                 generation.append(Proposal(spec, "tune numbers", [parent], on_result=partial(note, spec)))
+            else:
+                note(spec, None)
         yield generation
         while any(ranks[spec] is None for spec in specs):
             yield None
@@ -83,9 +85,8 @@ def _tune(search: SearchView, parent: Candidate, knobs: list[tuple[Spot, Knob]])
 
 def _turned(spec: Spec, knobs: list[tuple[Spot, Knob]], point: Any, spreads: Any) -> Spec:
     for (spot, knob), offset, spread in zip(knobs, point, spreads, strict=False):
-        value = rounded(
-            knob.value + offset * knob.span, min(spread * 3, 1) * knob.span, knob.whole, knob.bounds
-        )
+        precision = min(spread * 3, 1) * knob.span
+        value = rounded(knob.value + offset * knob.span, precision, knob.whole, knob.bounds)
         spec = spot.put(spec, knob.turned(spec.trees[spot.tree].root.at(spot.address), value))
     return spec
 

@@ -12,7 +12,7 @@ from bt_harness.spec.operations import as_json, as_text
 from bt_harness.spec.templates import parse_template
 from meta_harness.evaluation.scores import Evaluation
 from meta_harness.proposers.base import SearchView
-from meta_harness.proposers.slots import Slot, escaped, holes
+from meta_harness.proposers.slots import ArgumentSlot, escaped, holes
 from meta_harness.proposers.subjects import words_in
 from meta_harness.search.candidate import Candidate
 
@@ -39,40 +39,43 @@ class _Columns:
         }
 
 
-def _observed_runs(search: SearchView) -> dict[tuple[int, int], Evaluation]:
-    """By the id of a candidate and the index of a case."""
-    return {}
-
-
-class Examples:
+class ExampleChooser:
     """`slot` is where they go, and `prompts` are all the templates of its node."""
 
-    def __init__(self, search: SearchView, parent: Candidate, slot: Slot, prompts: Sequence[Slot]) -> None:
-        self._search, self._parent, self._slot, self._wording = search, parent, slot, prompts[0].text
+    def __init__(
+        self, search: SearchView, parent: Candidate, slot: ArgumentSlot, prompts: Sequence[ArgumentSlot]
+    ) -> None:
+        self._search, self._parent, self._slot = search, parent, slot
+        self._wording = prompts[0].text
         self._read = list(dict.fromkeys(name for prompt in prompts for name in holes(prompt.text)))
         if slot.of_own_client and not self._read:
             # A wrapped agent gets its inputs as arguments, and its prompts have no holes.
             given = [argument.value for argument in slot.spot.node.arguments]
             self._read = [value.value for value in given if value.op == "name"]
-        self._target, self._labels = slot.spot.node.targets[0], search.once(_Columns)
+        self._target = slot.spot.node.targets[0]
+        self._labels = search.once(_Columns)
 
     def drawn(self, count: int) -> list[str]:
         """Right answers to what goes wrong or, where those are not stated, what the node did well."""
         search, parent, slot = self._search, self._parent, self._slot
         reached = [i for i, outcome in enumerate(parent.outcomes) if (outcome.visits or 0) & slot.spot.bits]
         search.rng.shuffle(reached)
+        if not self._read:
+            return []
         weak = set(search.weak_cases(parent))
-        stated = self._stated([case for case in reached if case in weak][: 2 * count])
-        lines = self._lines(stated, count) if self._read and self._target in self._labels.answers else []
-        went_well = (self._observed(case) for case in reached if case not in weak and self._read)
-        return lines or self._lines(((symbols, symbols.get(self._target)) for symbols in went_well), count)
+        if self._target in self._labels.answers:
+            failing = [case for case in reached if case in weak][: 2 * count]
+            if lines := self._lines(self._stated(failing), count):
+                return lines
+        went_well = (self._observed(case) for case in reached if case not in weak)
+        return self._lines(((symbols, symbols.get(self._target)) for symbols in went_well), count)
 
     def _stated(self, failing: Sequence[int]) -> Iterator[Example]:
         inputs, answers = self._labels.inputs, self._labels.answers[self._target]
         if not set(self._read) <= inputs.keys():
-            yield from (
-                (self._observed(case), answers[case]) for case in failing if answers[case] is not None
-            )
+            for case in failing:
+                if answers[case] is not None:
+                    yield self._observed(case), answers[case]
             return
         for case in self._stand_ins(failing) or failing:
             yield {name: column[case] for name, column in inputs.items()}, answers[case]
@@ -100,11 +103,14 @@ class Examples:
         return chosen
 
     def _observed(self, case: int) -> dict[str, Any]:
-        outcome, seen = self._parent.outcomes[case], self._search.once(_observed_runs)
+        """The symbols of the parent's run on a case. If they were not kept, the case is run again."""
+        outcome = self._parent.outcomes[case]
         if outcome.symbols is None:
-            if (self._parent.id, case) not in seen:
-                (seen[self._parent.id, case],) = self._search.observe(self._parent.spec, [case])
-            outcome = seen[self._parent.id, case]
+            seen: dict[tuple[int, int], Evaluation] = self._search.notes.setdefault(ExampleChooser, {})
+            key = self._parent.id, case
+            if key not in seen:
+                seen[key] = self._search.observe(self._parent.spec, [case])[0]
+            outcome = seen[key]
         return (outcome.symbols or {}) | (outcome.inputs or {})
 
     def _lines(self, examples: Iterator[Example], count: int) -> list[str]:

@@ -10,15 +10,17 @@ from bt_harness.spec import Spec
 from bt_harness.spec.messages import shorten
 from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
 from meta_harness.proposers.odds import Odds
-from meta_harness.proposers.prompts.examples import MARK, Examples
-from meta_harness.proposers.slots import Slot, example_slots, holes, slots_of
+from meta_harness.proposers.prompts.examples import MARK, ExampleChooser
+from meta_harness.proposers.slots import ArgumentSlot, example_slots, holes, slots_of
 from meta_harness.search.candidate import Candidate
-
-Change = tuple[Spec, str]
 
 _FIRST_EXAMPLES, _MOST_EXAMPLES = 4, 8
 _ATTEMPTS = 12
 _GAP = re.compile(r"((?<=[.!?]) +)")
+
+
+_Edit = tuple[Spec, str]
+"""The edited spec, and what was done to it."""
 
 
 class PromptEdits(OfflineProposer):
@@ -30,15 +32,20 @@ class PromptEdits(OfflineProposer):
     def propose(self, search: SearchView) -> Iterator[Proposal]:
         if not (search.edits.prompts and search.once(_takes_prompts)):
             return
-        odds = search.once(_odds)
+        odds: Odds = search.notes.setdefault(PromptEdits, Odds())
         # A spec of rules alone may lead, while the prompts of another still matter.
         other = search.parent(elite=True)
         parents = [search.best_asking, search.best]
         has_begun = odds.has_tried("first examples")
-        for parent in [other] * (has_begun and other.asks_mostly and search.rng.random() < 0.5) + parents:
-            if (prompts := _Prompts(search, parent)).slots:
+        if has_begun and other.asks_mostly and search.rng.random() < 0.5:
+            parents.insert(0, other)
+        for parent in parents:
+            prompts = _Prompts(search, parent)
+            if prompts.slots:
                 break
-        kinds: dict[str, tuple[Callable[[], Change | None], float]] = {
+        else:
+            return
+        kinds: dict[str, tuple[Callable[[], _Edit | None], float]] = {
             "first examples": (prompts.first_examples, 0),
             "add examples": (partial(prompts.add_examples, afresh=False), 4),
             "other examples": (partial(prompts.add_examples, afresh=True), 3),
@@ -48,22 +55,21 @@ class PromptEdits(OfflineProposer):
             "borrow": (prompts.borrow, 2),
             "switch": (prompts.switch_model, 2),
         }
-        priors = {kind: prior for kind, (_, prior) in kinds.items() if prompts.slots}
+        priors = {kind: prior for kind, (_, prior) in kinds.items()}
         # Of all edits to a prompt, examples are the likeliest to help.
         opening = [] if has_begun else ["first examples"]
         for kind in opening + odds.draw(search.rng, priors, _ATTEMPTS):
-            change = kinds[kind][0]()
-            if change and search.is_new(change[0]) and search.is_admissible(change[0]):
-                yield Proposal(*change, [parent], on_result=odds.learner(kind, parent))
+            make, _ = kinds[kind]
+            if not (edit := make()):
+                continue
+            spec, reason = edit
+            if search.is_new(spec) and search.is_admissible(spec):
+                yield Proposal(spec, reason, [parent], on_result=odds.learner(kind, parent))
                 return
 
 
 def _takes_prompts(search: SearchView) -> bool:
     return any(parameter.template for leaf in search.leaves for parameter in leaf.parameters)
-
-
-def _odds(search: SearchView) -> Odds:
-    return Odds()
 
 
 class _Prompts:
@@ -74,7 +80,7 @@ class _Prompts:
         self._arguments = slots_of(parent.spec, parent.spots, search.library)
         self.slots = [slot for slot in self._arguments if slot.is_prompt]
 
-    def first_examples(self) -> Change | None:
+    def first_examples(self) -> _Edit | None:
         """For all nodes at once, since a case may need each of them to be right."""
         spec = self._spec
         for slot in self._example_slots:
@@ -82,13 +88,14 @@ class _Prompts:
                 continue
             node = slot.written(slot.spot.node, _with_examples(slot, lines))
             # Where there are right answers, sampling gains nothing, and makes each comparison dear.
-            for other in self._arguments if slot.takes_examples and self._search.edits.parameters else ():
-                if other.spot is slot.spot and other.parameter.name == "temperature" and other.value is None:
-                    node = other.written(node, 0)
+            if slot.takes_examples and self._search.edits.parameters:
+                for other in self._arguments:
+                    if other.spot is slot.spot and other.parameter.name == "temperature" and not other.value:
+                        node = other.written(node, 0)
             spec = spec.with_root(spec.entry.root.replaced(slot.spot.address, node))
         return (spec, "give worked examples") if spec is not self._spec else None
 
-    def add_examples(self, afresh: bool) -> Change | None:
+    def add_examples(self, afresh: bool) -> _Edit | None:
         if not self._example_slots:
             return None
         slot = self._rng.choice(self._example_slots)
@@ -98,38 +105,38 @@ class _Prompts:
         return slot.put(self._spec, _with_examples(slot, lines, afresh)), reason
 
     @property
-    def _example_slots(self) -> list[Slot]:
+    def _example_slots(self) -> list[ArgumentSlot]:
         slots = [] if self._search.cases == [None] else example_slots(self.slots)
         return [slot for slot in slots if slot.spot.tree == 0 and slot.spot.node.targets]
 
-    def _examples(self, slot: Slot) -> Examples:
-        return Examples(self._search, self._parent, slot, [s for s in self.slots if s.spot is slot.spot])
+    def _examples(self, slot: ArgumentSlot) -> ExampleChooser:
+        prompts = [other for other in self.slots if other.spot is slot.spot]
+        return ExampleChooser(self._search, self._parent, slot, prompts)
 
-    def _put(self, slot: Slot, text: str) -> Spec:
-        return slot.put(self._spec, _laid_out(slot, text) if text or slot.parameter.required else None)
+    def _put(self, slot: ArgumentSlot, text: str) -> Spec:
+        if not text and not slot.parameter.required:
+            return slot.put(self._spec, None)
+        return slot.put(self._spec, _laid_out(slot, text))
 
-    def drop(self, example: bool) -> Change | None:
-        choices = [
-            (slot, parts, index)
-            for slot in self.slots
-            for parts in [_parts(slot)]
-            for index in range(0, len(parts), 2)
-            if parts[index]
-            and _is_example(slot, parts[index]) == example
-            and not _takes_input(slot, parts[index])
-        ]
+    def drop(self, example: bool) -> _Edit | None:
+        choices = []
+        for slot in self.slots:
+            parts = _parts(slot)
+            for index in range(0, len(parts), 2):
+                sentence = parts[index]
+                if sentence and _is_example(slot, sentence) == example and not _takes_input(slot, sentence):
+                    choices.append((slot, parts, index))
         if not choices:
             return None
         slot, parts, index = self._rng.choice(choices)
         # Of the gaps on its two sides, a line break is the one to keep.
-        gap = max(
-            [*parts[max(index - 1, 0) : index], *parts[index + 1 : index + 2], ""],
-            key=lambda g: ("\n" in g, g),
-        )
-        text = "".join([*parts[: max(index - 1, 0)], gap, *parts[index + 2 :]]).strip()
+        start = max(index - 1, 0)
+        gaps = [*parts[start:index], *parts[index + 1 : index + 2]]
+        kept = max(gaps, key=lambda gap: ("\n" in gap, gap), default="")
+        text = "".join([*parts[:start], kept, *parts[index + 2 :]]).strip()
         return self._put(slot, text), f"drop {shorten(parts[index], 60)!r} from {_where(slot)}"
 
-    def move(self) -> Change | None:
+    def move(self) -> _Edit | None:
         slot = self._rng.choice(self.slots)
         parts = _parts(slot)
         if len(parts) < 3:
@@ -140,9 +147,10 @@ class _Prompts:
         parts[first], parts[second] = parts[second], parts[first]
         return self._put(slot, "".join(parts)), f"swap two sentences of {_where(slot)}"
 
-    def borrow(self) -> Change | None:
+    def borrow(self) -> _Edit | None:
         """What the same prompt of another good spec has, and this one lacks."""
-        slot, other = self._rng.choice(self.slots), self._rng.choice([self._search.best, *self._search.front])
+        slot = self._rng.choice(self.slots)
+        other = self._rng.choice([self._search.best, *self._search.front])
         theirs = [
             sentence
             for match in slots_of(other.spec, other.spots, self._search.library)
@@ -156,7 +164,7 @@ class _Prompts:
         text = "\n".join([slot.text.rstrip("\n"), *(theirs[index] for index in sorted(taken))]).strip()
         return self._put(slot, text), f"borrow {len(taken)} sentence(s) of spec {other.id} for {_where(slot)}"
 
-    def switch_model(self) -> Change | None:
+    def switch_model(self) -> _Edit | None:
         asking = {slot.spot.start for slot in self.slots}
         choices = [
             (slot, name)
@@ -171,7 +179,7 @@ class _Prompts:
         return slot.put(self._spec, name), f"ask {name} in node {slot.spot.start + 1}"
 
 
-def _with_examples(slot: Slot, lines: list[str], afresh: bool = False) -> str:
+def _with_examples(slot: ArgumentSlot, lines: list[str], afresh: bool = False) -> str:
     """Examples go before the input, if that is in the same text."""
     own = slot.text.strip("\n").split("\n") if slot.text else []
     own = [line for line in own if not (afresh and _is_example(slot, line))]
@@ -179,11 +187,11 @@ def _with_examples(slot: Slot, lines: list[str], afresh: bool = False) -> str:
     return _laid_out(slot, "\n".join([*own[:place], *lines, *own[place:]]))
 
 
-def _laid_out(slot: Slot, text: str) -> str:
+def _laid_out(slot: ArgumentSlot, text: str) -> str:
     return f"\n{text.strip()}\n" if slot.takes_examples else text
 
 
-def _parts(slot: Slot) -> list[str]:
+def _parts(slot: ArgumentSlot) -> list[str]:
     """Sentences, with the gaps between them at the odd places. An example is one sentence."""
     parts: list[str] = []
     for index, line in enumerate(re.split(r"(\s*\n\s*)", slot.text.strip())):
@@ -191,18 +199,18 @@ def _parts(slot: Slot) -> list[str]:
     return parts
 
 
-def _takes_input(slot: Slot, part: str) -> bool:
+def _takes_input(slot: ArgumentSlot, part: str) -> bool:
     """It has a hole, or a placeholder that a wrapped agent fills in itself."""
     return bool(holes(part.replace("{{", "{") if slot.of_own_client else part))
 
 
-def _is_example(slot: Slot, part: str) -> bool:
+def _is_example(slot: ArgumentSlot, part: str) -> bool:
     return slot.takes_examples or part.startswith(MARK)
 
 
-def _role(slot: Slot) -> tuple[object, ...]:
+def _role(slot: ArgumentSlot) -> tuple[object, ...]:
     return slot.spot.tree, slot.spot.node.targets, slot.parameter.name
 
 
-def _where(slot: Slot) -> str:
+def _where(slot: ArgumentSlot) -> str:
     return f"`{slot.parameter.name}` of node {slot.spot.start + 1}"

@@ -11,12 +11,11 @@ from bt_harness.spec import Spec
 from meta_harness.evaluation.fitness import Fitness
 from meta_harness.evaluation.scores import Evaluation
 from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
-from meta_harness.proposers.induction.answers import YES
 from meta_harness.proposers.induction.questions import worked_out
 from meta_harness.proposers.induction.slot import Slot
 from meta_harness.proposers.induction.tables import Table
 from meta_harness.proposers.mutation.finishing import finished
-from meta_harness.proposers.subjects import subjects_of
+from meta_harness.proposers.subjects import subjects_of, varying
 
 MOST_ROUNDS = 12
 FRUITLESS_ROUNDS = 4
@@ -40,29 +39,32 @@ class Demonstrations(OfflineProposer):
     def propose(self, search: SearchView) -> Iterator[Proposal | None]:
         is_shown = any(outcome.demonstration for outcome in search.base.outcomes)
         if is_shown and search.edits.structure and (slot := Slot.of(search, search.base)):
-            yield from _Apprentice(search, slot).proposals()
+            yield from _Imitator(search, slot).proposals()
         while True:
             yield None
 
 
-class _Apprentice:
+class _Imitator:
     def __init__(self, search: SearchView, slot: Slot) -> None:
-        self._search, self._slot, self._tree = search, slot, slot.owner.spec.entry
+        self._search, self._slot = search, slot
+        self._tree = slot.owner.spec.entry
         self._rng = random.Random(search.rng.random())
         self._steps: dict[str, Step] = {}
         """By their text, since a state that recurs teaches nothing more."""
 
     def proposals(self) -> Iterator[Proposal]:
         search = self._search
-        evaluations, room = search.base.outcomes, FIRST_ROWS
-        record, fruitless = search.base.train.rank, 0
+        evaluations = search.base.outcomes
+        record = search.base.train.rank
+        fruitless = 0
         for round in range(1, MOST_ROUNDS + 1):
-            if not self._add_steps(evaluations, room):
+            if not self._add_steps(evaluations, FIRST_ROWS if round == 1 else LATER_ROWS):
                 return
             if problem := self._problem():
                 search.tell(f"No tree is learned from the demonstrations, since {problem}.")
                 return
-            specs, ranks = [], dict[Spec, tuple[float, ...]]()
+            specs = []
+            ranks: dict[Spec, tuple[float, ...]] = {}
             for spec in self._fitted():
                 specs.append(spec)
                 reason = f"a tree fitted to {len(self._steps):,} demonstrated steps"
@@ -74,7 +76,7 @@ class _Apprentice:
             cases = self._rng.sample(range(len(search.cases)), min(len(search.cases), EPISODES_IN_A_ROUND))
             if not specs or fruitless == FRUITLESS_ROUNDS or not search.can_afford(3 * len(search.cases)):
                 return
-            evaluations, room = search.explore(specs[-1], cases, sample=round), LATER_ROWS
+            evaluations = search.explore(specs[-1], cases, sample=round)
 
     def _add_steps(self, evaluations: Sequence[Evaluation], room: int) -> bool:
         """Take in some of the steps that are new. False if none is."""
@@ -103,8 +105,8 @@ class _Apprentice:
     def _fitted(self) -> Iterator[Spec]:
         search, tree, steps = self._search, self._tree, list(self._steps.values())
         inputs = [symbol.name for symbol in tree.inputs if symbol.name not in tree.outputs]
-        subjects = subjects_of([{name: step[name] for name in inputs if name in step} for step in steps])
-        subjects = [s for s in subjects if any(value != s.values[0] for value in s.values)]
+        rows = [{name: step[name] for name in inputs if name in step} for step in steps]
+        subjects = varying(subjects_of(rows))
         table = Table(
             search, tree.types(), len(steps), subjects, lambda _: worked_out(search, subjects), self._rng
         )
@@ -112,8 +114,7 @@ class _Apprentice:
         for output in tree.outputs:
             is_flag = tree.types()[output].name == "bool"
             columns[output] = [bool(step[output]) if is_flag else step[output] for step in steps]
-        room = search.max_nodes and max(1, search.max_nodes - self._slot.filled(YES).size + 1)
-        for node in table.setting_all(columns, room, EFFORT):
+        for node in table.setting_all(columns, self._slot.room(search.max_nodes), EFFORT):
             if search.is_admissible(spec := finished(search, self._slot.filled(node))):
                 yield spec
 

@@ -49,8 +49,8 @@ class Experience:
         return steps
 
 
-class Model:
-    """The decision process that some experience suggests. Its tables have a row for each state."""
+class DecisionProcess:
+    """The Markov decision process that some experience suggests. Its tables have a row for each state."""
 
     def __init__(self, experience: Experience) -> None:
         steps = experience.transitions()
@@ -67,20 +67,23 @@ class Model:
 
     def action_values(self, *, is_optimistic: bool = False) -> Floats:
         """By value iteration. An action that has not been tried counts as the worst, or as the best."""
-        values, is_tried = np.zeros(len(self.states)), self.tries > 0
+        values = np.zeros(len(self.states))
+        is_tried = self.tries > 0
         for _ in range(MOST_SWEEPS):
             table = self._totals(self._returns(values)) / np.maximum(self.tries, 1)
             table[~is_tried] = table[is_tried].min() - self.reward_span
             if is_optimistic:
                 table[~is_tried] = max(0, self._rewards.max()) / (1 - DISCOUNT) + self.reward_span
-            before, values = values, table.max(axis=1)
+            before = values
+            values = table.max(axis=1)
             if np.abs(values - before).max() < 1e-6 * self.reward_span:
                 break
         return table
 
     def errors(self, table: Floats) -> Floats:
         """The standard error of each action value. One that was seldom tried borrows the others' spread."""
-        returns, tries = self._returns(table.max(axis=1)), np.maximum(self.tries, 1)
+        returns = self._returns(table.max(axis=1))
+        tries = np.maximum(self.tries, 1)
         means = self._totals(returns) / tries
         squares = self._totals((returns - means.flat[self._pairs]) ** 2)
         usual = squares.sum() / max(1, (tries - 1).sum())

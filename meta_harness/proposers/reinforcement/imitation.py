@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from bt_harness.spec import Expr, Node, literal, variable
-from meta_harness.proposers.induction.rules import Answer, Test, flags_of, pair_tests, value_tests
+from meta_harness.proposers.induction.rules import RuleAnswer, Test, flags_of, pair_tests, value_tests
 from meta_harness.proposers.induction.rules.annealing import Annealer
 from meta_harness.proposers.induction.rules.candidates import MAX_CODES
 from meta_harness.proposers.induction.rules.growing import grown
@@ -28,7 +28,7 @@ from meta_harness.proposers.induction.rules.terms import (
     sequence,
     to_node,
 )
-from meta_harness.proposers.reinforcement.experience import Floats, Model
+from meta_harness.proposers.reinforcement.experience import DecisionProcess, Floats
 from meta_harness.proposers.subjects import Subject
 
 LARGEST_TREE = 200
@@ -45,7 +45,7 @@ MOST_DIGITS = 4
 
 
 def imitation(
-    model: Model,
+    model: DecisionProcess,
     inputs: Sequence[str],
     answers: Sequence[Node],
     max_size: int | None,
@@ -62,17 +62,23 @@ def imitation(
         rng: For the annealing.
         checkpoint: It is called often, and may raise.
     """
-    table, room = model.action_values(), max_size or LARGEST_TREE
-    regrets, visits = table.max(axis=1, keepdims=True) - table, model.occupancy(table.argmax(axis=1))
+    room = max_size or LARGEST_TREE
+    table = model.action_values()
+    regrets = table.max(axis=1, keepdims=True) - table
+    visits = model.occupancy(table.argmax(axis=1))
     is_right = regrets <= 1e-4 * model.reward_span
     stakes = np.where(is_right, np.inf, regrets).min(axis=1)
     stakes[np.isinf(stakes)] = 0
     weights = visits * stakes
     noise = float(visits @ model.errors(table).max(axis=1))
     price = NODE_PRICE * weights.sum() + NOISE_PRICE * noise
+    best = answers[int((visits @ regrets).argmin())]
+    if not weights.any():  # No action is better than another.
+        return best
     tests = _tests(model, inputs)
-    best, lowest, tree = answers[int((visits @ regrets).argmin())], np.inf, None
-    for _ in range(ROUNDS if weights.any() else 0):
+    lowest = np.inf
+    tree = None
+    for _ in range(ROUNDS):
         # Every state has a place in the table, so that the tree's action there can be read off.
         extra = np.repeat(np.arange(len(weights)), np.ceil(weights / weights.sum() * ROWS).astype(int))
         rows = np.concatenate([np.arange(len(weights)), extra])
@@ -80,7 +86,7 @@ def imitation(
         everything = (1 << len(rows)) - 1
         guards = {node: guard(Test(node, _mask(holds[rows])), everything) for node, holds in tests.items()}
         decisions = {
-            node: decision(Answer(node, _mask(right[rows])), everything)
+            node: decision(RuleAnswer(node, _mask(right[rows])), everything)
             for node, right in zip(answers, is_right.T, strict=True)
         }
         annealer = Annealer(list(guards.values()), list(decisions.values()), cases, room, rng)
@@ -135,7 +141,7 @@ def _decided(term: Term, rows: int) -> Iterator[tuple[Node, int]]:
             rows &= ~part.holds
 
 
-def _tests(model: Model, inputs: Sequence[str]) -> dict[Node, Any]:
+def _tests(model: DecisionProcess, inputs: Sequence[str]) -> dict[Node, Any]:
     """Each test, and whether it holds in each state."""
     whole, digits, moves = [], [], model.moves()
     for place, name in enumerate(inputs):
@@ -143,8 +149,10 @@ def _tests(model: Model, inputs: Sequence[str]) -> dict[Node, Any]:
         parts = []
         if all(type(value) is int for value in subject.values) and len(set(subject.values)) > MAX_CODES:
             parts = list(_digits(subject, [abs(new[place] - old[place]) for old, new in moves]))
-        digits += parts
-        whole += [] if parts else [subject]
+        if parts:
+            digits += parts
+        else:
+            whole.append(subject)
     tests = [test for subject in whole + digits for test in value_tests(*subject)] + pair_tests(whole)
     return {test.node: np.array(flags_of(test.holds, len(model.states))) for test in tests}
 

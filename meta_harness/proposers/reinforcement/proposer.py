@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 from bt_harness.spec import Node, literal
 from meta_harness.evaluation.scores import Evaluation
 from meta_harness.proposers.base import OfflineProposer, Proposal, SearchView
-from meta_harness.proposers.induction.answers import YES
 from meta_harness.proposers.induction.slot import Slot
 from meta_harness.proposers.mutation.finishing import finished
+from meta_harness.proposers.mutation.surgery import in_order
 from meta_harness.proposers.reinforcement.explorer import LETTERS, explorer
 
 if TYPE_CHECKING:
-    from meta_harness.proposers.reinforcement.experience import Model
+    from meta_harness.proposers.reinforcement.experience import DecisionProcess
 
 MOST_STATES = 5000
 MOST_EPISODES = 50_000
@@ -66,7 +66,8 @@ class _Learner:
     def __init__(self, search: SearchView, slot: Slot) -> None:
         from meta_harness.proposers.reinforcement.experience import Experience
 
-        self.search, self.slot, self.tree = search, slot, slot.owner.spec.entry
+        self.search, self.slot = search, slot
+        self.tree = slot.owner.spec.entry
         self.rng = random.Random(search.rng.random())
         self.actions = list(product(*(self.tree.types()[output].values for output in self.tree.outputs)))
         self.experience = Experience(len(self.actions))
@@ -75,22 +76,24 @@ class _Learner:
     def proposals(self) -> Iterator[Proposal]:
         from meta_harness.proposers.reinforcement.imitation import imitation
 
-        search, model = self.search, self._explored()
+        search = self.search
+        model = self._explored()
         if model is None:
             return
         inputs = [symbol.name for symbol in self.tree.inputs]
-        room = search.max_nodes and max(1, search.max_nodes - self.slot.filled(YES).size + 1)
+        room = self.slot.room(search.max_nodes)
         answers = list(map(self._taking, self.actions))
         node = imitation(model, inputs, answers, room, self.rng, search.checkpoint)
         if search.is_admissible(spec := finished(search, self.slot.filled(node))):
             reason = f"a policy learned from {self.episodes:,} episodes"
             yield Proposal(spec, reason, [search.base], meets_every_case=True)
 
-    def _explored(self) -> Model | None:
+    def _explored(self) -> DecisionProcess | None:
         """Play batches of episodes until more would teach nothing, or half of the budget is spent."""
-        from meta_harness.proposers.reinforcement.experience import Model
+        from meta_harness.proposers.reinforcement.experience import DecisionProcess
 
-        search, model = self.search, None
+        search = self.search
+        model = None
         promising: dict[tuple[Any, ...], list[int]] = {}
         tried = last_news = 0
         half_time = search.seconds_left / 2
@@ -101,7 +104,7 @@ class _Learner:
                 break
             if not self._play(promising, batch):
                 return None
-            model = Model(self.experience)
+            model = DecisionProcess(self.experience)
             hopes = model.action_values(is_optimistic=True)
             table = model.action_values()
             margins = STANDARD_ERRORS * model.errors(table)
@@ -116,8 +119,9 @@ class _Learner:
         return model
 
     def _play(self, promising: dict[tuple[Any, ...], list[int]], batch: int) -> bool:
-        """False if the episodes cannot be learned from."""
-        search, goal = self.search, self.episodes + batch
+        """Play `batch` more episodes, and count their steps. False if they cannot be learned from."""
+        search = self.search
+        goal = self.episodes + batch
         spec = explorer(self.slot, self.actions, promising, self.rng)
         if not search.is_admissible(spec):
             return False
@@ -131,7 +135,7 @@ class _Learner:
         return bool(self.experience.states)
 
     def _learn_from(self, evaluation: Evaluation) -> str:
-        """Gives the reason if it cannot."""
+        """Count one episode's steps. Returns why they cannot be learned from, or else ""."""
         steps, width = evaluation.steps, len(self.tree.inputs)
         if not evaluation.rewards:
             return ""
@@ -146,6 +150,6 @@ class _Learner:
         return f"there are over {MOST_STATES:,} states" if len(self.experience.states) > MOST_STATES else ""
 
     def _taking(self, action: tuple[Any, ...]) -> Node:
+        """The node that sets the outputs to an action's values."""
         pairs = zip(self.tree.outputs, action, strict=True)
-        writes = tuple(Node("set", expr=literal(value), targets=(output,)) for output, value in pairs)
-        return writes[0] if len(writes) == 1 else Node("sequence", children=writes)
+        return in_order(*(Node("set", expr=literal(value), targets=(output,)) for output, value in pairs))

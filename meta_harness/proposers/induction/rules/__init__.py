@@ -7,11 +7,11 @@ from meta_harness.proposers.induction.rules.candidates import Column, pair_tests
 from meta_harness.proposers.induction.rules.formulas import formulas
 from meta_harness.proposers.induction.rules.learner import learn
 from meta_harness.proposers.induction.rules.masks import flags_of, mask_of, members
-from meta_harness.proposers.induction.rules.terms import Answer, Test
+from meta_harness.proposers.induction.rules.terms import RuleAnswer, Test
 
 __all__ = [
-    "Answer",
     "Column",
+    "RuleAnswer",
     "Test",
     "flags_of",
     "formulas",

@@ -34,7 +34,9 @@ class Annealer:
         for test in sorted(tests, key=lambda test: test.size + test.doubt):
             if (holds := test.holds & cases) not in (0, cases):
                 distinct.setdefault(holds, test)
-        self.tests, self.width = list(distinct.values()), cases.bit_length() // 8 + 1
+        self.tests = list(distinct.values())
+        # A row of `width` bytes for each test, so that one slice reads all the tests' bits for a case.
+        self.width = cases.bit_length() // 8 + 1
         self.table = b"".join(holds.to_bytes(self.width, "little") for holds in distinct)
         self.holding = lru_cache(2048)(self._holding)
         self.constant = max(answers, key=lambda answer: self.worth(answer, 0.01))
@@ -44,8 +46,11 @@ class Annealer:
 
     def anneal(self, tree: Term, price: float, work: float, heat: float = 1) -> Generator[None, None, Term]:
         """Returns the best tree met within the size limit, which a rent on nodes steers back to."""
-        worth, best, places, rent = self.worth, tree, list(tree.walk()), price
-        done, pause = 0.0, 0.0
+        worth = self.worth
+        best = tree
+        places = list(tree.walk())
+        rent = price
+        done = pause = 0.0
         while done < work:
             done += (1 + self.width / 800) * max(1, (30 + len(places)) / 120)
             if done > pause:
@@ -98,7 +103,8 @@ class Annealer:
 
     def _merge(self, tree: Term, address: Address, rule: Term) -> Term | None:
         """Lets another rule with the same outcome fire in this one's stead."""
-        rest, outcome = tree.replaced(address, None) or rule, rule.parts[-1]
+        rest = tree.replaced(address, None) or rule
+        outcome = rule.parts[-1]
         twins = [(to, t) for to, t in rest.walk() if t.kind == "sequence" and t.parts[-1] is outcome]
         if not twins:
             return None
@@ -108,7 +114,8 @@ class Annealer:
 
     def _correct(self, tree: Term, address: Address, term: Term) -> Term | None:
         """Brings in the answer to one case that reaches this decision and ends wrong."""
-        rng, reached = self.rng, tree.reaching(address) & self.cases
+        rng = self.rng
+        reached = tree.reaching(address) & self.cases
         wrong = reached & ~tree.right
         if not wrong:
             return None
@@ -116,7 +123,8 @@ class Annealer:
         answers = [answer for answer in self.answers if answer.right >> case & 1]
         if not answers:
             return None
-        answer, roll = rng.choice(answers), rng.random()
+        answer = rng.choice(answers)
+        roll = rng.random()
         if roll < 0.1:
             return tree.replaced(address, answer)
         if roll < 0.2:
@@ -143,12 +151,15 @@ class Annealer:
         if_true, if_false = (tree.replaced(address, shape(hole)) or tree for hole in (_ALWAYS, _NEVER))
         differs = (if_true.right ^ if_false.right) & self.cases
         gain, loss = differs & if_true.right, differs & if_false.right
-        if negated := rng.random() < 0.25:
-            gain, loss, case = loss, gain, None
+        negated = rng.random() < 0.25
+        if negated:
+            gain, loss = loss, gain
+            case = None
         if not gain:
             return None
         if case is None:
-            case = any_member((gain & ~tree.right or gain) if rng.random() < 0.7 else gain, rng)
+            still_wrong = gain & ~tree.right
+            case = any_member(still_wrong if rng.random() < 0.7 and still_wrong else gain, rng)
         tests = self.holding(case)
         if not tests:
             return None
@@ -162,6 +173,7 @@ class Annealer:
         return tree.replaced(address, shape(invert(best) if negated else best))
 
     def _holding(self, case: int) -> list[Term]:
+        """The tests that hold on a case."""
         return list(compress(self.tests, self.table[case >> 3 :: self.width].translate(_HAS_BIT[case & 7])))
 
     def _pruned(self, tree: Term, price: float) -> Generator[None, None, Term]:

@@ -93,10 +93,12 @@ def value_tests(subject: Expr, values: Sequence[Any]) -> list[Test]:
         _check(Expr("==", (subject, literal(category))), mask_of([value == category for value in values]))
         for category in categories
     ]
+    if not numeric:
+        return tests
     guards = [Expr("!=", (subject, literal(None)))] if None in counts else []
-    if any(value != value for value in values):
+    if any(value != value for value in values):  # NaN
         guards.append(Expr("==", (subject, subject)))
-    for threshold in thresholds(filter(is_number, values)) if numeric else ():
+    for threshold in thresholds(filter(is_number, values)):
         above = Expr(">", (subject, literal(threshold)))
         holds = mask_of([value is not None and value > threshold for value in values])
         tests.append(_check(Expr("and", (*guards, above)) if guards else above, holds))
@@ -105,10 +107,16 @@ def value_tests(subject: Expr, values: Sequence[Any]) -> list[Test]:
 
 def pair_tests(columns: Sequence[Column]) -> list[Test]:
     """Comparisons between numeric columns whose ranges overlap. Other columns are passed over."""
-    numeric = [(*column, min(column[1]), max(column[1])) for column in columns if is_measure(column[1])]
-    overlapping = ((a, b) for a, b in combinations(numeric, 2) if a[2] <= b[3] and b[2] <= a[3])
+    measures = [(expr, values) for expr, values in columns if is_measure(values)]
+    lows = [min(values) for _, values in measures]
+    highs = [max(values) for _, values in measures]
+    overlapping = (
+        (measures[a], measures[b])
+        for a, b in combinations(range(len(measures)), 2)
+        if lows[a] <= highs[b] and lows[b] <= highs[a]
+    )
     tests = []
-    for (left, lefts, *_), (right, rights, *_) in islice(overlapping, MAX_PAIRS):
+    for (left, lefts), (right, rights) in islice(overlapping, MAX_PAIRS):
         above, equal = mask_of(map(operator.gt, lefts, rights)), mask_of(map(operator.eq, lefts, rights))
         tests.append(_check(Expr(">", (left, right)), above))
         if equal:
@@ -123,6 +131,7 @@ def is_number(value: object) -> bool:
 
 
 def is_measure(values: Sequence[object]) -> bool:
+    """Whether they are numbers, and more than the two of a flag."""
     return all(map(is_number, values)) and len(set(values)) > 2
 
 
@@ -150,4 +159,5 @@ def roundest(low: float, high: float) -> float:
 
 
 def shortest(number: float) -> float:
+    """A whole number as an int, which prints without `.0`."""
     return int(number) if number == int(number) and abs(number) < 1e15 else number

@@ -62,11 +62,8 @@ def formulas(
 
     None comes between them, so that the caller can keep a deadline. `steps` bounds the formulas tried.
     """
-    if (
-        not all(isinstance(value, bool) or is_number(value) for value in wanted)
-        or len(set(wanted)) < 2
-        or not columns
-    ):
+    are_numbers = all(isinstance(value, bool) or is_number(value) for value in wanted)
+    if not are_numbers or len(set(wanted)) < 2 or not columns:
         return
     columns = columns[:MAX_COLUMNS]
     enumerated = _Enumeration(columns, wanted).solutions(min(steps, _believable_steps(columns, wanted)))
@@ -87,13 +84,11 @@ def _is_flag(values: Sequence[Any]) -> bool:
 
 def _believable_steps(columns: Sequence[Column], wanted: Sequence[Any]) -> float:
     """Try enough formulas on a few cases and one fits by luck, unless there are no other cases."""
-    rows = (
-        set(zip(*(values for _, values in columns), strict=True))
-        if all(_is_flag(v) for _, v in columns)
-        else ()
-    )
+    table = [values for _, values in columns]
+    if all(map(_is_flag, table)) and len(set(zip(*table, strict=True))) == 2 ** len(columns):
+        return math.inf  # A whole truth table.
     bits = sum(count * math.log2(len(wanted) / count) for count in Counter(wanted).values())
-    return math.inf if len(rows) == 2 ** len(columns) else 100 + 2 ** min(bits - 8, 64)
+    return 100 + 2 ** min(bits - 8, 64)
 
 
 def _apply(op: str, *operands: Expr) -> Expr:
@@ -106,8 +101,10 @@ class _Enumeration:
     """Builds formulas of each cost from cheaper ones. The outermost constants are fitted, not guessed."""
 
     def __init__(self, columns: Sequence[Column], wanted: Sequence[Any]) -> None:
-        self.columns, self.wanted, self.logical = dict(columns), wanted, _is_flag(wanted)
+        self.columns = dict(columns)
+        self.wanted = wanted
         by_answer = defaultdict(list)
+        # The golden ratio spreads the sample over the cases, with no random draw.
         for case in sorted(range(len(wanted)), key=lambda case: case * 0.6180339887 % 1):
             by_answer[wanted[case]].append(case)
         in_turn = (case for cases in zip_longest(*by_answer.values()) for case in cases if case is not None)
@@ -117,8 +114,10 @@ class _Enumeration:
 
     def solutions(self, steps: float) -> Iterator[Expr | None]:
         goal = [self.wanted[case] for case in self.sample]
-        fit = _fit_test if self.logical else _fit_line
-        seen, spent, pause = set(), 0, PAUSE
+        fit = _fit_test if _is_flag(self.wanted) else _fit_line
+        seen = set()
+        spent = 0
+        pause = PAUSE
         for cost in range(1, MAX_COST + 1):
             for op, operands, inputs in self._of_cost(cost):
                 spent += 1
@@ -174,9 +173,9 @@ class _Enumeration:
                     yield from (_apply(op, name) for op in ("min", "max") if all(self.columns[name]))
         for group, ops in ((bools, ("and", "or")), (numbers, ("min", "max"))):
             for count in (len(group) + 2 - cost, cost - 1):
-                for chosen in (
-                    islice(combinations(group, count), MAX_FOLDS) if 2 < count <= len(group) else ()
-                ):
+                if not 2 < count <= len(group):
+                    continue
+                for chosen in islice(combinations(group, count), MAX_FOLDS):
                     yield _apply("sum", _apply("list", *chosen))
                     yield from (_apply(op, *chosen) for op in ops)
 

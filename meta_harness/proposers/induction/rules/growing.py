@@ -21,7 +21,7 @@ COMMONEST_ANSWERS = 12
 def grown(
     tests: Sequence[Term], answers: Sequence[Term], cases: int, price: float, room: int
 ) -> Generator[None, None, Term]:
-    """It takes at most `room` nodes, unless one answer does."""
+    """Returns a tree of at most `room` nodes, or else one answer. It yields wherever the caller may stop."""
     common = nlargest(COMMONEST_ANSWERS, answers, key=lambda answer: (answer.right & cases).bit_count())
     counts = [(right, right.bit_count()) for answer in common if (right := answer.right & cases)]
     total = cases.bit_count()
@@ -29,12 +29,14 @@ def grown(
 
     def worth(test: Term) -> float:
         """By how many cases the split lowers Gini's impurity, less the price of its nodes."""
-        size, inside, outside = (test.holds & cases).bit_count(), 0, 0
+        size = (test.holds & cases).bit_count()
         if size in (0, total):
             return -math.inf
+        inside = outside = 0
         for right, count in counts:
             held = (right & test.holds).bit_count()
-            inside, outside = inside + held * held, outside + (count - held) ** 2
+            inside += held * held
+            outside += (count - held) ** 2
         return inside / size + outside / (total - size) - unsplit - price * (test.size + test.doubt + 1)
 
     def joined(split: Term) -> Term:
@@ -42,14 +44,15 @@ def grown(
         wider = (selector(split, test) for test in shortlist)
         narrower = (sequence(split, side) for test in shortlist[:STARTS] for side in (test, invert(test)))
         longer = max(chain(wider, narrower), key=worth)
-        return joined(longer) if longer.size <= rules and worth(longer) > worth(split) else split
+        return joined(longer) if longer.size <= room_for_tests and worth(longer) > worth(split) else split
 
     yield None
-    leaf, rules = common[0], room - 2 * common[0].size - 2
-    ranked = sorted(tests, key=worth) if rules > 0 and unsplit < total else []
+    leaf = common[0]
+    room_for_tests = room - 2 * leaf.size - 2
+    ranked = sorted(tests, key=worth) if room_for_tests > 0 and unsplit < total else []
     shortlist = nlargest(SHORTLIST, {_family(test): test for test in ranked}.values(), key=worth)
     split = max(map(joined, shortlist[:STARTS]), key=worth, default=None)
-    if split is None or split.size > rules or worth(split) <= 0:
+    if split is None or split.size > room_for_tests or worth(split) <= 0:
         return leaf
     room -= split.size + 2
     inside = cases & split.holds

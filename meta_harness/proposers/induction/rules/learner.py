@@ -12,7 +12,7 @@ from meta_harness.proposers.induction.rules.annealing import Annealer
 from meta_harness.proposers.induction.rules.growing import grown
 from meta_harness.proposers.induction.rules.masks import members
 from meta_harness.proposers.induction.rules.terms import (
-    Answer,
+    RuleAnswer,
     Term,
     Test,
     decision,
@@ -34,7 +34,7 @@ CLEARLY = 1.0
 
 def learn(
     tests: Sequence[Test],
-    answers: Sequence[Answer],
+    answers: Sequence[RuleAnswer],
     cases: int,
     *,
     max_size: int | None,
@@ -52,10 +52,14 @@ def learn(
         return
     last = (-1, 0)
     for tree in _Learner(tests, answers, cases, max_size, rng).trees(effort):
-        if tree and supporting:
+        if tree is None:
+            yield None
+            continue
+        if supporting:
             tree = without_lone_tests(tree, supporting & cases)
-        node = tree and to_node(tree)
-        if tree and node and (worth := (tree.right.bit_count(), -node.size)) > last:
+        node = to_node(tree)
+        worth = tree.right.bit_count(), -node.size
+        if worth > last:
             last = worth
             yield node
         else:
@@ -71,7 +75,7 @@ class _Learner:
     def __init__(
         self,
         tests: Sequence[Test],
-        answers: Sequence[Answer],
+        answers: Sequence[RuleAnswer],
         cases: int,
         max_size: int | None,
         rng: random.Random,
@@ -84,32 +88,36 @@ class _Learner:
         self.decisions = [decision(answer, cases) for answer in answers]
 
     def trees(self, effort: float) -> Iterator[Term | None]:
+        """The best tree so far after each stage of the work, and None wherever the caller may stop."""
         count = self.cases.bit_count()
         price = node_price(count)
         work = effort * min(10_000 + 150 * count, 170_000 + 20 * count)
         annealer = self._annealer(self.cases)
         best = annealer.constant
         first = yield from grown(annealer.tests, self.decisions, self.cases, price, self.max_size)
-        for start in (first, best) if first.size <= self.max_size else (best,):
+        starts = [first, best] if first.size <= self.max_size else [best]
+        for start in starts:
             found = yield from annealer.anneal(start, price, FIRST_WORK)
             best = max(best, found, key=lambda tree: annealer.worth(tree, price))
         yield best
         if best.right != self.answerable:
-            first, best = best, (yield from annealer.anneal(best, price, work / 20))
+            first = best
+            best = yield from annealer.anneal(first, price, work / 20)
             # A small first tree that this could not better is most likely the right one.
             if annealer.worth(best, price) < annealer.worth(first, price) + price:
                 work *= min(1, max(0.2, (best.size / SMALL_SIZE) ** 2))
             yield best
         if best.right != self.answerable:
             price = yield from self._held_out_price(price, work / 4)
-        agreeing = 0
-        for share in (0.1, 0.1, 0.5):
-            if best.right == self.answerable or agreeing == 2:
+        # Two fresh starts, and then a long run from the best tree, unless neither could better it.
+        fruitless = 0
+        for is_fresh, share in [(True, 0.1), (True, 0.1), (False, 0.5)]:
+            if best.right == self.answerable or fruitless == 2:
                 break
-            found = yield from annealer.anneal(
-                best if share > 0.1 else annealer.constant, price, work * share, 2
-            )
-            agreeing += share == 0.1 and annealer.worth(found, price) <= annealer.worth(best, price)
+            start = annealer.constant if is_fresh else best
+            found = yield from annealer.anneal(start, price, work * share, heat=2)
+            if annealer.worth(found, price) <= annealer.worth(best, price):
+                fruitless += 1
             best = max(best, found, key=lambda tree: annealer.worth(tree, price))
             yield best
         if best.right == self.answerable and 4 < best.size <= self.max_size:
@@ -134,7 +142,8 @@ class _Learner:
             for fold, annealer in enumerate(annealers):
                 trees[fold] = yield from annealer.anneal(trees[fold], price, work / folds / 4)
             right = sum(tree.right & held for tree, held in zip(trees, held_out, strict=True))
-            gain, disputed = right.bit_count() - best_right.bit_count(), (right ^ best_right).bit_count()
+            gain = right.bit_count() - best_right.bit_count()
+            disputed = (right ^ best_right).bit_count()
             if gain > CLEARLY * math.sqrt(disputed):
                 best_price, best_right = price, right
             price /= 2

@@ -24,4 +24,6 @@ def members(mask: int) -> Iterator[int]:
 
 def any_member(mask: int, rng: random.Random) -> int:
     """The last member before a random place: not uniform, but much quicker than listing them."""
-    return ((mask & (2 << int(rng.random() * (mask.bit_length() + 8))) - 1) or mask).bit_length() - 1
+    place = int(rng.random() * (mask.bit_length() + 8))
+    earlier = mask & ((2 << place) - 1)
+    return (earlier or mask).bit_length() - 1

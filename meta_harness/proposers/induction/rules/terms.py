@@ -21,7 +21,7 @@ class Test(NamedTuple):
 Test.__test__ = False  # type: ignore[attr-defined]  # Or pytest collects it wherever it is imported.
 
 
-class Answer(NamedTuple):
+class RuleAnswer(NamedTuple):
     """A node that always succeeds, and the cases on which it is right."""
 
     node: Node
@@ -80,19 +80,24 @@ def guard(test: Test, cases: int) -> Term:
 
 def _doubt(test: Node) -> float:
     """Phrases and fitted weights have more ways to fit by luck, and the shortest words seldom mean much."""
-    texts = [value.value for _, value in test.arguments if isinstance(value.value, str)]
-    weights = sum(part.op == "*" for part in test.expr.walk()) if test.expr else 0
-    return weights + sum(1 if " " in text else 0.25 * (len(text) < 4) for text in texts)
+    doubt: float = sum(part.op == "*" for part in test.expr.walk()) if test.expr else 0
+    for text in [value.value for _, value in test.arguments if isinstance(value.value, str)]:
+        if " " in text:
+            doubt += 1
+        elif len(text) < 4:
+            doubt += 0.25
+    return doubt
 
 
-def decision(answer: Answer, cases: int) -> Term:
-    return Term("answer", cases, answer.node.size, 0, True, answer.right & cases, True, node=answer.node)
+def decision(answer: RuleAnswer, cases: int) -> Term:
+    node = answer.node
+    return Term("answer", cases, node.size, decides=True, right=answer.right & cases, total=True, node=node)
 
 
 def invert(term: Term) -> Term:
     if term.kind == "invert":
         return term.parts[0]
-    size = term.size + (not term.is_check)
+    size = term.size if term.is_check else term.size + 1
     return Term("invert", ~term.holds, size, term.doubt, is_check=term.is_check, parts=(term,))
 
 
@@ -114,7 +119,8 @@ def selector(*terms: Term) -> Term:
             break
     holds = right = 0
     for part in parts:
-        before, holds = holds, holds | part.holds
+        before = holds
+        holds |= part.holds
         if part.right:
             right |= part.right & (holds ^ before)
     return _composite("selector", parts, holds, right, parts[-1].total)
@@ -128,7 +134,9 @@ def _composite(kind: str, parts: list[Term], holds: int, right: int, total: bool
         size += part.size
         doubt += part.doubt
         is_check = is_check and part.is_check
-    size += not (is_check or (total and _is_branch(parts)))
+    # Checks merge into one expression, and a `branch` takes the place of its rule's sequence.
+    if not (is_check or (total and _is_branch(parts))):
+        size += 1
     return Term(kind, holds, size, doubt, parts[-1].decides, right, total, is_check, tuple(parts))
 
 
@@ -158,7 +166,8 @@ def _supported(term: Term, cases: int) -> Term | bool:
     if term.kind == "invert":
         inner = _supported(term.parts[0], cases)
         return not inner if isinstance(inner, bool) else invert(inner)
-    is_sequence, parts = term.kind == "sequence", []
+    is_sequence = term.kind == "sequence"
+    parts = []
     for part in term.parts:
         kept = _supported(part, cases)
         if isinstance(kept, Term):
@@ -180,10 +189,13 @@ def to_node(term: Term) -> Node:
         return inverted(nodes[0])
     if term.total and _is_branch(term.parts):
         return Node("branch", children=(*nodes[0].children, nodes[1]))
-    return (term.total and _as_switch(nodes)) or joined(term.kind, nodes)
+    if term.total and (switch := _as_switch(nodes)):
+        return switch
+    return joined(term.kind, nodes)
 
 
 def inverted(node: Node) -> Node:
+    """The smallest node that succeeds where this one fails."""
     if node.kind == "invert":
         return node.children[0]
     if node.kind != "check" or node.expr is None:
@@ -212,11 +224,9 @@ def _as_switch(rules: list[Node]) -> Node | None:
     def compared(rule: Node) -> tuple[Expr, ...]:
         test = rule.children[0] if rule.kind == "sequence" and len(rule.children) == 2 else rule
         equality = test.expr if test.kind == "check" else None
-        return (
-            equality.operands
-            if equality and equality.op == "==" and equality.operands[1].op == "const"
-            else ()
-        )
+        if equality and equality.op == "==" and equality.operands[1].op == "const":
+            return equality.operands
+        return ()
 
     subject = compared(rules[0])[:1]
     leading = list(takewhile(lambda rule: subject and compared(rule)[:1] == subject, rules[:-1]))

@@ -6,7 +6,7 @@ import pytest
 from bt_harness import Harness, Library, Status
 from bt_harness.spec.model import Argument, Node, literal, variable
 from bt_harness.spec.printer import print_node
-from meta_harness.proposers.induction.rules import Answer, Test, learn, mask_of, value_tests, word_tests
+from meta_harness.proposers.induction.rules import RuleAnswer, Test, learn, mask_of, value_tests, word_tests
 
 library = Library()
 
@@ -18,7 +18,7 @@ def opaque(value: bool) -> bool:
 
 def answers_for(labels):
     return [
-        Answer(
+        RuleAnswer(
             Node("set", expr=literal(label), targets=("out",)), mask_of(other == label for other in labels)
         )
         for label in sorted(set(labels))
@@ -134,13 +134,16 @@ def test_a_lookup_becomes_a_switch():
 def test_a_fallback_keeps_the_cases_that_no_rule_explains():
     flagged = mask_of(case % 4 == 0 for case in range(100))
     test = Test(Node("condition", "flagged"), flagged)
-    fixed, fallback = Answer(Node("action", "fixed"), flagged), Answer(Node("action", "ask"), ~flagged)
+    fixed, fallback = (
+        RuleAnswer(Node("action", "fixed"), flagged),
+        RuleAnswer(Node("action", "ask"), ~flagged),
+    )
     *_, tree = filter(None, learn([test], [fixed, fallback], 2**100 - 1, max_size=None, rng=random.Random(0)))
     assert tree == Node("branch", children=(test.node, fixed.node, fallback.node))
 
 
 @pytest.mark.parametrize(("cases", "expected"), [(0b0011, ["a"]), (0b0100, ["b"]), (0b1000, []), (0, [])])
 def test_only_the_given_cases_count(cases, expected):
-    answers = [Answer(Node("action", "a"), 0b011), Answer(Node("action", "b"), 0b100)]
+    answers = [RuleAnswer(Node("action", "a"), 0b011), RuleAnswer(Node("action", "b"), 0b100)]
     trees = learn([], answers, cases, max_size=None, rng=random.Random(0))
     assert [tree.name for tree in trees if tree] == expected
