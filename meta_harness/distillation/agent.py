@@ -48,6 +48,7 @@ class Agent:
         self._errors: dict[int, str] = {}
         self._asked, self._answered = 0, 0
         self._spent_on_asking = [0.0, 0.0, 0.0]
+        """Tokens, dollars and seconds."""
 
     def survey(self, stages: Sequence[Stage], order: Sequence[int]) -> None:
         """Choose the stage that most cases come to first, and find those cases. No stage is run.
@@ -66,7 +67,8 @@ class Agent:
             self._give_up()
         self.arrivals = [(row, sighting.symbols) for row, sighting in sightings.items()]
         self._watch.targets = [(self.stage.node, self.stage.target)]
-        self._watch.runs_it, self._watch.skips_effects = True, False
+        self._watch.runs_it = True
+        self._watch.skips_effects = False
 
     @property
     def lacks_a_model(self) -> bool:
@@ -120,7 +122,8 @@ class Agent:
 
     def _survey(self, stages: Sequence[Stage], order: Sequence[int]) -> dict[int, Sighting]:
         self._watch.targets = [(stage.node, stage.target) for stage in stages]
-        self._sightings, self._errors, self.surveyed = {}, {}, 0
+        self._sightings, self._errors = {}, {}
+        self.surveyed = 0
         while self.surveyed < len(order) and (not self.surveyed or self._meter.share_spent < _SURVEY_SHARE):
             size = int(min(_ROWS_IN_A_BATCH, self._meter.evaluations_left))
             batch = order[self.surveyed : self.surveyed + size]

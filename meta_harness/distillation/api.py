@@ -15,10 +15,11 @@ from bt_harness.library import plugins_of
 from meta_harness.config import Budget, Trials
 from meta_harness.distillation.agent import Agent
 from meta_harness.distillation.drift import stated_answer
-from meta_harness.distillation.learning import Lessons, Student, TooLittleEvidence
+from meta_harness.distillation.learning import Distillation, Student, TooLittleEvidence
 from meta_harness.distillation.outcome import distilled, left_alone
 from meta_harness.evaluation.budget import Meter
 from meta_harness.evaluation.coverage import spots_of
+from meta_harness.evaluation.metrics.metric import inputs_of
 from meta_harness.proposers.fitting.stages import Stage, stages_of
 from meta_harness.proposers.fitting.texts import available_encoder, text_symbols, texts_in
 from meta_harness.result import Optimized
@@ -69,7 +70,8 @@ def distill(
     for path in files_of(harness.spec).values():
         adopt(path)  # The result is text, which has no folder to look in.
 
-    meter, notes = Meter(budget or Budget()), list[str]()
+    meter = Meter(budget or Budget())
+    notes: list[str] = []
     agent = Agent(harness, cases, trials or Trials(), meter)
     try:
         with agent.service:
@@ -122,9 +124,7 @@ def _cases(harness: Harness, inputs: Iterable[Any]) -> list[Mapping[str, Any]]:
             if name not in given:
                 raise InputError(f"input {number} has no '{name}'; it has {', '.join(map(str, given)):.200}")
         try:
-            harness.check_inputs(
-                {symbol.name: given[symbol.name] for symbol in entry.inputs if symbol.name in given}
-            )
+            harness.check_inputs(inputs_of(entry, given))
         except InputError as error:
             raise InputError(f"input {number}: {error}") from None
         cases.append(given)
@@ -149,6 +149,7 @@ def _stages(harness: Harness, cases: list[Mapping[str, Any]]) -> list[Stage]:
         return any(other.tree == stage.tree and other.target in stage.reads for other in stages)
 
     def worth(stage: Stage) -> tuple[bool, ...]:
+        """What speaks for a stage, the weightiest first."""
         leaves = [leaf for _, node in stage.node.walk() if (leaf := signatures.get(str(node.name)))]
         is_stated = stage.is_output and any(
             stated_answer(harness, case, stage.target) is not None for case in cases
@@ -205,5 +206,5 @@ def _learn(
         raise ConfigurationError(
             f"{unknown:,} of the inputs have no '{stage.target}', so the agent must give it; pass model=…"
         )
-    lessons = Lessons(texts_in(reads, rows), known, stage.kind, agent, meter.check)
-    return reads, lessons.learn(agreement, lambda: available_encoder(notes.append), seed)
+    distillation = Distillation(texts_in(reads, rows), known, stage.kind, agent, meter.check)
+    return reads, distillation.learn(agreement, lambda: available_encoder(notes.append), seed)

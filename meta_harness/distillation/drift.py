@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,7 +56,8 @@ def check_agreement(harness: Harness, cases: Sequence[Any]) -> list[Agreement]:
 
             if promise := load_classifier(find(name, harness.spec.file)).promise:
                 watch = Watch(harness)
-                watch.targets, watch.runs_it = [(node, node.targets[0])], True
+                watch.targets = [(node, node.targets[0])]
+                watch.runs_it = True
                 found.append(_measure(watch, node.targets[0], promise["agreement"], cases))
     return [agreement for agreement in found if agreement.reached]
 
@@ -74,14 +74,19 @@ def _measure(watch: Watch, output: str, promised: float, cases: Sequence[Any]) -
     reached = handled = agreed = 0
     for case in cases:
         wanted = stated_answer(watch.harness, case, output) if isinstance(case, Mapping) else None
-        sighting = None
-        if wanted is not None:
-            with suppress(NodeError):  # Scoring reports errors.
-                sighting = sighting_in(watch.harness, private_copy(case))
-        if sighting:
-            reached += 1
-            handled += sighting.answer is not None
-            agreed += sighting.answer is not None and key_of(sighting.answer) == key_of(wanted)
+        if wanted is None:
+            continue
+        try:
+            sighting = sighting_in(watch.harness, private_copy(case))
+        except NodeError:  # Scoring reports errors.
+            continue
+        if sighting is None:
+            continue
+        reached += 1
+        if sighting.answer is not None:
+            handled += 1
+            if key_of(sighting.answer) == key_of(wanted):
+                agreed += 1
     return Agreement(output, promised, reached, handled, agreed, _has_drifted(agreed, handled, promised))
 
 

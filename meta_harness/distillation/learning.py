@@ -57,7 +57,7 @@ class Student:
     fitted_on: int
 
 
-class Lessons:
+class Distillation:
     """One distillation: the inputs, and the answers that are known so far."""
 
     def __init__(

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from bt_harness import ConfigurationError, Harness, Middleware, Model, Node
 from bt_harness.runtime.state import Routine
 from bt_harness.spec.types import ANY
+from meta_harness.datasets.cases import run_case
 
 
 class Sighting(NamedTuple):
@@ -78,13 +79,10 @@ def sighting_in(harness: Harness, case: Mapping[str, Any]) -> Sighting | None:
     Raises:
         NodeError: The run ended in an error.
     """
-    declared = harness.spec.entry.inputs
     try:
-        result = harness.run({symbol.name: case[symbol.name] for symbol in declared if symbol.name in case})
+        run_case(harness, case)
     except _Arrived as arrived:
         return arrived.sighting
-    if result.error is not None and result.outcome == "error":
-        raise result.error
     return None
 
 

@@ -70,7 +70,8 @@ class Meter:
 
     def lend(self, share: float) -> Allowance:
         """Set a share of the tokens and dollars that are left aside for a worker, until `settle`."""
-        ceiling, (tokens, usd) = self.ceiling, self.money
+        ceiling = self.ceiling
+        tokens, usd = self.money
         allowance = Allowance(
             None if ceiling.tokens is None else int(max(0, ceiling.tokens - tokens) * share),
             None if ceiling.usd is None else max(0, ceiling.usd - usd) * share,
@@ -86,7 +87,8 @@ class Meter:
 
     def stop_clock(self, seconds: float) -> None:
         """Show `seconds`, and let no time run out, until the next evaluation that must be paid for."""
-        self._earlier_seconds, self._started = seconds, None
+        self._earlier_seconds = seconds
+        self._started = None
 
     def check(self) -> None:
         """Raise `BudgetError` if the search was cancelled, or its time is up."""

@@ -107,7 +107,8 @@ class Call:
         seen = self._seen() if recording.count else {}
         if recording.errors:
             seen["error"] = _with_cause(evaluation.error, recording.errors[0])
-        if recording.count and (evaluation.objectives or (0,))[0] != 1:
+        is_perfect = evaluation.objectives and evaluation.objectives[0] == 1
+        if recording.count and not is_perfect:
             seen["given"] = recording.runs[0][0].outputs
         if scope.usage.calls:
             agent, everyone = recording.usage, scope.usage
@@ -159,7 +160,8 @@ class _Stepper(Hook):
 
     def __init__(self, spec: Spec) -> None:
         self.steps: list[list[Any]] = []
-        self._inputs, self._outputs = [symbol.name for symbol in spec.entry.inputs], spec.entry.outputs
+        self._inputs = [symbol.name for symbol in spec.entry.inputs]
+        self._outputs = spec.entry.outputs
         self._began_with: list[Any] = []
 
     def on_run_start(self, tree: str, inputs: dict[str, Any]) -> None:
@@ -180,5 +182,6 @@ class _Sampler(Hook):
         if self._passes % self._stride == 0:
             self.samples.append(inputs)
             if len(self.samples) == MOST_SAMPLES:
-                self.samples, self._stride = self.samples[::2], self._stride * 2
+                self.samples = self.samples[::2]
+                self._stride *= 2
         self._passes += 1

@@ -30,14 +30,16 @@ class Spot(NamedTuple):
         return (1 << _WIDTH * self.stop) - (1 << _WIDTH * self.start)
 
     def bit(self, event: int) -> int:
-        """Only leaves that can fail tell how they ended."""
+        """The bit for one of this node's `EVENTS`. Only leaves that can fail tell how they ended."""
         return 1 << _WIDTH * self.start + event
 
     def put(self, spec: Spec, node: Node) -> Spec:
+        """The spec with another node in this place."""
         return spec.with_root(spec.trees[self.tree].root.replaced(self.address, node), self.tree)
 
 
 def spots_of(spec: Spec) -> list[Spot]:
+    """Every node of a spec, in reading order."""
     spots: list[Spot] = []
     for index, tree in enumerate(spec.trees):
         _add_spots(spots, index, (), tree.root, False)
@@ -45,7 +47,8 @@ def spots_of(spec: Spec) -> list[Spot]:
 
 
 def _add_spots(spots: list[Spot], tree: int, address: Address, node: Node, frozen: bool) -> None:
-    start, frozen = len(spots), frozen or node.frozen
+    start = len(spots)
+    frozen = frozen or node.frozen
     spots.append(Spot(tree, address, node, start, start + 1, frozen))
     if node.children:
         for index, child in enumerate(node.children):
@@ -79,11 +82,19 @@ def moved_visits(old: Spec, new: Spec) -> Callable[[int], int]:
     starts = {id(spot.node): spot.start for spot in spots_of(new)}
     moves = [(spot.start, starts[id(spot.node)]) for spot in spots_of(old) if id(spot.node) in starts]
     events = (1 << _WIDTH) - 1
-    return cache(lambda visits: sum((visits >> _WIDTH * a & events) << _WIDTH * b for a, b in moves))
+
+    @cache
+    def moved(visits: int) -> int:
+        return sum((visits >> _WIDTH * before & events) << _WIDTH * after for before, after in moves)
+
+    return moved
 
 
-class Change(NamedTuple):
-    """A run that has none of the `reach` bits goes the same way in the edited spec."""
+class EditedRegion(NamedTuple):
+    """Where a spec was edited: at the position `start`, which gained `growth` nodes.
+
+    A run that has none of the `reach` bits goes the same way in the edited spec.
+    """
 
     reach: int
     start: int
@@ -93,10 +104,11 @@ class Change(NamedTuple):
         """Such a run's visits, at the positions that its nodes have in the edited spec."""
         kept = visits & (1 << _WIDTH * self.start) - 1
         later = visits - kept
-        return kept | (later << _WIDTH * self.growth if self.growth > 0 else later >> -_WIDTH * self.growth)
+        shift = _WIDTH * self.growth
+        return kept | (later << shift if shift > 0 else later >> -shift)
 
 
-def change_between(old: Spec, spots: list[Spot], new: Spec) -> Change | None:
+def edited_region(old: Spec, spots: list[Spot], new: Spec) -> EditedRegion | None:
     """Where one spec was edited to give another. None if any run may have been affected."""
     pairs = list(zip(old.trees, new.trees, strict=False))
     edited = [index for index, (before, after) in enumerate(pairs) if before is not after]
@@ -105,22 +117,24 @@ def change_between(old: Spec, spots: list[Spot], new: Spec) -> Change | None:
     before, after = pairs[edited[0]]
     if (before.inputs, before.outputs, before.symbols) != (after.inputs, after.outputs, after.symbols):
         return None
-    spot, node = next(spot for spot in spots if spot.tree == edited[0]), after.root
+    # Go down both trees for as long as only one child differs.
+    spot = next(spot for spot in spots if spot.tree == edited[0])
+    node = after.root
     while True:
         growth = sum(1 for _ in node.walk()) - (spot.stop - spot.start)
         if not spot.node.children or header(spot.node) != header(node):
-            return Change(spot.bits, spot.start, growth)
+            return EditedRegion(spot.bits, spot.start, growth)
         children, others = children_of(spot, spots), node.children
         differing = [i for i, (a, b) in enumerate(zip(children, others, strict=False)) if a.node != b]
         if len(children) == len(others) and len(differing) == 1:
             if node.kind == "switch" and header(children[differing[0]].node) != header(others[differing[0]]):
-                return Change(spot.bits, spot.start, growth)
+                return EditedRegion(spot.bits, spot.start, growth)
             spot, node = children[differing[0]], others[differing[0]]
         elif node.kind in ("sequence", "selector"):
             first = differing[0] if differing else min(len(children) - 1, len(others))
-            return Change(children[first].bits, children[first].start, growth)
+            return EditedRegion(children[first].bits, children[first].start, growth)
         else:
-            return Change(spot.bits, spot.start, growth)
+            return EditedRegion(spot.bits, spot.start, growth)
 
 
 def header(node: Node) -> tuple[object, ...]:

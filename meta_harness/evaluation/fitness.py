@@ -69,7 +69,8 @@ class Scale:
         limits: Limits | None = None,
         failed_score: float | None = None,
     ) -> None:
-        count, limits = len(first.objectives or ()), limits or {}
+        count = len(first.objectives or ())
+        limits = limits or {}
         self._given = first.labels
         labels = names or first.labels or [f"objective {index + 1}" for index in range(count)]
         if len(labels) != count:
@@ -88,10 +89,8 @@ class Scale:
             for index, name in enumerate(self.labels)
             if name in limits
         }
-        self.signs = tuple(
-            -1 if name in minimize or self._bounds.get(index, (0, 0))[0] == -math.inf else 1
-            for index, name in enumerate(self.labels)
-        )
+        capped = [self.labels[index] for index, (low, _) in self._bounds.items() if low == -math.inf]
+        self.signs = tuple(-1 if name in minimize or name in capped else 1 for name in self.labels)
         everything = range(len(self.labels))
         self.compared = [index for index in everything if index not in self._bounds] or list(everything)
         self._failed_score = failed_score
@@ -110,7 +109,8 @@ class Scale:
         if not is_as_before:
             named = dict(zip(given, values, strict=False))
             if not self._given or named.keys() != set(self._given):
-                now, before = ", ".join(named) or len(values), ", ".join(self._given) or self._count
+                now = ", ".join(named) or len(values)
+                before = ", ".join(self._given) or self._count
                 error = f"the evaluator changed its objectives: it gave {now}, and before {before}"
                 return evaluation._replace(objectives=None, malformed=True, error=error)
             values = tuple(named[label] for label in self._given)
@@ -150,14 +150,11 @@ class Scale:
         for index, column in enumerate(zip(*real, strict=True)):
             sign = self.signs[index]
             low, high = sorted((sign * min(column), sign * max(column)))
-            self.worst[index], self.highest[index] = (
-                min(self.worst[index], low),
-                max(self.highest[index], high),
-            )
+            self.worst[index] = min(self.worst[index], low)
+            self.highest[index] = max(self.highest[index], high)
             sums[index] = sign * math.fsum(column)
-        fitness = Fitness(
-            self, [total / len(evaluations) for total in sums], 1 - len(real) / len(evaluations)
-        )
+        count = len(evaluations)
+        fitness = Fitness(self, [total / count for total in sums], failed=1 - len(real) / count)
         if shown := [evaluation.reported for evaluation in evaluations if evaluation.reported is not None]:
             fitness.reported = math.fsum(shown) / len(shown)
         return fitness
@@ -180,20 +177,32 @@ class Scale:
         return total
 
     def _failure(self, margin: float = _A_HAIR) -> list[float]:
+        """The oriented objectives of a failed case: a little below the worst that have been seen."""
         values = [worst - margin * (1 + abs(worst)) for worst in self.worst]
-        return values if self._failed_score is None else [self._failed_score * self.signs[0], *values[1:]]
+        if self._failed_score is not None:
+            values[0] = self._failed_score * self.signs[0]
+        return values
 
     def __str__(self) -> str:
         aims = [f"{'maximize' if self.signs[i] > 0 else 'minimize'} {self.labels[i]}" for i in self.compared]
         for index, (low, high) in self._bounds.items():
-            ends = [f"at least {low:g}"] * (low > -math.inf) + [f"at most {high:g}"] * (high < math.inf)
+            ends = []
+            if low > -math.inf:
+                ends.append(f"at least {low:g}")
+            if high < math.inf:
+                ends.append(f"at most {high:g}")
             aims.append(f"keep {self.labels[index]} {' and '.join(ends)}")
         return "; ".join(aims)
 
 
 def _bounds(name: str, limit: Any, is_floor: bool) -> tuple[float, float]:
+    """A limit's two ends. A single number is the lower one if `is_floor`, and otherwise the upper."""
+    if isinstance(limit, tuple | list):
+        ends = limit
+    else:
+        ends = (limit, None) if is_floor else (None, limit)
     try:
-        low, high = limit if isinstance(limit, tuple | list) else (limit, None) if is_floor else (None, limit)
+        low, high = ends
         return -math.inf if low is None else float(low), math.inf if high is None else float(high)
     except (TypeError, ValueError):
         raise ConfigurationError(f"the limit on {name} is a number or (low, high), not {limit!r}") from None
@@ -213,9 +222,8 @@ class Fitness:
         """Every objective, with higher being better."""
         if not self.failed:
             return self.real
-        return [
-            real + self.failed * low for real, low in zip(self.real, self.scale._failure(margin), strict=True)
-        ]
+        failure = self.scale.oriented(None, margin)
+        return [real + self.failed * low for real, low in zip(self.real, failure, strict=True)]
 
     @property
     def rank(self) -> tuple[float, ...]:

@@ -67,9 +67,15 @@ class Remote:
         return future
 
     def _follow(self, returned: Any, future: Future[Any], is_the_answer: bool) -> None:
+        """Await what the evaluator returned, if it is awaitable. Its error, or its answer, ends `future`."""
+
         def ended(work: Future[Any]) -> None:
-            if not future.done() and (is_the_answer or work.exception()):
-                _settle(future, work.exception(), None if work.exception() else work.result())
+            if future.done():
+                return
+            if error := work.exception():
+                future.set_exception(error)
+            elif is_the_answer:
+                future.set_result(work.result())
 
         if inspect.isawaitable(returned):
             task = Task(shared_loop(loop_of(self._evaluator)), lambda: returned)
@@ -81,7 +87,11 @@ class Remote:
 
 def _takes_a_callback(function: Callable[..., Any]) -> bool:
     parameters = list(inspect.signature(function).parameters.values())
-    return len(parameters) > 1 and parameters[1].default is parameters[1].empty and parameters[1].kind < 2
+    if len(parameters) < 2:
+        return False
+    second = parameters[1]
+    is_positional = second.kind in (second.POSITIONAL_ONLY, second.POSITIONAL_OR_KEYWORD)
+    return is_positional and second.default is second.empty
 
 
 def _is_a_score(value: object) -> bool:

@@ -108,11 +108,13 @@ def evaluation_of(returned: object) -> Evaluation:
         given = given.tolist()
     labels: tuple[str, ...] = ONE_SCORE
     if isinstance(given, list | tuple):
-        labels, values = (), tuple(map(_number, given))
+        labels = ()
+        values = tuple(map(_number, given))
     elif isinstance(given, int | float) or not isinstance(given, Mapping):
         values = (_number(given),)
     else:
-        labels, values = tuple(map(str, given)), tuple(map(_number, given.values()))
+        labels = tuple(map(str, given))
+        values = tuple(map(_number, given.values()))
     reported = None if score.reported is None else _number(score.reported)
     if not values or not all(map(math.isfinite, (*values, reported or 0))):
         wrong = shorten(repr(given if math.isfinite(reported or 0) else score.reported), 80)

@@ -15,6 +15,8 @@ from meta_harness.evaluation.scores import Evaluation
 MOST_SPANS, LONGEST_TRACE, DEEPEST_VALUE = 2000, 200_000, 40
 LONGEST_OUTPUT = 1000
 _PLAIN = Evaluation(None)
+_DETAILS = slice(2, 8)
+"""An evaluation's fields from `feedback` to `usd`."""
 _NAMED = ("unset", "judge_tokens", "judge_usd", "simulators")
 _OF_EPISODES = ("rewards", "steps", "facts", "demonstration")
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, set, frozenset)}
@@ -75,10 +77,10 @@ def packed(evaluation: Evaluation, *, observed: bool = True) -> list[Any]:
     """A row that ends where the rest would hold only defaults. Its rarest fields go last, by name."""
     visits = None if evaluation.visits is None else f"{evaluation.visits:x}"
     row: list[Any] = [evaluation.objectives, evaluation.labels, visits]
-    details = evaluation[2:8]
     is_observed = observed and evaluation.symbols is not None
-    if is_observed or details != _PLAIN[2:8]:
-        row += [storable(evaluation.feedback), storable(evaluation.error), *details[2:]]
+    if is_observed or evaluation[_DETAILS] != _PLAIN[_DETAILS]:
+        feedback, error, *others = evaluation[_DETAILS]
+        row += [storable(feedback), storable(error), *others]
     if is_observed:
         traces = [[saved.text, _plain(saved.spans)] for saved in map(SavedTrace.of, evaluation.traces)]
         row += [_plain(evaluation.inputs), _plain(evaluation.symbols), traces]
@@ -120,7 +122,10 @@ def _brief(value: Any) -> Any:
 
 
 def _plain(value: Any, within: tuple[int, ...] = (), objects: int = 0) -> Any:
-    """JSON, in which `{"$": [kind, …]}` holds what JSON has no word for."""
+    """JSON, in which `{"$": [kind, …]}` holds what JSON has no word for.
+
+    `within` has the ids of the containers around the value, and `objects` counts the objects among them.
+    """
     kind = type(value)
     if value is None or kind is bool:
         return value
@@ -151,10 +156,9 @@ def _plain(value: Any, within: tuple[int, ...] = (), objects: int = 0) -> Any:
         return {"$": ["object", repr(value), inner({k: v for k, v in vars(value).items() if k != "_text"})]}
     if hasattr(kind, "model_construct"):
         return {"$": ["record", kind.__name__, inner(dict(value))]}
-    # A simulator's objects can reach everything, so only the nearest are described.
-    names = (
-        getattr(kind, "__dataclass_fields__", None) or getattr(value, "__dict__", ()) if objects < 2 else ()
-    )
+    names: Any = ()
+    if objects < 2:  # A simulator's objects can reach everything, so only the nearest are described.
+        names = getattr(kind, "__dataclass_fields__", None) or getattr(value, "__dict__", ())
     attributes = {name: getattr(value, name, None) for name in names if not name.startswith("_")}
     return {"$": ["object", storable(shorten(_text_of(value), 1000)), inner(attributes, 1)]}
 

@@ -14,7 +14,7 @@ from bt_harness.errors import ConfigurationError, SearchError, is_fatal
 from meta_harness.config import Trials
 from meta_harness.evaluation.budget import Meter
 from meta_harness.evaluation.call import PROBED, Request, is_async
-from meta_harness.evaluation.executors.base import Executor, Job, Lost, Reply
+from meta_harness.evaluation.executors.base import Executor, Job, JobResult, Lost
 from meta_harness.evaluation.executors.inline import InlineExecutor
 from meta_harness.evaluation.scores import Evaluation, Evaluator
 from meta_harness.evaluation.watchdog import POLL_SECONDS, Watchdog
@@ -112,7 +112,8 @@ class EvaluationService:
             from meta_harness.evaluation.executors.cluster import DaskExecutor
 
             self._executor = DaskExecutor(workers, kit, harness.library.models, relay.answer)
-        self._is_remote, self.workers = True, self._executor.size
+        self._is_remote = True
+        self.workers = self._executor.size
 
     def submit(self, request: Request, cases: Sequence[int], keep: int = 0) -> Batch:
         """Queue the cases that the cache lacks. Raises `BudgetError` unless `keep` more would fit."""
@@ -138,7 +139,8 @@ class EvaluationService:
             while True:
                 while batch.jobs:
                     self.pump()
-                error, batch.error = batch.error, None
+                error = batch.error
+                batch.error = None
                 if error is None:
                     return [batch.results[place] for place in range(len(batch.cases))]
                 if is_fatal(error) or isinstance(error, KeyboardInterrupt):
@@ -159,13 +161,13 @@ class EvaluationService:
         """Give the executor work, and take in what it has finished."""
         self.meter.check()
         self._dispatch()
-        for job, reply in self._executor.receive(timeout):
+        for job, ended in self._executor.receive(timeout):
             self._sent.discard(job)
             job.batch.jobs -= 1
-            if isinstance(reply, Lost):
-                self._recover(job, reply)
+            if isinstance(ended, Lost):
+                self._recover(job, ended)
             else:
-                self._accept(job, reply)
+                self._accept(job, ended)
         if self._is_remote:
             self._dispatch()
 
@@ -175,7 +177,8 @@ class EvaluationService:
         self.meter.evaluations -= sum(len(job.cases) for job in self._queue)
         for job in (*self._queue, *self._sent):
             self.meter.settle(job.allowance)
-            job.batch.jobs, job.batch.error = 0, error
+            job.batch.jobs = 0
+            job.batch.error = error
         self._queue.clear()
         self._sent.clear()
 
@@ -235,14 +238,14 @@ class EvaluationService:
         self._sent.update(jobs)
         executor.send(jobs)
 
-    def _accept(self, job: Job, reply: Reply) -> None:
+    def _accept(self, job: Job, ended: JobResult) -> None:
         batch: Batch = job.batch
         if self._is_remote:
-            self.meter.settle(job.allowance, reply.tokens, reply.usd)
-        self._recent_seconds = 0.9 * self._recent_seconds + reply.seconds
+            self.meter.settle(job.allowance, ended.tokens, ended.usd)
+        self._recent_seconds = 0.9 * self._recent_seconds + ended.seconds
         self._recent_cases = 0.9 * self._recent_cases + len(job.cases)
-        self._slowest = max(self._slowest, reply.seconds / len(job.cases))
-        for place, case, result in zip(job.places, job.cases, reply.results, strict=True):
+        self._slowest = max(self._slowest, ended.seconds / len(job.cases))
+        for place, case, result in zip(job.places, job.cases, ended.results, strict=True):
             if isinstance(result, Evaluation):
                 batch.results[place] = result
                 self._calls_models |= result.all_tokens > 0
@@ -269,8 +272,9 @@ class EvaluationService:
         if len(job.cases) > 1:  # One at a time, to find the case that does it.
             self._queue.extendleft(self._job(job.batch, [place]) for place in job.places)
         elif lost.was_killed and not job.is_retry:
-            self._queue.appendleft(again := self._job(job.batch, job.places))
+            again = self._job(job.batch, job.places)
             again.is_retry = True
+            self._queue.appendleft(again)
         else:
             job.batch.results[job.places[0]] = failed = Evaluation(None, error=lost.why)
             if self.cache:

@@ -70,6 +70,7 @@ class Watchdog:
         return self._watched == threading.get_ident()
 
     def call(self, seconds: float, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function on this thread. Raises `Overdue` after `seconds`, or once the search is over."""
         self._has_fired = False
         try:
             self._started = time.monotonic()
@@ -83,10 +84,10 @@ class Watchdog:
             self._due = math.inf
 
     def _is_overdue(self) -> bool:
+        if self._due == math.inf:  # No call is under way.
+            return False
         now = time.monotonic()
-        return self._due < math.inf and (
-            now > self._due or (now > self._started + GRACE_SECONDS and self._is_over())
-        )
+        return now > self._due or (now > self._started + GRACE_SECONDS and self._is_over())
 
     def _watch(self) -> None:
         while not self._closed.wait(POLL_SECONDS):
@@ -96,7 +97,8 @@ class Watchdog:
     def _interrupt(self, number: int, frame: FrameType | None) -> None:
         if self._is_overdue() and frame and frame.f_code is not Watchdog.call.__code__:
             # It fires again if the exception is swallowed, as one that lands in a finalizer is.
-            self._has_fired, self._due = True, time.monotonic() + GRACE_SECONDS
+            self._has_fired = True
+            self._due = time.monotonic() + GRACE_SECONDS
             self._started = time.monotonic()
             trio = sys.modules["trio"].lowlevel if running_loop() == "trio" else None
             if trio is None or not trio.currently_ki_protected():
@@ -113,7 +115,9 @@ class ThreadCall:
     """A call on another thread. Cancelling abandons it, and ends it as soon as it runs Python code."""
 
     def __init__(self, work: Callable[[], Any]) -> None:
-        self._lock, self._thread, self._was_cancelled = threading.Lock(), 0, False
+        self._lock = threading.Lock()
+        self._thread = 0
+        self._was_cancelled = False
         self.outcome: Future[Any] = in_thread(lambda: self._run(work))
 
     def cancel(self) -> None:

@@ -115,15 +115,16 @@ class Episodes:
     def _environment(self) -> gymnasium.Env[Any, Any]:
         """One for each thread, since making one may cost more than many episodes."""
         if not hasattr(self._local, "environment"):
-            if not isinstance(self.environment, str):
-                self._local.environment = self.environment(**self.options)
-            else:
-                try:
-                    options = {"disable_env_checker": True} | self.options
-                    self._local.environment = gymnasium.make(self.environment, **options)
-                except gymnasium.error.Error as error:
-                    raise ConfigurationError(f"Gymnasium cannot make {self.environment}: {error}") from None
+            self._local.environment = self._make()
         return self._local.environment  # type: ignore[no-any-return]
+
+    def _make(self) -> gymnasium.Env[Any, Any]:
+        if not isinstance(self.environment, str):
+            return self.environment(**self.options)
+        try:
+            return gymnasium.make(self.environment, **{"disable_env_checker": True} | self.options)
+        except gymnasium.error.Error as error:
+            raise ConfigurationError(f"Gymnasium cannot make {self.environment}: {error}") from None
 
     def _observed(self, observation: Any) -> Mapping[str, Any]:
         if callable(self.inputs):
@@ -156,7 +157,9 @@ class Episodes:
 
 
 def _seed_of(case: Any) -> int:
-    seed = case.get("seed", "") if isinstance(case, Mapping) else 0 if case is None else case
+    if case is None:
+        return 0
+    seed = case.get("seed", "") if isinstance(case, Mapping) else case
     if not str(seed).isdecimal():
         raise InputError(f"a case is a seed, which is a whole number from 0 up, not {case!r:.60}")
     return int(seed)
@@ -194,18 +197,22 @@ def _input_names(observation: Any, given: Sequence[str] | None) -> tuple[str, ..
             f"an observation has {len(names):,} values, and the limit is {MAX_VALUES}; "
             "pass inputs=, a function that gives a dict of the few that matter"
         )
-    if given is not None and (isinstance(given, str) or not len(given) == len(set(given)) == len(names)):
-        raise ConfigurationError(f"inputs must be a list of {len(names)} different names, not {given!r:.80}")
-    return names if given is None else tuple(given)
+    if given is None:
+        return names
+    _require_names("inputs", given, len(names))
+    return tuple(given)
+
+
+def _require_names(option: str, names: Sequence[str], count: Any) -> None:
+    if isinstance(names, str) or len(names) != count or len(set(names)) != count:
+        raise ConfigurationError(f"{option} must be a list of {count} different names, not {names!r:.80}")
 
 
 def _outputs(space: Any, names: Sequence[str] | None) -> list[tuple[Type, Any]]:
     """The type and the starting value of each part of an action."""
     if isinstance(space, spaces.Discrete):
-        if names is not None and (isinstance(names, str) or not len(names) == len(set(names)) == space.n):
-            raise ConfigurationError(
-                f"actions must be a list of {space.n} different names, not {names!r:.80}"
-            )
+        if names is not None:
+            _require_names("actions", names, space.n)
         choices = names or range(space.start, space.start + space.n)
         return [(choice(*choices), choices[0])]
     if names is not None:

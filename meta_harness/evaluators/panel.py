@@ -9,6 +9,7 @@ from typing import Any
 from bt_harness import ConfigurationError, Harness, InputError, ModelError, Spec, Status, polaris
 from bt_harness.spec.operations import as_text
 from meta_harness.datasets.cases import wanted_columns
+from meta_harness.evaluation.metrics.metric import inputs_of
 from meta_harness.evaluation.scores import Score
 
 
@@ -43,12 +44,14 @@ class Panel:
 
     async def __call__(self, harness: Harness, case: Mapping[str, Any] | None) -> Score:
         """A case holds the tree's inputs. Any outputs in it are shown to the judges as a reference."""
-        if not isinstance(case := {} if case is None else case, Mapping):
+        if case is None:
+            case = {}
+        if not isinstance(case, Mapping):
             raise InputError(f"a panel's cases are dicts of the tree's inputs, not {type(case).__name__}")
         if harness.model is None:
             raise ConfigurationError("a panel's judges use the harness's model; pass model=…")
         tree = harness.spec.entry
-        inputs = {symbol.name: case[symbol.name] for symbol in tree.inputs if symbol.name in case}
+        inputs = inputs_of(tree, case)
         result = await harness.arun(inputs)
         if result.error is not None and result.outcome == "error":
             raise result.error
@@ -70,9 +73,8 @@ class Panel:
             # The other judges' mean would differ from the whole panel's, through no fault of the spec.
             raise ModelError(f"{outages[0].agent_id}: {outages[0].message}", code="outage", retryable=True)
         opinions = [opinion for poll in polls for opinion in getattr(poll.payload, "opinions", ())]
-        reasons = (
-            f"{o.agent_id} ({o.score:.1f}): {o.reasoning}" for o in sorted(opinions, key=lambda o: o.score)
-        )
+        opinions.sort(key=lambda opinion: opinion.score)
+        reasons = [f"{opinion.agent_id} ({opinion.score:.1f}): {opinion.reasoning}" for opinion in opinions]
         return Score(judged.outputs["consensus"].score, "\n".join(reasons))
 
 

@@ -10,8 +10,9 @@ from bt_harness.runtime.fusion import FAILED, SUCCEEDED
 from bt_harness.spec import Node, Spec, node_line
 from meta_harness.evaluation.coverage import spots_of
 from meta_harness.evaluation.scores import Evaluation
+from meta_harness.evaluation.syntax import TEST_KINDS
 from meta_harness.search.candidate import Candidate
-from meta_harness.search.constraints.guards import TESTS, rules_of, shape_of
+from meta_harness.search.constraints.guards import rules_of, shape_of
 from meta_harness.search.population import Population
 
 _COVERAGE = re.compile(r"# covers [\d,]+ cases?, [\d,]+ right")
@@ -32,7 +33,7 @@ def _lone_tests(population: Population, candidate: Candidate) -> Iterator[Node]:
     for case, evaluation in enumerate(candidate.outcomes):
         cases_by_visits.setdefault(evaluation.visits or 0, []).append(case)
     for spot in candidate.spots:
-        if spot.node.kind not in TESTS:
+        if spot.node.kind not in TEST_KINDS:
             continue
         for bit in (spot.bit(SUCCEEDED), spot.bit(FAILED)):
             paths = [cases for visits, cases in cases_by_visits.items() if visits & bit]

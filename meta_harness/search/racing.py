@@ -9,7 +9,7 @@ from itertools import chain
 
 from bt_harness.spec import Spec
 from meta_harness.config import SearchConfig
-from meta_harness.evaluation.coverage import Change, change_between, spots_of
+from meta_harness.evaluation.coverage import EditedRegion, edited_region, spots_of
 from meta_harness.evaluation.fitness import Scale
 from meta_harness.evaluation.scores import Evaluation
 from meta_harness.search.candidate import Candidate
@@ -181,7 +181,7 @@ class Screening:
         hearing: int,
     ) -> None:
         self._spec, self._parent, self._scale = spec, parent, population.scale
-        self._change: Change | None = None
+        self._change: EditedRegion | None = None
         self.control: int | None = None
         """A case that the edit cannot have reached. It is evaluated all the same, to test that reasoning."""
         count = len(population.cases)
@@ -192,7 +192,7 @@ class Screening:
         start = rng.randrange(count)
         order = population.shuffled[start:] + population.shuffled[:start]
         if population.trusts_runs and config.skips_unreached:
-            self._change = change_between(parent.spec, parent.spots, spec)
+            self._change = edited_region(parent.spec, parent.spots, spec)
         if self._change:
             reach = self._change.reach
             is_reached = [not e.objectives or e.visits is None or e.visits & reach for e in parent.outcomes]

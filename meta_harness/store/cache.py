@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -23,6 +23,14 @@ from meta_harness.store.writer import RunWriter
 CLOCK_SECONDS = 0.5
 TEXTS_REMEMBERED, LINES_REMEMBERED = 2000, 20_000
 _Repeats = dict[tuple[int, str | None, int], list[Any]]
+"""By case, sample and detail, the rows of one spec that have not been recalled yet, the oldest last."""
+
+
+class _StoredSpec(NamedTuple):
+    spec: Spec
+    """Held so that its id is not reused."""
+    text: str
+    digest: int
 
 
 class StoredEvaluations:
@@ -36,7 +44,7 @@ class StoredEvaluations:
         self.has_missed = False
         """Whether it has been asked for an evaluation that it lacks."""
         self._store, self._meter, self._records = store, meter, records
-        self._texts: dict[int, tuple[Spec, str, int]] = {}
+        self._texts: dict[int, _StoredSpec] = {}
         self._lines: dict[int, tuple[Node, str]] = {}
         self._earlier: dict[int, _Repeats] = {}
         ((self._last_row,),) = store.rows("SELECT max(id) FROM evaluations")
@@ -49,8 +57,8 @@ class StoredEvaluations:
 
     def recall(self, request: Request, cases: Sequence[int]) -> dict[int, Evaluation]:
         known: dict[int, Evaluation] = {}
-        repeats = self._stored(self._named(request.spec)[2]) if self._last_row else {}
-        for place, case in enumerate(cases if repeats else ()):
+        repeats = self._stored(self._named(request.spec).digest) if self._last_row else {}
+        for place, case in enumerate(cases):
             key = case, request.seed, request.detail
             while key in repeats and place not in known:
                 self._meter.reuse(1)
@@ -69,34 +77,35 @@ class StoredEvaluations:
         row = packed(result) if isinstance(result, Evaluation) else None
         line = orjson.dumps((case, request.seed, request.detail, row), default=float)
         line = bytes(memoryview(line))  # orjson's bytes keep a buffer of 4 KB, however short they are.
-        self._store.journal.add_evaluation(self._named(request.spec)[2], line)
+        self._store.journal.add_evaluation(self._named(request.spec).digest, line)
         if time.monotonic() > self._clock_due:
             self.note_spent()
 
     def note_spent(self) -> None:
         """Log the seconds, tokens and dollars so far."""
-        self._clock_due, spent = time.monotonic() + CLOCK_SECONDS, self._meter.ceiling.spent
+        self._clock_due = time.monotonic() + CLOCK_SECONDS
+        spent = self._meter.ceiling.spent
         # The next evaluation reports it, from a place where that stops the search.
         with suppress(StoreError):
             self._store.append(Event("spent", [self._meter.seconds, spent.tokens, spent.usd]))
 
     def text_of(self, spec: Spec | str) -> str:
         """The text under which a spec is stored."""
-        return self._named(spec)[1] if isinstance(spec, Spec) else storable(str(spec))
+        return self._named(spec).text if isinstance(spec, Spec) else storable(str(spec))
 
     def _line_of(self, node: Node) -> str:
         if (known := self._lines.get(id(node))) is None:
             known = self._lines[id(node)] = node, node_line(node)
         return known[1]
 
-    def _named(self, spec: Spec) -> tuple[Spec, str, int]:
+    def _named(self, spec: Spec) -> _StoredSpec:
         if (named := self._texts.get(id(spec))) is None:
             if len(self._texts) > TEXTS_REMEMBERED:
                 self._texts.clear()
             if len(self._lines) > LINES_REMEMBERED:
                 self._lines.clear()
             text = storable(print_spec(spec, self._line_of))
-            named = self._texts[id(spec)] = spec, text, digest_of(text)
+            named = self._texts[id(spec)] = _StoredSpec(spec, text, digest_of(text))
         return named
 
     def _stored(self, digest: int) -> _Repeats:

@@ -17,9 +17,17 @@ def entries_of(run: SavedRun, rows: Sequence[CandidateRow]) -> list[Entry]:
     texts, labels = run.specs(row.id for row in rows), run.labels
     return [
         Entry(
-            *(row.id, row.round, texts[row.id], row.proposer, row.reason, tuple(row.parents), row.status),
-            *(row.score, Objectives(row.objective_scores, labels) if row.objective_scores else ()),
-            *(row.evaluations, row.error),
+            row.id,
+            row.round,
+            texts[row.id],
+            row.proposer,
+            row.reason,
+            tuple(row.parents),
+            row.status,
+            row.score,
+            Objectives(row.objective_scores, labels) if row.objective_scores else (),
+            row.evaluations,
+            row.error,
         )
         for row in rows
     ]
@@ -38,9 +46,8 @@ def saved_result(run: SavedRun, recent: int) -> Optimized:
         points[data["id"]] = Point.from_json(data, labels)
     ((last,),) = run.rows("SELECT max(id) FROM candidates")
     promoted = run.candidates(("base", "promoted", "smaller"))
-    rows = {
-        row.id: row for row in (*promoted, *map(run.candidate, points), *run.candidates(after=last - recent))
-    }
+    shown = [*promoted, *map(run.candidate, points), *run.candidates(after=last - recent)]
+    rows = {row.id: row for row in shown}
     return Optimized(
         points[run.best_id],
         points[0],

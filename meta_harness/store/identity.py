@@ -56,20 +56,26 @@ def claim(store: RunWriter, problem: Problem) -> None:
     scoring["the model"] = settings["model"]
     searching = {name: settings[name] for name in ("seed", "minimize", "limits", "max_nodes", "edits")}
     searching["failed_score"] = settings["trials"]["failed_score"]
-    code, before = code_of(problem), store.fact("identity")
-    changed = _differing(before["scoring"], scoring) if store.evaluations else []
-    if store.evaluations and problem.model and before.get("model") and not changed:
-        changed += [f"the model ({change})" for change in problem.model.changes_since(before["model"])]
+    code = code_of(problem)
+    before = store.fact("identity")
+    changed = []
+    if store.evaluations:
+        changed += _differing(before["scoring"], scoring)
+        if problem.model and before.get("model") and not changed:
+            changed += [f"the model ({change})" for change in problem.model.changes_since(before["model"])]
     if store.labels:
         # An earlier release knew fewer kinds of edit.
         before["searching"]["edits"] = searching["edits"] | before["searching"]["edits"]
         changed += _differing(before["searching"], searching)
-        changed += ["the base spec"] if base and base != load_spec(store.spec(0)) else []
+        if base and base != load_spec(store.spec(0)):
+            changed.append("the base spec")
     if changed:
         raise _refusal(store, changed, "Put that back to resume it, or name another run directory")
     file = store.directory / CODE
     shipped = _shipped_leaves(problem)
-    if store.evaluations and (changed := [n for n in _differing(_read(store), code) if n not in shipped]):
+    if store.evaluations and (
+        changed := [n for n in _differing(_stored_code(store), code) if n not in shipped]
+    ):
         advice = f"Name another run directory; or, if no score can have changed, delete {file} and run again"
         raise _refusal(store, changed, advice)
     write_file(file, json.dumps(code, indent=1) + "\n")
@@ -140,7 +146,7 @@ def _shipped_leaves(problem: Problem) -> set[str]:
     }
 
 
-def _read(store: RunWriter) -> dict[str, str] | None:
+def _stored_code(store: RunWriter) -> dict[str, str] | None:
     with explained(store.directory):
         try:
             return dict(json.loads((store.directory / CODE).read_bytes()))
@@ -151,7 +157,9 @@ def _read(store: RunWriter) -> dict[str, str] | None:
 
 
 def _differing(before: dict[str, Any] | None, now: dict[str, Any]) -> list[str]:
-    return [] if before is None else [name for name in before | now if before.get(name) != now.get(name)]
+    if before is None:
+        return []
+    return [name for name in before | now if before.get(name) != now.get(name)]
 
 
 def _refusal(store: RunWriter, changed: list[str], advice: str) -> StoreError:

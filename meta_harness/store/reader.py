@@ -298,10 +298,8 @@ class SavedRun:
         stats = []
         for spot in spots_of(spec):
             tree, node = spec.trees[spot.tree].name, spot.node
-            visits, failures = (
-                sum(count for path, count in paths.items() if path & bits)
-                for bits in (spot.bits, spot.bit(FAILED))
-            )
+            visits = sum(count for path, count in paths.items() if path & spot.bits)
+            failures = sum(count for path, count in paths.items() if path & spot.bit(FAILED))
             mean = tokens[tree, spot.address] / len(traces) if traces else None
             stats.append(NodeStats(tree, spot.address, node.kind, node_line(node), visits, failures, mean))
         return stats
@@ -349,6 +347,7 @@ class SavedRun:
         return candidates
 
     def _met(self, id: int, split: str) -> dict[int, Evaluation]:
+        """A candidate's first evaluation of each case that it met, by the case's position in the split."""
         counts = self.settings["cases"]
         first = sum(counts[earlier] for earlier in SPLITS[: SPLITS.index(split)])
         met: dict[int, Evaluation] = {}

@@ -26,7 +26,7 @@ class Job:
     is_retry: bool = False
 
 
-class Reply(NamedTuple):
+class JobResult(NamedTuple):
     """A result for each case: its evaluation, or the outage or fatal error that it met."""
 
     results: Sequence[Evaluation | BaseException]
@@ -66,7 +66,7 @@ class Executor(Protocol):
     def send(self, jobs: Sequence[Job]) -> None:
         """Take jobs, without waiting for them."""
 
-    def receive(self, timeout: float) -> list[tuple[Job, Reply | Lost]]:
+    def receive(self, timeout: float) -> list[tuple[Job, JobResult | Lost]]:
         """The jobs that have ended. If none has, wait up to `timeout` seconds for one."""
 
     def abandon(self) -> None:

@@ -16,8 +16,8 @@ from typing import Any, TypeVar
 from bt_harness.errors import ConfigurationError, HarnessError, SearchError
 from bt_harness.library import plugins_of
 from bt_harness.runtime.jobs import in_thread
-from meta_harness.evaluation.executors.base import Job, Lost, OnQuestion, Reply
-from meta_harness.evaluation.executors.worker import Kit, Order, Worker, read_reply
+from meta_harness.evaluation.executors.base import Job, JobResult, Lost, OnQuestion
+from meta_harness.evaluation.executors.worker import Kit, Order, Worker, read_result
 from meta_harness.evaluation.watchdog import POLL_SECONDS
 
 try:
@@ -45,7 +45,7 @@ class DaskExecutor:
         self._futures: dict[str, Any] = {}
         self._outgoing: SimpleQueue[tuple[str, bytes]] = SimpleQueue()
         self._finished: SimpleQueue[Any] = SimpleQueue()
-        self._incoming: SimpleQueue[tuple[str, Reply | Lost]] = SimpleQueue()
+        self._incoming: SimpleQueue[tuple[str, JobResult | Lost]] = SimpleQueue()
         self._error: HarnessError | None = None
         plugin = _Delivery(self._name, kit.pickled())
         with ExitStack() as exits:
@@ -58,8 +58,9 @@ class DaskExecutor:
                 self._client.subscribe_topic(self._name, self._hear)
                 exits.callback(self._client.unsubscribe_topic, self._name)
             self._had_workers_at = time.monotonic()
-            self._count()
-            self._exits, self._is_open = exits.pop_all(), True
+            self._count_threads()
+            self._exits = exits.pop_all()
+        self._is_open = True
         steps = self._submit, self._collect
         self._threads = [threading.Thread(target=self._repeat, args=[step], daemon=True) for step in steps]
         for thread in self._threads:
@@ -74,7 +75,7 @@ class DaskExecutor:
             self._jobs[key := f"evaluate-{uuid.uuid4().hex}"] = job
             self._outgoing.put((key, pickle.dumps(Order.of(job))))
 
-    def receive(self, timeout: float) -> list[tuple[Job, Reply | Lost]]:
+    def receive(self, timeout: float) -> list[tuple[Job, JobResult | Lost]]:
         done = [(self._jobs.pop(key), r) for key, r in _all_in(self._incoming, timeout) if key in self._jobs]
         if not done and (self._error or self._client.status != "running"):
             raise self._error or _outage("the connection to the Dask scheduler is lost")
@@ -104,33 +105,33 @@ class DaskExecutor:
             self._error = _outage(f"the cluster failed: {type(error).__name__}: {error}")
 
     def _submit(self) -> None:
-        if orders := {
-            key: order for key, order in _all_in(self._outgoing, POLL_SECONDS) if key in self._jobs
-        }:
-            futures = self._client.map(
-                _do, [self._name] * len(orders), list(orders.values()), key=list(orders)
-            )
-            for future in futures:
+        orders = {key: order for key, order in _all_in(self._outgoing, POLL_SECONDS) if key in self._jobs}
+        if orders:
+            names = [self._name] * len(orders)
+            for future in self._client.map(_do, names, list(orders.values()), key=list(orders)):
                 self._futures[future.key] = future
                 future.add_done_callback(self._finished.put)
         if time.monotonic() > self._count_due:
-            self._count()
+            self._count_threads()
 
     def _collect(self) -> None:
         futures = [f for f in _all_in(self._finished, POLL_SECONDS) if self._futures.pop(f.key, None)]
-        fine, replies = [future for future in futures if future.status == "finished"], {}
-        with suppress(Exception):  # Then each is asked by itself.
-            replies = dict(zip(fine, self._client.gather(fine), strict=True)) if fine else {}
+        results = {}
+        if finished := [future for future in futures if future.status == "finished"]:
+            with suppress(Exception):  # Then each is asked by itself.
+                results = dict(zip(finished, self._client.gather(finished), strict=True))
         for future in futures:
             try:
-                reply = read_reply(replies.get(future) or future.result(), self._records)
-                self._incoming.put((future.key, reply))
+                result = read_result(results.get(future) or future.result(), self._records)
+                self._incoming.put((future.key, result))
             except distributed.KilledWorker:
                 self._incoming.put((future.key, Lost("Crash: every worker that was given this case died")))
 
-    def _count(self) -> None:
-        threads, now = sum(self._client.nthreads().values()), time.monotonic()
-        self.size, self._count_due = max(1, threads), now + COUNT_SECONDS
+    def _count_threads(self) -> None:
+        threads = sum(self._client.nthreads().values())
+        now = time.monotonic()
+        self.size = max(1, threads)
+        self._count_due = now + COUNT_SECONDS
         if threads:
             self._had_workers_at = now
         elif now > self._had_workers_at + SECONDS_WITHOUT_WORKERS:
@@ -147,7 +148,7 @@ class DaskExecutor:
 
 
 def _all_in(queue: SimpleQueue[T], timeout: float) -> list[T]:
-    """Waits for the first."""
+    """Empty a queue, after waiting up to `timeout` seconds for its first item."""
     items = []
     with suppress(Empty):
         items.append(queue.get(timeout=timeout))

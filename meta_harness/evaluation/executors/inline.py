@@ -13,7 +13,7 @@ from bt_harness.runtime.affinity import loop_of
 from bt_harness.runtime.loops import Task, shared_loop
 from bt_harness.runtime.resources import _is_a
 from meta_harness.evaluation.call import PROBED, Call, is_async
-from meta_harness.evaluation.executors.base import Job, Lost, Reply
+from meta_harness.evaluation.executors.base import Job, JobResult, Lost
 from meta_harness.evaluation.scores import Evaluation, Evaluator
 from meta_harness.evaluation.watchdog import Overdue, ThreadCall, Watchdog
 
@@ -58,7 +58,7 @@ class InlineExecutor:
     def send(self, jobs: Sequence[Job]) -> None:
         self._waiting += jobs
 
-    def receive(self, timeout: float) -> list[tuple[Job, Reply | Lost]]:
+    def receive(self, timeout: float) -> list[tuple[Job, JobResult | Lost]]:
         if self._is_async or self.size > 1 or not self._watchdog.is_watching:
             self._start_waiting()
             wait(self._running, timeout, FIRST_COMPLETED)
@@ -78,15 +78,15 @@ class InlineExecutor:
     def _call(self, job: Job) -> Call:
         return Call(self._evaluate, job.request, self._cases[job.cases[0]], self._ceiling)
 
-    def _run_here(self, job: Job) -> Reply:
+    def _run_here(self, job: Job) -> JobResult:
         call, started = self._call(job), time.monotonic()
         try:
             returned = self._watchdog.call(job.deadline, call.run)
         except Overdue:
             return self._hung(job, call)
         except (Exception, SystemExit) as error:
-            return self._reply(job, call, call.conclude(None, error), started)
-        return self._reply(job, call, call.conclude(returned), started)
+            return self._finish(job, call, call.conclude(None, error), started)
+        return self._finish(job, call, call.conclude(returned), started)
 
     def _start_waiting(self) -> None:
         while self._waiting and len(self._running) < self.size:
@@ -99,15 +99,15 @@ class InlineExecutor:
                 task = ThreadCall(call.run)
             self._running[task.outcome] = _Running(job, call, task, time.monotonic())
 
-    def _collect(self) -> list[tuple[Job, Reply | Lost]]:
-        ended: list[tuple[Job, Reply | Lost]] = []
+    def _collect(self) -> list[tuple[Job, JobResult | Lost]]:
+        ended: list[tuple[Job, JobResult | Lost]] = []
         for future, (job, call, task, started) in list(self._running.items()):
             if future.done():
                 error = future.exception()
                 if isinstance(error, KeyboardInterrupt):
                     raise error
                 result = call.conclude(None, error) if error else call.conclude(future.result())
-                ended.append((job, self._reply(job, call, result, started)))
+                ended.append((job, self._finish(job, call, result, started)))
             elif time.monotonic() > started + job.deadline:
                 task.cancel()
                 ended.append((job, self._hung(job, call)))
@@ -116,15 +116,15 @@ class InlineExecutor:
             del self._running[future]
         return ended
 
-    def _hung(self, job: Job, call: Call) -> Reply:
+    def _hung(self, job: Job, call: Call) -> JobResult:
         self._check()
         error = Hung(f"no answer in {job.deadline:.3g} s; set a longer timeout if it needs one")
-        return Reply([call.conclude(None, error)], 0)
+        return JobResult([call.conclude(None, error)], 0)
 
-    def _reply(self, job: Job, call: Call, result: Evaluation | BaseException, started: float) -> Reply:
+    def _finish(self, job: Job, call: Call, result: Evaluation | BaseException, started: float) -> JobResult:
         if job.request.detail == PROBED and isinstance(result, Evaluation):
             result = result._replace(simulators=self._made_anew(job, call.recording.resources))
-        return Reply([result], time.monotonic() - started)
+        return JobResult([result], time.monotonic() - started)
 
     def _made_anew(self, job: Job, resources: list[object]) -> list[str]:
         """The needed types of which this evaluation got other objects than the probe before it did."""

@@ -18,9 +18,9 @@ from types import ModuleType
 from typing import Any
 
 from bt_harness.errors import ConfigurationError
-from meta_harness.evaluation.executors.base import Job, Lost, OnQuestion, Reply
+from meta_harness.evaluation.executors.base import Job, JobResult, Lost, OnQuestion
 from meta_harness.evaluation.executors.child import serve
-from meta_harness.evaluation.executors.worker import Kit, Order, read_reply
+from meta_harness.evaluation.executors.worker import Kit, Order, read_result
 
 GRACE_SECONDS = 1.0
 """After a deadline, for the worker to get out of the case by itself; and at the end, to close resources."""
@@ -81,8 +81,8 @@ class ProcessExecutor:
                 break  # One that is starting may be free sooner.
             worker.give(self._waiting.popleft())
 
-    def receive(self, timeout: float) -> list[tuple[Job, Reply | Lost]]:
-        done: list[tuple[Job, Reply | Lost]] = []
+    def receive(self, timeout: float) -> list[tuple[Job, JobResult | Lost]]:
+        done: list[tuple[Job, JobResult | Lost]] = []
         ends = {worker.pipe: worker for worker in self._workers}
         if self._kit.model:
             ends |= {worker.models: worker for worker in self._workers}
@@ -94,7 +94,8 @@ class ProcessExecutor:
                 else:
                     self._on_question(worker.models.recv_bytes(), worker.models.send_bytes)
             except (EOFError, OSError):
-                done += self._remove(worker) if end is worker.pipe else []
+                if end is worker.pipe:
+                    done += self._remove(worker)
         if time.monotonic() > self._look_due:
             self._look_due = time.monotonic() + LOOK_SECONDS
             done += self._remove_the_stuck()
@@ -115,7 +116,7 @@ class ProcessExecutor:
                 worker.pipe.send_bytes(b"")
         while self._workers:
             worker = self._workers.pop()
-            worker.end(GRACE_SECONDS * worker.is_ready)
+            worker.end(GRACE_SECONDS if worker.is_ready else 0)
 
     def _kit_to_send(self) -> Kit | bytes:
         if can_fork():
@@ -128,7 +129,7 @@ class ProcessExecutor:
                 raise
         return self._pickled or self._kit
 
-    def _remove_the_stuck(self) -> list[tuple[Job, Reply | Lost]]:
+    def _remove_the_stuck(self) -> list[tuple[Job, JobResult | Lost]]:
         done, slow = [], []
         for worker in [worker for worker in self._workers if worker.jobs]:
             seconds, deadline = worker.seconds_on_its_case(), worker.jobs[0].deadline
@@ -138,13 +139,12 @@ class ProcessExecutor:
                 done += self._remove(worker)
             elif seconds > LOOK_SECONDS:
                 slow.append(worker)
-        if slow and (glutton := self._glutton()) in slow:
-            done += self._remove(
-                glutton, "MemoryError: it was taking all the memory, so its worker was killed"
-            )
+        if slow and (hog := self._memory_hog()) in slow:
+            done += self._remove(hog, "MemoryError: it was taking all the memory, so its worker was killed")
         return done
 
-    def _glutton(self) -> Any:
+    def _memory_hog(self) -> Any:
+        """The worker that uses most memory, if together they leave the machine short of it."""
         import psutil
 
         with suppress(psutil.Error):
@@ -156,7 +156,7 @@ class ProcessExecutor:
                 return max(own, key=own.__getitem__)
         return None
 
-    def _remove(self, worker: _Worker, why: str = "") -> list[tuple[Job, Reply | Lost]]:
+    def _remove(self, worker: _Worker, why: str = "") -> list[tuple[Job, JobResult | Lost]]:
         self._workers.remove(worker)
         code = worker.end(0 if why else GRACE_SECONDS)
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
@@ -165,7 +165,7 @@ class ProcessExecutor:
         self._waiting.extendleft(reversed(list(worker.jobs)[1:]))
         was_killed = not why and -code in (signal.SIGTERM, getattr(signal, "SIGKILL", 9))
         lost = Lost(why or f"Crash: its worker died ({cause})", worker.finished.value, was_killed)
-        return [(job, lost) for job in list(worker.jobs)[:1]]
+        return [(worker.jobs[0], lost)] if worker.jobs else []
 
 
 class _Worker:
@@ -177,7 +177,8 @@ class _Worker:
         self.is_ready = False
         self._unsent: deque[bytes] = deque()
         self._sizes_sent: deque[int] = deque()
-        self._given, self._stream = 0, io.BytesIO()
+        self._given = 0
+        self._stream = io.BytesIO()
         self._progress = 0, time.monotonic()
         arguments = kit, jobs, models, self.finished, sys.stdout is sys.stderr
         self.process = context.Process(target=serve, args=arguments, name="bth-worker")
@@ -193,7 +194,9 @@ class _Worker:
             models.close()
 
     def give(self, job: Job) -> None:
-        if forgets := self._given % JOBS_REMEMBERED == 0:
+        # A message's first byte tells the worker whether to forget what was pickled so far.
+        forgets = self._given % JOBS_REMEMBERED == 0
+        if forgets:
             self._writer = pickle.Pickler(self._stream, pickle.HIGHEST_PROTOCOL)
         self._given += 1
         self._stream.seek(0)
@@ -206,16 +209,17 @@ class _Worker:
         self._unsent.append(self._stream.getvalue())
         self._flush()
 
-    def read(self, records: Mapping[str, Any]) -> list[tuple[Job, Reply | Lost]]:
+    def read(self, records: Mapping[str, Any]) -> list[tuple[Job, JobResult | Lost]]:
         message = pickle.loads(self.pipe.recv_bytes())
         if isinstance(message, ConfigurationError):
             raise message
-        self.is_ready, self._progress = True, (0, time.monotonic())
+        self.is_ready = True
+        self._progress = 0, time.monotonic()
         if message is None:
             return []
         self._sizes_sent.popleft()
         self._flush()
-        return [(self.jobs.popleft(), read_reply(message, records))]
+        return [(self.jobs.popleft(), read_result(message, records))]
 
     def seconds_on_its_case(self) -> float:
         if self.finished.value != self._progress[0] or self.pipe.poll():

@@ -20,7 +20,7 @@ from bt_harness.models.relay import RelayedModel, RelayedReply, RelayedRequest
 from bt_harness.runtime.loops import finished
 from meta_harness.evaluation.budget import Allowance
 from meta_harness.evaluation.call import Request
-from meta_harness.evaluation.executors.base import Job, Reply
+from meta_harness.evaluation.executors.base import Job, JobResult
 from meta_harness.evaluation.executors.inline import InlineExecutor
 from meta_harness.evaluation.scores import Evaluation, Evaluator
 from meta_harness.evaluation.serialization import packed, unpacked
@@ -43,10 +43,10 @@ class Order(NamedTuple):
         return cls(request.spec, request.seed, request.detail, job.cases, job.deadline, job.allowance)
 
 
-def read_reply(sent: tuple[Any, ...], records: Mapping[str, Any]) -> Reply:
-    """The reply that `Worker.do` sent. `records` are the library's pydantic models, by name."""
+def read_result(sent: tuple[Any, ...], records: Mapping[str, Any]) -> JobResult:
+    """The result that `Worker.do` sent. `records` are the library's pydantic models, by name."""
     rows, *costs = sent
-    return Reply([unpacked(row, records) if isinstance(row, list) else row for row in rows], *costs)
+    return JobResult([unpacked(row, records) if isinstance(row, list) else row for row in rows], *costs)
 
 
 @dataclass(frozen=True)
@@ -99,22 +99,23 @@ class Worker:
         self._open: dict[int, Future[RelayedReply]] = {}
 
     def do(self, order: Order, on_case: Callable[[], object] = lambda: None) -> tuple[Any, ...]:
-        """Run the order's cases, and give a reply that can be pickled, for `read_reply`."""
+        """Run the order's cases, and give a result that can be pickled, for `read_result`."""
         kit, ceiling = self.kit, Ceiling(*order.allowance)
         request = Request(self._edited(order.spec), order.seed, order.detail)
         executor = InlineExecutor(kit.evaluate, kit.cases, kit.concurrency, ceiling, self.watchdog)
-        executor.send(
-            [Job(request, [case], [at], None, order.deadline) for at, case in enumerate(order.cases)]
-        )
+        jobs = [
+            Job(request, [case], [place], deadline=order.deadline) for place, case in enumerate(order.cases)
+        ]
+        executor.send(jobs)
         rows: list[Any] = [KeyboardInterrupt()] * len(order.cases)
         seconds = 0.0
         with suppress(KeyboardInterrupt):
             while executor.busy:
                 # Only the deadline can end a case here.
-                for job, reply in executor.receive(min(order.deadline / 10, 60)):
-                    assert isinstance(reply, Reply)
-                    rows[job.places[0]] = _portable(reply.results[0])
-                    seconds += reply.seconds
+                for job, result in executor.receive(min(order.deadline / 10, 60)):
+                    assert isinstance(result, JobResult)
+                    rows[job.places[0]] = _portable(result.results[0])
+                    seconds += result.seconds
                     on_case()
         return rows, seconds, ceiling.spent.tokens, ceiling.spent.usd
 

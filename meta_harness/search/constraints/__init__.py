@@ -16,7 +16,7 @@ from meta_harness.search.candidate import Candidate
 from meta_harness.search.constraints.actions import Actions
 from meta_harness.search.constraints.edits import EditLimits
 from meta_harness.search.constraints.effects import (
-    Comparison,
+    PathComparison,
     check_confinement,
     could_be_noticed,
     dropped_actions,
@@ -45,7 +45,8 @@ class Constraints:
         origin: Origin | None = None,
     ) -> None:
         self.actions, self.edits = actions, edits
-        self._harness = self._last = harness
+        self._harness = harness
+        self._last_admitted = harness
         self._base, self._library, self._origin = harness.spec, harness.library, origin
         self._signatures = {leaf.name: leaf for leaf in known}
         self._forbidden = self._signatures.keys() - actions.permitted
@@ -53,7 +54,7 @@ class Constraints:
         self._limits = EditLimits(harness.spec, harness.library, edits, max_nodes)
         self._frozen = Frozen(harness.spec)
         in_use = [self._signatures[name] for name in harness.leaves if name in self._signatures]
-        self._confines = any(map(actions.is_confined, in_use))
+        self._has_confined_actions = any(map(actions.is_confined, in_use))
         self._effects = {leaf.name for leaf in in_use if actions.has_effects(leaf)}
         self._lock = threading.Lock()  # Async proposers ask from their own threads.
 
@@ -70,12 +71,12 @@ class Constraints:
     def admit(self, spec: Spec) -> Harness:
         """A harness for the spec. Raises `SpecError`, saying why, if it is invalid or breaks a rule."""
         with self._lock, _explained(spec):
-            if spec is not self._last.spec:
+            if spec is not self._last_admitted.spec:
                 self._limits.check_size(spec)
                 harness = self._harness.edited(spec)
                 self._check(harness, spots_of(spec))
-                self._last = harness
-            return self._last
+                self._last_admitted = harness
+            return self._last_admitted
 
     def review(self, candidate: Candidate, parent: Candidate) -> None:
         """Raise `SpecError` if a candidate changed what its evaluations give it no right to."""
@@ -100,7 +101,8 @@ class Constraints:
 
     def _check(self, harness: Harness, spots: list[Spot]) -> None:
         spec = harness.spec
-        for name in sorted(self._forbidden & harness.leaves):
+        if forbidden := self._forbidden & harness.leaves:
+            name = min(forbidden)
             callers = [spot.node for spot in spots if spot.node.kind in LEAF_KINDS and spot.node.name == name]
             source = callers[0].source if callers else spec.entry.source
             fail(source, f"'{name}' may not be called: {self.actions.why_not(self._signatures[name])}")
@@ -112,13 +114,14 @@ class Constraints:
         if self._frozen:
             self._frozen.check_places(spec, spots)
             check_reads(spec, self._compare(self._base, spec, exact=True))
-        if self._confines or self.is_strict_at_once:
+        if self._has_confined_actions or self.is_strict_at_once:
             compared = self._compare(self._base, spec)
             check_confinement(compared, self.actions, self._signatures)
             if self.is_strict_at_once:
                 self._check_paths(spec, compared)
 
-    def _check_paths(self, spec: Spec, compared: Comparison, candidate: Candidate | None = None) -> None:
+    def _check_paths(self, spec: Spec, compared: PathComparison, candidate: Candidate | None = None) -> None:
+        """Raise `SpecError` if a kept rule could lose inputs, or a symbol could be unset where it was set."""
         conditions, before, after = compared
         if self.guards:
             self.guards.check_inputs(spec, compared, candidate)
@@ -131,21 +134,24 @@ class Constraints:
                 fail(spec.entry.source, f"on some input it would leave '{name}' unset; give it a default")
 
     def _check_dropped(self, candidate: Candidate, parent: Candidate) -> None:
+        """Raise `SpecError` if an action with side effects is skipped, and no gain is due to that."""
         compared = self._compare(parent.spec, candidate.spec)
         for node in dropped_actions(compared, self.actions, self._signatures):
-            new, old = candidate.train, parent.train
-            # A model call's price is noticed as its answer is.
-            is_gain = new.dominates(old) if node.name in self._asking else new.means()[0] > old.means()[0]
+            if node.name in self._asking:  # Saving a model call's price is a gain too.
+                is_gain = candidate.train.dominates(parent.train)
+            else:
+                is_gain = candidate.train.means()[0] > parent.train.means()[0]
             if not (is_gain and could_be_noticed(node, parent.spec, compared)):
                 message = f"`{node_line(node)}` may have side effects, and no score shows that it should go"
                 fail(candidate.spec.entry.source, message)
 
-    def _compare(self, before: Spec, after: Spec, *, exact: bool = False) -> Comparison:
+    def _compare(self, before: Spec, after: Spec, *, exact: bool = False) -> PathComparison:
         conditions = Conditions()
-        paths = (
-            Paths(spec, self._library, self.actions, conditions, exact=exact) for spec in (before, after)
+        return PathComparison(
+            conditions,
+            Paths(before, self._library, self.actions, conditions, exact=exact),
+            Paths(after, self._library, self.actions, conditions, exact=exact),
         )
-        return Comparison(conditions, *paths)
 
 
 @contextmanager

@@ -18,7 +18,7 @@ MOST_NODES, MOST_CALLS, TIMES_THE_BASE = 1000, 100, 10
 
 
 class _Parts(NamedTuple):
-    """A node, as the three things that `Edits` tells apart."""
+    """A node, as `Edits` sees it. `call` says what it is, and with `shape` makes up its structure."""
 
     call: tuple[object, ...]
     shape: tuple[object, ...]
@@ -32,7 +32,8 @@ class EditLimits:
     def __init__(self, base: Spec, library: Catalog, edits: Edits, max_nodes: int | None) -> None:
         self._base, self._library, self._edits, self._max_nodes = base, library, edits, max_nodes
         spots = spots_of(base)
-        self._models = {*edits.models, *(name.value for spot in spots if (name := self._model_of(spot.node)))}
+        named = [self._model_of(spot.node) for spot in spots]
+        self._models = {*edits.models, *(model.value for model in named if model)}
         self._parts = [self._parts_of(spot.node) for spot in spots]
         self._kinds = Counter(spot.node.kind for spot in spots)
         self._most_calls = max(MOST_CALLS, TIMES_THE_BASE * most_model_calls(base, library))
@@ -56,7 +57,8 @@ class EditLimits:
             self._check_models(spec, spots)
         if edits.nodes is not None:
             for kind in Counter(spot.node.kind for spot in spots) - self._kinds:
-                if kind not in edits.nodes and not (kind in ("case", "default") and "switch" in edits.nodes):
+                comes_with_a_switch = kind in ("case", "default") and "switch" in edits.nodes
+                if kind not in edits.nodes and not comes_with_a_switch:
                     fail(entry.source, f"no `{kind}` may be added; only {', '.join(edits.nodes) or 'none'}")
         if not (edits.structure and edits.parameters and edits.prompts):
             self._check_parts(spots)
@@ -72,9 +74,8 @@ class EditLimits:
             model = self._model_of(spot.node)
             if model and (model.op != "const" or model.value not in (None, *self._models)):
                 allowed = ", ".join(sorted(map(str, self._models))) or "none"
-                fail(
-                    spot.node.source, f"the model {print_expr(model)} is not among those allowed ({allowed})"
-                )
+                message = f"the model {print_expr(model)} is not among those allowed ({allowed})"
+                fail(spot.node.source, message)
         calls = most_model_calls(spec, self._library)
         if calls > self._most_calls:
             how = "without end, under a reactive node" if calls == math.inf else f"{calls:,.0f} times"
@@ -91,17 +92,21 @@ class EditLimits:
         return next((value for parameter, value in bound.items() if parameter.name == "model"), None)
 
     def _check_parts(self, spots: list[Spot]) -> None:
-        edits, parts = self._edits, [self._parts_of(spot.node) for spot in spots]
-        if not edits.structure and [new[:2] for new in parts] != [old[:2] for old in self._parts]:
+        edits = self._edits
+        parts = [self._parts_of(spot.node) for spot in spots]
+        structure = [(new.call, new.shape) for new in parts]
+        if not edits.structure and structure != [(old.call, old.shape) for old in self._parts]:
             fail(spots[0].node.source, "the structure may not be edited; change only arguments and numbers")
         for index, new in enumerate(parts):
-            # A new node takes the values that its kind has in the base spec, if it is there at all.
-            peers = [old for old in self._parts if old.call == new.call]
-            if not edits.structure:
+            if edits.structure:
+                # A new node takes the values that its like has in the base spec, if that has any.
+                peers = [old for old in self._parts if old.call == new.call]
+            else:
                 peers = [self._parts[index]]
             if not edits.parameters and peers and new.parameters not in [old.parameters for old in peers]:
                 fail(spots[index].node.source, "the parameters may not be edited")
-            if not edits.prompts and new.prompts not in ([old.prompts for old in peers] or [{}]):
+            allowed_prompts = [old.prompts for old in peers] if peers else [{}]
+            if not edits.prompts and new.prompts not in allowed_prompts:
                 fail(spots[index].node.source, "the prompts may not be edited")
 
     def _parts_of(self, node: Node) -> _Parts:
@@ -121,6 +126,6 @@ class EditLimits:
         if constants := [term.value for term in terms if term.op == "const"]:
             parameters[""] = constants
         operators = [(term.op, None if term.op == "const" else term.value) for term in terms]
-        return _Parts(
-            (node.kind, node.name, *operators), (node.targets, len(node.children)), parameters, prompts
-        )
+        call = node.kind, node.name, *operators
+        shape = node.targets, len(node.children)
+        return _Parts(call, shape, parameters, prompts)

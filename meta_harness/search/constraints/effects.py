@@ -10,11 +10,12 @@ from typing import NamedTuple
 from bt_harness.spec import Expr, Node, Signature, Spec, node_line
 from bt_harness.spec.messages import fail
 from meta_harness.evaluation.conditions import ALWAYS, NEVER, Conditions
+from meta_harness.evaluation.syntax import constants_in, expressions_under, names_in
 from meta_harness.search.constraints.actions import Actions
 from meta_harness.search.constraints.paths import Paths, Visit
 
 
-class Comparison(NamedTuple):
+class PathComparison(NamedTuple):
     """The paths of a spec, and of an edit of it."""
 
     conditions: Conditions
@@ -22,7 +23,7 @@ class Comparison(NamedTuple):
     after: Paths
 
 
-def check_confinement(compared: Comparison, actions: Actions, signatures: dict[str, Signature]) -> None:
+def check_confinement(compared: PathComparison, actions: Actions, signatures: dict[str, Signature]) -> None:
     """Raise `SpecError` if a confined action could run more often, or on other inputs or arguments."""
     conditions = compared.conditions
     allowed: dict[tuple[str | None, Expr], int] = defaultdict(int)
@@ -46,7 +47,7 @@ def check_confinement(compared: Comparison, actions: Actions, signatures: dict[s
         counted.add(node.name)
 
 
-def _runs_more_often(compared: Comparison, name: str | None) -> bool:
+def _runs_more_often(compared: PathComparison, name: str | None) -> bool:
     conditions, before, after = compared
     old, new = _run_counts(conditions, before, name), _run_counts(conditions, after, name)
     return any(
@@ -60,16 +61,20 @@ def _run_counts(conditions: Conditions, paths: Paths, name: str | None) -> dict[
     """How often an action may run in one run of the spec, each number with its condition."""
     counts = {0.0: ALWAYS}
     for visit in _acting(paths):
-        if visit.node.name == name:
-            earlier, counts = counts, defaultdict(int)
-            for count, when in earlier.items():
-                counts[count] = conditions.either(counts[count], conditions.without(when, visit.reached))
-                if (reached := conditions.both(when, visit.reached)) != NEVER:
-                    counts[count + visit.passes] = conditions.either(counts[count + visit.passes], reached)
+        if visit.node.name != name:
+            continue
+        later: dict[float, int] = defaultdict(int)
+        for count, when in counts.items():
+            later[count] = conditions.either(later[count], conditions.without(when, visit.reached))
+            if (reached := conditions.both(when, visit.reached)) != NEVER:
+                later[count + visit.passes] = conditions.either(later[count + visit.passes], reached)
+        counts = later
     return counts
 
 
-def dropped_actions(compared: Comparison, actions: Actions, signatures: dict[str, Signature]) -> list[Node]:
+def dropped_actions(
+    compared: PathComparison, actions: Actions, signatures: dict[str, Signature]
+) -> list[Node]:
     """The actions with side effects that the edit skips on some input."""
     conditions = compared.conditions
     kept: dict[str | None, int] = defaultdict(int)
@@ -83,19 +88,12 @@ def dropped_actions(compared: Comparison, actions: Actions, signatures: dict[str
     ]
 
 
-def could_be_noticed(node: Node, spec: Spec, compared: Comparison) -> bool:
+def could_be_noticed(node: Node, spec: Spec, compared: PathComparison) -> bool:
     """Whether a gain can be put down to the loss of this action of `spec`, and not to other changes.
 
     That is so if the spec used the action's result, or if the edit left every output as it was.
     """
-    expressions = (expr for tree in spec.trees for _, part in tree.root.walk() for expr in part.expressions())
-    used = {name for tree in spec.trees for name in tree.outputs}
-    for part in (part for expr in expressions for part in expr.walk()):
-        if part.op == "name":
-            used.add(part.value)
-        elif isinstance(part.value, str):
-            used.update(target for target in node.targets if "{" + target in part.value)
-    if used.intersection(node.targets):
+    if any(_is_used(target, spec) for target in node.targets):
         return True
     conditions, before, after = compared
     for output in spec.entry.outputs:
@@ -104,6 +102,17 @@ def could_be_noticed(node: Node, spec: Spec, compared: Comparison) -> bool:
             if conditions.is_possible(conditions.without(changed, before.raises)):
                 return False
     return True
+
+
+def _is_used(symbol: str, spec: Spec) -> bool:
+    """Whether it is an output, or an expression or a template reads it."""
+    for tree in spec.trees:
+        expressions = expressions_under(tree.root)
+        if symbol in tree.outputs or symbol in names_in(*expressions):
+            return True
+        if any(isinstance(text, str) and "{" + symbol in text for text in constants_in(*expressions)):
+            return True
+    return False
 
 
 def _acting(paths: Paths) -> Iterator[Visit]:

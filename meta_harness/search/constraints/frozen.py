@@ -9,7 +9,7 @@ from bt_harness.spec import Node, Spec, functions_under, node_line
 from bt_harness.spec.messages import fail
 from meta_harness.evaluation.conditions import NEVER
 from meta_harness.evaluation.coverage import Spot, header, spots_of
-from meta_harness.search.constraints.effects import Comparison
+from meta_harness.search.constraints.effects import PathComparison
 
 
 class _Place(NamedTuple):
@@ -31,17 +31,8 @@ class Frozen:
         spots = spots_of(base)
         self._places = list(_places(base, spots))
         self._guarded = [_only_within(place.behind, spots) for place in self._places]
-        trees = {tree.name: tree for tree in base.trees}
-        self.called = {spot.node.name for spot in spots if spot.frozen and spot.node.kind == "call"} & set(
-            trees
-        )
+        self.called = _trees_called(base, [spot.node for spot in spots if spot.frozen])
         """The names of the trees that frozen nodes call, directly or not."""
-        waiting = list(self.called)
-        while waiting:
-            for _, node in trees[str(waiting.pop())].root.walk():
-                if node.kind == "call" and node.name in trees and node.name not in self.called:
-                    self.called.add(node.name)
-                    waiting.append(node.name)
         self._trees = [tree for tree in base.trees if tree.name in self.called]
         self._functions = [f for spot in spots if spot.node.frozen for f in functions_under(base, spot.node)]
 
@@ -64,13 +55,12 @@ class Frozen:
                 fail(spec.entry.source, f"the frozen node {line} must stay as it is, where it is")
             found.remove(kept)
             for spot in spots:
-                if _deeds(spot.node) & guarded and spot.start not in kept.behind:
-                    fail(
-                        spot.node.source, f"`{node_line(spot.node)}` must stay behind the frozen node {line}"
-                    )
+                if _effects_of(spot.node) & guarded and spot.start not in kept.behind:
+                    message = f"`{node_line(spot.node)}` must stay behind the frozen node {line}"
+                    fail(spot.node.source, message)
 
 
-def check_reads(spec: Spec, compared: Comparison) -> None:
+def check_reads(spec: Spec, compared: PathComparison) -> None:
     """Raise `SpecError` if a frozen node could find another value in a symbol that it reads."""
     conditions, before, after = compared
     for (node, name), old in before.read_by_frozen.items():
@@ -82,10 +72,21 @@ def check_reads(spec: Spec, compared: Comparison) -> None:
             if term in old:
                 differs = conditions.both(differs, old_reads)
             if conditions.is_possible(differs):
-                message = (
-                    f"the frozen node `{node_line(node)}` reads '{name}', so what sets it must stay as it is"
-                )
-                fail(spec.entry.source, message)
+                reading = f"the frozen node `{node_line(node)}` reads '{name}'"
+                fail(spec.entry.source, f"{reading}, so what sets it must stay as it is")
+
+
+def _trees_called(spec: Spec, nodes: list[Node]) -> set[str]:
+    """The names of the spec's trees that some nodes call, directly or not."""
+    trees = {tree.name: tree for tree in spec.trees}
+    called: set[str] = set()
+    waiting = list(nodes)
+    while waiting:
+        node = waiting.pop()
+        if node.kind == "call" and node.name in trees and node.name not in called:
+            called.add(node.name)
+            waiting += [part for _, part in trees[node.name].root.walk()]
+    return called
 
 
 def _places(spec: Spec, spots: list[Spot]) -> Iterator[_Place]:
@@ -100,19 +101,24 @@ def _places(spec: Spec, spots: list[Spot]) -> Iterator[_Place]:
 
 
 def _is_kept(place: _Place, other: _Place) -> bool:
-    if place[:3] != other[:3]:
+    """Whether it is the same node under the same ancestors, with no more siblings ahead of it."""
+    if (place.node, place.tree, place.ancestors) != (other.node, other.tree, other.ancestors):
         return False
     if place.ahead is None:
         return True
     return other.ahead is not None and len(other.ahead) <= len(place.ahead)
 
 
-def _deeds(node: Node) -> set[object]:
+def _effects_of(node: Node) -> set[object]:
+    """What a node does: the action or tree that it calls, or the symbol that it sets and to what."""
     if node.kind == "set":
         return {node.targets, (node.targets, node.expr)}
     return {node.name} if node.kind in ("action", "call") else set()
 
 
 def _only_within(positions: range, spots: list[Spot]) -> set[object]:
-    inside = {deed for spot in spots if spot.start in positions for deed in _deeds(spot.node)}
-    return inside - {deed for spot in spots if spot.start not in positions for deed in _deeds(spot.node)}
+    """What the nodes at these positions do, and no other node does."""
+    inside = {effect for spot in spots if spot.start in positions for effect in _effects_of(spot.node)}
+    return inside - {
+        effect for spot in spots if spot.start not in positions for effect in _effects_of(spot.node)
+    }

@@ -10,13 +10,12 @@ from bt_harness.spec import Expr, Node, Spec, node_line
 from bt_harness.spec.messages import fail
 from meta_harness.evaluation.conditions import NEVER
 from meta_harness.evaluation.coverage import Spot, spots_of
+from meta_harness.evaluation.syntax import TEST_KINDS
 from meta_harness.proposers.fitting.cascade_tests import cascade_tests
 from meta_harness.search.candidate import Candidate
-from meta_harness.search.constraints.effects import Comparison
+from meta_harness.search.constraints.effects import PathComparison
 from meta_harness.search.population import Population
 
-TESTS = ("check", "condition")
-DEEDS = ("set", "action")
 _FEWEST_TO_RELEASE = 2
 
 
@@ -32,8 +31,8 @@ class Rule(NamedTuple):
         return self.spot.node, self.tests[-1:]
 
     def __str__(self) -> str:
-        deed = f"`{node_line(self.spot.node)}`"
-        return f"{deed} behind `{node_line(self.tests[-1])}`" if self.tests else deed
+        step = f"`{node_line(self.spot.node)}`"
+        return f"{step} behind `{node_line(self.tests[-1])}`" if self.tests else step
 
 
 class Branch(NamedTuple):
@@ -46,13 +45,13 @@ class Branch(NamedTuple):
 
 
 def rules_of(spec: Spec, spots: Sequence[Spot]) -> list[Rule]:
-    """Every deed of a spec, in reading order."""
+    """Every `set` and action of a spec, in reading order."""
     by_node = {id(spot.node): spot for spot in spots}
     behind_calls: dict[str | None, tuple[Node, ...]] = {}
     rules = []
 
     def visit(node: Node, tests: tuple[Node, ...]) -> None:
-        if node.kind in DEEDS:
+        if node.kind in ("set", "action"):
             rules.append(Rule(by_node[id(node)], tests))
         elif node.kind == "call" and tests:
             behind_calls[node.name] = tests
@@ -93,23 +92,18 @@ class Guards:
             cases_by_visits.setdefault(evaluation.visits or 0, []).append(case)
         # A cascade's threshold only chooses who answers, and so is as free to change as a model call.
         thresholds = {test.node for test in cascade_tests(base.spec, asks_a_model)}
+        fewest_to_release = support if population.is_sampled else _FEWEST_TO_RELEASE
         for rule in rules_of(base.spec, base.spots):
             if rule.tests and thresholds.issuperset(rule.tests):
                 continue
             node, bits = rule.spot.node, rule.spot.bits
             cases = [case for visits, some in cases_by_visits.items() if visits & bits for case in some]
-            if cases and not rule.tests:
+            if cases and not rule.tests:  # An unguarded default.
                 continue
-            branch = Branch(
-                rule,
-                cases,
-                [case for case in cases if _is_wrong(population, answers, node, case)],
-                asks_a_model(node),
-            )
-            is_refuted = 2 * len(branch.wrong) > len(cases) and not branch.asks_a_model
-            if is_refuted and distinct(branch.wrong) >= (
-                support if population.is_sampled else _FEWEST_TO_RELEASE
-            ):
+            wrong = [case for case in cases if _is_wrong(population, answers, node, case)]
+            branch = Branch(rule, cases, wrong, asks_a_model(node))
+            is_refuted = 2 * len(wrong) > len(cases) and not branch.asks_a_model
+            if is_refuted and distinct(wrong) >= fewest_to_release:
                 self.released.append(branch)
             else:
                 self.kept.append(branch)
@@ -125,9 +119,10 @@ class Guards:
         """Raise `SpecError` if a kept rule's test is gone, or a rule that no case reaches has changed."""
         if not self.kept:
             return
-        nodes = {spot.node for spot in spots_of(spec)}
-        tests = {test for rule in rules_of(spec, spots_of(spec)) for test in rule.tests}
-        tests.update(node for node in nodes if node.kind in TESTS)
+        spots = spots_of(spec)
+        nodes = {spot.node for spot in spots}
+        tests = {test for rule in rules_of(spec, spots) for test in rule.tests}
+        tests.update(node for node in nodes if node.kind in TEST_KINDS)
         parts = {part for test in tests for part in _parts(test)}
         shapes = {shape_of(part) for part in parts}
         for branch in self.kept:
@@ -137,7 +132,7 @@ class Guards:
             if not shapes.issuperset(map(shape_of, own)):
                 fail(spec.entry.source, f"the rule {branch.rule} must stay, with its tests")
 
-    def check_inputs(self, spec: Spec, compared: Comparison, candidate: Candidate | None = None) -> None:
+    def check_inputs(self, spec: Spec, compared: PathComparison, candidate: Candidate | None = None) -> None:
         """Raise `SpecError` if an input of a kept rule could be treated otherwise, with too few cases for it.
 
         Without the `candidate`'s evaluations, an exception is refused only if nothing could support it.
@@ -156,7 +151,9 @@ class Guards:
             if candidate and not self._is_supported(branch, lost, compared, candidate):
                 fail(spec.entry.source, problem)
 
-    def _is_supported(self, branch: Branch, lost: int, compared: Comparison, candidate: Candidate) -> bool:
+    def _is_supported(
+        self, branch: Branch, lost: int, compared: PathComparison, candidate: Candidate
+    ) -> bool:
         """Several of the wrong cases are put right by each new way around the rule, and few others break."""
         if not candidate.outcomes:
             return False
@@ -166,20 +163,22 @@ class Guards:
             for case in branch.cases
         }
         fixed = [case for case in branch.wrong if gains[case] > 0]
-        if self._distinct(fixed) < self._support or len(fixed) <= 2 * sum(
-            gain < 0 for gain in gains.values()
-        ):
+        broken = [case for case, gain in gains.items() if gain < 0]
+        if self._distinct(fixed) < self._support or len(fixed) <= 2 * len(broken):
             return False
         spots = {id(spot.node): spot for spot in candidate.spots}
         for visit in compared.after.visits:
-            if visit.node.kind not in TESTS or visit.node in self._old_nodes or id(visit.node) not in spots:
+            if (
+                visit.node.kind not in TEST_KINDS
+                or visit.node in self._old_nodes
+                or id(visit.node) not in spots
+            ):
                 continue
             for event, when in zip((SUCCEEDED, FAILED), visit.ending, strict=True):
                 bit = spots[id(visit.node)].bit(event)
                 took_it = [case for case in fixed if (candidate.outcomes[case].visits or 0) & bit]
-                if self._distinct(took_it) < self._support and conditions.is_possible(
-                    conditions.both(lost, when)
-                ):
+                lacks_support = self._distinct(took_it) < self._support
+                if lacks_support and conditions.is_possible(conditions.both(lost, when)):
                     return False
         return True
 
@@ -187,14 +186,16 @@ class Guards:
 def _is_wrong(population: Population, answers: Mapping[str, Sequence[Any]], node: Node, case: int) -> bool:
     """A case that went badly is not held against a node that gave its own output rightly."""
     evaluation, scale = population.base.outcomes[case], population.scale
-    if scale.first(evaluation) >= max(scale.highest[0], 1 if scale.signs[0] > 0 <= scale.worst[0] else 0):
+    # A score that is maximized and never negative is taken to be out of 1, even if no case has reached that.
+    full_marks = 1 if scale.signs[0] > 0 and scale.worst[0] >= 0 else 0
+    if scale.first(evaluation) >= max(scale.highest[0], full_marks):
         return False
     outputs = [name for name in node.targets if name in answers] or list(answers)
     given = evaluation.symbols or {}
     return not outputs or any(answers[name][case] not in (None, given.get(name)) for name in outputs)
 
 
-def _lost_inputs(branch: Branch, compared: Comparison) -> int:
+def _lost_inputs(branch: Branch, compared: PathComparison) -> int:
     """When the base spec runs a rule, and the edit does not, or overwrites what it wrote."""
     conditions, before, after = compared
     node = branch.rule.spot.node
@@ -210,19 +211,22 @@ def _lost_inputs(branch: Branch, compared: Comparison) -> int:
         lost = conditions.without(reached, after.reaching(node))
     for term in {term for visit in visits for term in visit.written}:
         for name, values in before.symbols.items():
-            replaced = conditions.without(
-                values.get(term, NEVER), after.symbols.get(name, {}).get(term, NEVER)
-            )
+            still_held = after.symbols.get(name, {}).get(term, NEVER)
+            replaced = conditions.without(values.get(term, NEVER), still_held)
             lost = conditions.either(lost, conditions.both(reached, replaced))
-    return conditions.either(lost, conditions.both(conditions.both(reached, before.succeeds), after.fails))
+    now_fails = conditions.both(conditions.both(reached, before.succeeds), after.fails)
+    return conditions.either(lost, now_fails)
 
 
 def _only_tests(node: Node) -> bool:
-    return all(map(_only_tests, node.children)) if node.children else node.kind in TESTS
+    """Whether all the leaves under a node are tests."""
+    if node.children:
+        return all(map(_only_tests, node.children))
+    return node.kind in TEST_KINDS
 
 
 def _tests_in(node: Node) -> list[Node]:
-    return [part for _, part in node.walk() if part.kind in TESTS]
+    return [part for _, part in node.walk() if part.kind in TEST_KINDS]
 
 
 def _parts(test: Node) -> Iterator[Node]:

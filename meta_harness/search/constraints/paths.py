@@ -19,7 +19,6 @@ from bt_harness.spec import (
     Parameter,
     Signature,
     Spec,
-    Tree,
     functions_under,
     literal,
     variable,
@@ -30,6 +29,7 @@ from bt_harness.spec.scope import scope_arguments
 from bt_harness.spec.signatures import Catalog, bind
 from meta_harness.evaluation.conditions import ALWAYS, NEVER, Below, Conditions, Equal, TooIntricate
 from meta_harness.evaluation.coverage import header
+from meta_harness.evaluation.syntax import MIRRORED, call_arguments, names_in, starting_values
 from meta_harness.search.constraints.actions import Actions
 
 Values = dict[Expr, int]
@@ -40,11 +40,10 @@ Ending = tuple[int, int]
 UNSET = Expr("unset")
 _MOST_COMBINATIONS = 256
 _LOOPS_RUN_TWICE = 2
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
 
 class Visit(NamedTuple):
-    """One time that a leaf, a `case` or a frozen node may run."""
+    """One time that a leaf, a `check` or a `set` may run."""
 
     node: Node
     reached: int
@@ -57,7 +56,16 @@ class Visit(NamedTuple):
 
 
 class Paths:
-    """The paths of one spec. With `exact`, other prompts and tuned numbers make other values."""
+    """The paths of one spec. With `exact`, other prompts and tuned numbers make other values.
+
+    Attributes:
+        visits: In the order in which they would run.
+        read_by_frozen: By a frozen node and a symbol that it reads, what that symbol may then hold.
+        reads_unset: When some node reads a symbol that is not set.
+        raises: When an action raises, outside any `try`.
+        symbols: What each may hold at the end.
+        succeeds: When the run does. So it is with `fails`.
+    """
 
     def __init__(
         self, spec: Spec, library: Catalog, actions: Actions, conditions: Conditions, *, exact: bool = False
@@ -68,11 +76,13 @@ class Paths:
         self._conditions, self._actions, self._exact = conditions, actions, exact
         self._checker, self._tree = Checker(spec, library), spec.entry
         self._occurrences: Counter[Hashable] = Counter()
-        self._passes, self._loops = 1.0, 0
+        self._passes = 1.0
+        self._loop_depth = 0
         self._frozen: Node | None = None
         inputs = {symbol.name: {variable(symbol.name): ALWAYS} for symbol in spec.entry.inputs}
-        self.symbols: dict[str, Values] = _starting_values(spec.entry) | inputs
-        self._answers = set() if exact else set(spec.entry.outputs) - inputs.keys()
+        self.symbols: dict[str, Values] = starting_values(spec.entry, ALWAYS) | inputs
+        # A step that is given an output is the same step, whichever answer the edit has put there.
+        self._outputs_by_name = set() if exact else set(spec.entry.outputs) - inputs.keys()
         self.succeeds, self.fails = self._run(spec.entry.root, ALWAYS)
 
     def reaching(self, node: Node) -> int:
@@ -87,7 +97,9 @@ class Paths:
     def _run(self, node: Node, when: int) -> Ending:
         if when == NEVER:
             return NEVER, NEVER
-        outer, self._frozen = self._frozen, self._frozen or (node if node.frozen else None)
+        outer = self._frozen
+        if node.frozen and outer is None:
+            self._frozen = node
         step: Callable[[Node, int], Ending] = getattr(self, f"_{node.kind}", self._sequence)
         ending = step(node, when)
         self._frozen = outer
@@ -131,7 +143,8 @@ class Paths:
         return self._joined([*endings, (NEVER, when)])
 
     def _parallel(self, node: Node, when: int) -> Ending:
-        conditions, won, ended = self._conditions, when, when
+        conditions = self._conditions
+        won = ended = when
         for child in node.children:
             passed, failed = self._run(child, when)
             won = conditions.both(won, passed)
@@ -158,25 +171,30 @@ class Paths:
         self.raises = NEVER
         whole, broken = self._split(when, "nothing raises")
         body = self._run(node.children[0], whole)
-        broken, self.raises = conditions.either(broken, self.raises), outer
+        broken = conditions.either(broken, self.raises)
+        self.raises = outer
         self._store("error", {_unknown("error"): broken})
         return self._joined([body, self._run(node.children[1], broken)])
 
     def _loop(self, node: Node, when: int) -> Ending:
         """A second pass shows what one pass leaves for the next."""
-        until, count = options(node).get("until"), most_passes(node, {}) or math.inf
-        passes, endings = self._passes, []
-        self._loops += 1
-        for share in [count] if count == 1 or self._loops > _LOOPS_RUN_TWICE else [1, count - 1]:
+        until = options(node).get("until")
+        count = most_passes(node, {}) or math.inf
+        passes = self._passes
+        self._loop_depth += 1
+        is_once = count == 1 or self._loop_depth > _LOOPS_RUN_TWICE
+        shares = [count] if is_once else [1, count - 1]  # The passes that each walk stands for.
+        endings = []
+        for share in shares:
             self._passes = passes * share
             when, lost = self._sequence(node, when)
             done = self._where(until, when) if until else NEVER
             when = self._conditions.without(when, done)
             endings.append((done, lost))
-        self._passes, self._loops = passes, self._loops - 1
-        return self._joined(
-            [*endings, self._split(when, ("a later pass", until)) if until else (when, NEVER)]
-        )
+        self._passes = passes
+        self._loop_depth -= 1
+        endings.append(self._split(when, ("a later pass", until)) if until else (when, NEVER))
+        return self._joined(endings)
 
     def _retry(self, node: Node, when: int) -> Ending:
         """A lone leaf is tried again only if it failed. In a group, one that succeeded may run again too."""
@@ -191,7 +209,8 @@ class Paths:
         assert node.expr
         outer, passes = self.symbols, self._passes
         items = {_unknown(("item", term)): part for term, part in self._values(node.expr, when).items()}
-        self.symbols, self._passes = outer | {str(node.name): items}, passes * 2
+        self.symbols = outer | {str(node.name): items}
+        self._passes = passes * 2
         won, lost = self._sequence(node, when)
         self.symbols, self._passes = outer, passes
         for target in node.targets:
@@ -199,26 +218,27 @@ class Paths:
         return won, lost
 
     def _scope(self, node: Node, when: int) -> Ending:
-        return self._apart(node, self._tree, node.children[0], scope_arguments(node), node.targets, when)
+        return self._apart(node, node.children[0], scope_arguments(node), node.targets, when)
 
     def _call(self, node: Node, when: int) -> Ending:
-        checker, tree = self._checker.callee(node)
-        names = [argument.name or tree.inputs[index].name for index, argument in enumerate(node.arguments)]
-        given = {name: argument.value for name, argument in zip(names, node.arguments, strict=True)}
-        outer, self._checker, self._tree = (self._checker, self._tree), checker, tree
-        ending = self._apart(node, tree, tree.root, given, tree.outputs, when)
-        self._checker, self._tree = outer
+        caller = self._checker, self._tree
+        self._checker, callee = self._checker.callee(node)
+        self._tree = callee
+        ending = self._apart(node, callee.root, call_arguments(node, callee), callee.outputs, when)
+        self._checker, self._tree = caller
         return ending
 
     def _apart(
-        self, node: Node, tree: Tree, body: Node, given: Mapping[str, Expr], results: Iterable[str], when: int
+        self, node: Node, body: Node, given: Mapping[str, Expr], results: Iterable[str], when: int
     ) -> Ending:
-        inner = _starting_values(tree) | {name: self._values(expr, when) for name, expr in given.items()}
-        outer = self.symbols, self._answers
-        self.symbols, self._answers = inner, set()
+        """Run a body on symbols of its own, and copy its `results` to the node's targets."""
+        arguments = {name: self._values(expr, when) for name, expr in given.items()}
+        inner = starting_values(self._tree, ALWAYS) | arguments
+        outer = self.symbols, self._outputs_by_name
+        self.symbols, self._outputs_by_name = inner, set()
         ending = self._run(body, when)
         found = [self._held(name, self._conditions.either(*ending)) for name in results]
-        self.symbols, self._answers = outer
+        self.symbols, self._outputs_by_name = outer
         for target, values in zip(node.targets, found, strict=False):
             self._store(target, {term: part for term, part in values.items() if term != UNSET})
         return ending
@@ -228,7 +248,8 @@ class Paths:
         passes = self._passes
         self._passes *= most_passes(node, self._checker.catalog.signatures) or math.inf
         for index, child in enumerate(self._children(node)):
-            self._run(child, self._split(when, (header(node), node.children[:index]))[0])
+            is_run, _ = self._split(when, (header(node), node.children[:index]))
+            self._run(child, is_run)
         self._passes = passes
         return self._split(when, node)
 
@@ -241,7 +262,7 @@ class Paths:
 
     def _set(self, node: Node, when: int) -> Ending:
         assert node.expr
-        values = self._values(node.expr, when, by_name=self._answers)
+        values = self._values(node.expr, when, by_name=self._outputs_by_name)
         self._store(node.targets[0], values)
         return self._visited(node, when, (when, NEVER), values, tuple(values))
 
@@ -262,8 +283,8 @@ class Paths:
         fixed = {p: expr for p, expr in given.items() if self._exact or not _is_tunable(p, expr)}
         # A frozen action that formats or logs the answer does not freeze the answer.
         results = {*self._tree.outputs, *ports}
-        self._values(_listed(given), when, unwatched=results)
-        values = self._values(_listed(fixed), when, by_name=self._answers, unwatched=results)
+        self._values(_listed(given), when, unwatched=results)  # Only to note what it reads.
+        values = self._values(_listed(fixed), when, by_name=self._outputs_by_name, unwatched=results)
         is_model = actions.asks_a_model(signature) and not self._exact
         has_effects = actions.has_effects(signature)
         # These answer or raise.
@@ -300,10 +321,12 @@ class Paths:
         return leaf.name, *(functions_under(spec, leaf) if spec.functions else ())
 
     def _count(self, key: Hashable) -> int:
+        """Number an occurrence, so that each has questions of its own."""
         self._occurrences[key] += 1
         return self._occurrences[key]
 
     def _split(self, when: int, question: Hashable) -> Ending:
+        """The parts of a condition in which an open question is answered yes, and no."""
         conditions = self._conditions
         answer = conditions.asked(question)
         return conditions.both(answer, when), conditions.without(when, answer)
@@ -311,7 +334,8 @@ class Paths:
     def _joined(self, endings: Iterable[Ending]) -> Ending:
         won = lost = NEVER
         for passed, failed in endings:
-            won, lost = self._conditions.either(won, passed), self._conditions.either(lost, failed)
+            won = self._conditions.either(won, passed)
+            lost = self._conditions.either(lost, failed)
         return won, lost
 
     def _where(self, test: Expr, when: int) -> int:
@@ -330,10 +354,11 @@ class Paths:
             return truth
         if op == "not":
             return conditions.without(ALWAYS, self._truth(term.operands[0]))
-        if op in _MIRRORED:
+        if op in ("==", "!=", *MIRRORED):
             left, right = term.operands
             if left.op == "const":
-                op, left, right = _MIRRORED[op], right, left
+                op = MIRRORED.get(op, op)
+                left, right = right, left
             if right.op == "const" and (op in ("==", "!=") or isinstance(right.value, int | float)):
                 return self._comparison(op, left, right.value)
         return conditions.asked(term)
@@ -350,10 +375,13 @@ class Paths:
     def _values(
         self, expr: Expr, when: int, by_name: Iterable[str] = (), unwatched: Iterable[str] = ()
     ) -> Values:
-        """The terms of an expression. The symbols in `by_name` stand for whatever they hold."""
+        """The terms of an expression. It also notes reads of unset symbols, and reads by a frozen node.
+
+        The symbols in `by_name` stand for whatever they hold. Those in `unwatched` are not noted as frozen.
+        """
         conditions = self._conditions
         combinations: list[tuple[dict[str, Expr], int]] = [({}, when)]
-        for name in dict.fromkeys(part.value for part in expr.walk() if part.op == "name"):
+        for name in names_in(expr):
             held = self._held(name, when)
             self.reads_unset = conditions.either(self.reads_unset, held.get(UNSET, NEVER))
             if self._frozen and name not in unwatched:
@@ -390,10 +418,6 @@ class Paths:
             values[term] = self._conditions.either(values.get(term, NEVER), part)
 
 
-def _starting_values(tree: Tree) -> dict[str, Values]:
-    return {symbol.name: {symbol.default: ALWAYS} for symbol in tree.inputs + tree.symbols if symbol.default}
-
-
 def _unknown(origin: Hashable) -> Expr:
     return Expr("unknown", value=origin)
 
@@ -410,6 +434,7 @@ def _is_tunable(parameter: Parameter, given: Expr) -> bool:
 
 
 def _listed(given: Mapping[Parameter, Expr]) -> Expr:
+    """A call's arguments as one expression."""
     return Expr("dict", tuple(part for p, expr in given.items() for part in (literal(p.name), expr)))
 
 
