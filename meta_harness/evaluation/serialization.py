@@ -79,8 +79,8 @@ def packed(evaluation: Evaluation, *, observed: bool = True) -> list[Any]:
     row: list[Any] = [evaluation.objectives, evaluation.labels, visits]
     is_observed = observed and evaluation.symbols is not None
     if is_observed or evaluation[_DETAILS] != _PLAIN[_DETAILS]:
-        feedback, error, *others = evaluation[_DETAILS]
-        row += [storable(feedback), storable(error), *others]
+        row += [storable(evaluation.feedback), storable(evaluation.error), evaluation.malformed]
+        row += [evaluation.reported, evaluation.tokens, evaluation.usd]
     if is_observed:
         traces = [[saved.text, _plain(saved.spans)] for saved in map(SavedTrace.of, evaluation.traces)]
         row += [_plain(evaluation.inputs), _plain(evaluation.symbols), traces]
