@@ -76,7 +76,7 @@ def answered_right(harness: Harness, case: Mapping[str, Any]) -> Score:
 def compare(harness: Harness, case: Mapping[str, Any]) -> tuple[Result, list[Comparison]]:
     """Run a case, and set each output that it has an answer for beside that answer."""
     tree = harness.spec.entry
-    inputs = _inputs_in(case, tree)
+    inputs = inputs_of(tree, case)
     result = _result_of(harness, inputs)
     comparisons = []
     for name in tree.outputs:
@@ -104,10 +104,11 @@ def feedback_on(result: Result, comparisons: Iterable[Comparison]) -> str:
 
 def run_case(harness: Harness, case: Mapping[str, Any]) -> Result:
     """Run a spec on the inputs that a case has for it. Raises the run's error, if it ends in one."""
-    return _result_of(harness, _inputs_in(case, harness.spec.entry))
+    return _result_of(harness, inputs_of(harness.spec.entry, case))
 
 
-def _inputs_in(case: Mapping[str, Any], tree: Tree) -> dict[str, Any]:
+def inputs_of(tree: Tree, case: Mapping[str, Any]) -> dict[str, Any]:
+    """What a case has for the tree's inputs."""
     return {symbol.name: case[symbol.name] for symbol in tree.inputs if symbol.name in case}
 
 

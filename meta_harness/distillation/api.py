@@ -13,13 +13,13 @@ from bt_harness.fitted import adopt, files_of
 from bt_harness.fitted.files import file_name
 from bt_harness.library import plugins_of
 from meta_harness.config import Budget, Trials
+from meta_harness.datasets.cases import inputs_of
 from meta_harness.distillation.agent import Agent
 from meta_harness.distillation.drift import stated_answer
 from meta_harness.distillation.learning import Distillation, Student, TooLittleEvidence
 from meta_harness.distillation.outcome import distilled, left_alone
 from meta_harness.evaluation.budget import Meter
 from meta_harness.evaluation.coverage import spots_of
-from meta_harness.evaluation.metrics.metric import inputs_of
 from meta_harness.proposers.fitting.stages import Stage, stages_of
 from meta_harness.proposers.fitting.texts import available_encoder, text_symbols, texts_in
 from meta_harness.result import Optimized

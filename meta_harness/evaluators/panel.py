@@ -8,8 +8,7 @@ from typing import Any
 
 from bt_harness import ConfigurationError, Harness, InputError, ModelError, Spec, Status, polaris
 from bt_harness.spec.operations import as_text
-from meta_harness.datasets.cases import wanted_columns
-from meta_harness.evaluation.metrics.metric import inputs_of
+from meta_harness.datasets.cases import inputs_of, wanted_columns
 from meta_harness.evaluation.scores import Score
 
 

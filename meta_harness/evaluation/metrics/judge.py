@@ -10,9 +10,9 @@ from bt_harness import ConfigurationError, Harness, InputError, Model, ModelErro
 from bt_harness.errors import SPOILED_REPLY_CODES
 from bt_harness.models import blocking
 from bt_harness.spec.templates import fill_template
-from meta_harness.datasets.cases import EXPECTED
+from meta_harness.datasets.cases import EXPECTED, inputs_of
 from meta_harness.datasets.cells import TRUTHS
-from meta_harness.evaluation.metrics.metric import Metric, inputs_of, named_fields, shown
+from meta_harness.evaluation.metrics.metric import Metric, named_fields, shown
 from meta_harness.evaluation.scores import Score
 
 LABEL = "acceptable"

@@ -11,7 +11,7 @@ from bt_harness.spec import Tree
 from bt_harness.spec.messages import shorten, suggest
 from bt_harness.spec.operations import as_json
 from bt_harness.spec.types import ANY
-from meta_harness.datasets.cases import EXPECTED, run_case, same_value
+from meta_harness.datasets.cases import EXPECTED, inputs_of, run_case, same_value
 from meta_harness.evaluation.scores import Evaluator, Score
 
 
@@ -94,9 +94,10 @@ class Metric:
             metrics = dict.fromkeys(graded, metrics[output])
         total, faults = 0.0, []
         for name in graded:
-            score, fault = 0.0, "was not set"
-            if name in outputs:
-                score, fault = metrics[name].grade(outputs[name], answers.get(name), inputs)
+            if name not in outputs:
+                faults.append(f"{name} was not set")
+                continue
+            score, fault = metrics[name].grade(outputs[name], answers.get(name), inputs)
             total += score
             if score < 1:
                 faults.append(f"{name} {fault}")
@@ -130,10 +131,6 @@ class ByOutput(Metric):
 def needs_answers(evaluate: Evaluator | None) -> bool:
     """Whether every case must be whole, for `read_cases(complete=…)`. None is the default evaluator."""
     return evaluate is None or (isinstance(evaluate, Metric) and evaluate.needs_answers)
-
-
-def inputs_of(tree: Tree, case: Mapping[str, Any]) -> dict[str, Any]:
-    return {symbol.name: case[symbol.name] for symbol in tree.inputs if symbol.name in case}
 
 
 def answers_of(tree: Tree, case: Mapping[str, Any]) -> dict[str, Any]:

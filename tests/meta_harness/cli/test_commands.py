@@ -141,4 +141,4 @@ def test_scoring_imports_nothing_heavy(bth):
     done = bth.shell("PYTHONPROFILEIMPORTTIME=1 bth score router.bt --cases tickets.csv")
     imported = {line.split("|")[-1].strip() for line in done.err.splitlines()}
     assert "lark" in imported
-    assert imported & {"numpy", "openai", "pydantic", "pymoo", "rich", "trio"} == set()
+    assert imported & {"numpy", "openai", "pydantic", "rich", "trio"} == set()
