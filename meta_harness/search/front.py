@@ -1,18 +1,14 @@
-"""The Pareto front: the specs that nothing else beats in every objective."""
+"""The specs that nothing else beats in every objective. pymoo sorts them, and tells which are crowded."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
-from operator import ge, sub
 from typing import Generic, TypeVar
 
 from meta_harness.evaluation.fitness import Fitness
 from meta_harness.search.candidate import Candidate, Validated
 
 Member = TypeVar("Member", bound=Candidate | Validated)
-Vector = tuple[float, ...]
-"""A spec's objectives, with higher being better."""
 
 
 class Front(Generic[Member]):
@@ -35,17 +31,14 @@ class Front(Generic[Member]):
 
     def refill(self, specs: Iterable[Member]) -> None:
         """Make the front of these specs."""
-        smallest: dict[Vector, Member] = {}
+        smallest: dict[tuple[float, ...], Member] = {}
         for spec in sorted(specs, key=lambda spec: spec.size):
             smallest.setdefault(self._fitness_of(spec).rank, spec)
-        # A rank starts with the nearness to the limits, which comes before any objective.
-        nearest = max((rank[0] for rank in smallest), default=0)
-        by_objectives = {rank[1:]: spec for rank, spec in smallest.items() if rank[0] == nearest}
-        points = _undominated(by_objectives)
-        while len(points) > self._room:
-            distances = _crowding_distances(points)
-            del points[distances.index(min(distances))]
-        self.members = [by_objectives[point] for point in points]
+        ranks = sorted(smallest, reverse=True)
+        # Nearness to the limits comes before any objective.
+        ranks = [rank for rank in ranks if rank[0] == ranks[0][0]]
+        survivors = _survivors([rank[1:] for rank in ranks], self._room)
+        self.members = [smallest[ranks[index]] for index in survivors]
 
     def remove(self, id: int) -> None:
         self.members = [member for member in self.members if member.id != id]
@@ -56,43 +49,24 @@ def outdoes(fitness: Fitness, size: int, other: Fitness, other_size: int) -> boo
     return fitness.covers(other) and (size <= other_size or fitness.rank != other.rank)
 
 
-def hypervolume(points: Sequence[Sequence[float]], reference: Sequence[float]) -> float:
-    """The room between `reference` and the points above it. Higher is better in every objective."""
-    corners = [tuple(map(sub, point, reference)) for point in points]
-    return _volume([corner for corner in corners if min(corner) > 0])
+def _survivors(points: Sequence[Sequence[float]], room: int) -> list[int]:
+    """The indexes of the undominated among distinct points in falling order, less the most crowded."""
+    if len(points) < 2 or len(points[0]) == 1:
+        return [0] if points else []
+    import numpy
+    from pymoo.operators.survival.rank_and_crowding.metrics import calc_crowding_distance
+    from pymoo.util.nds.non_dominated_sorting import NonDominatedSorting
 
-
-def _volume(corners: Iterable[Vector]) -> float:
-    """That of a union of boxes from the origin. Each box adds what the earlier ones do not cover."""
-    corners = _undominated(corners)
-    total = 0.0
-    for index, corner in enumerate(corners):
-        overlaps = [tuple(map(min, corner, earlier)) for earlier in corners[:index]]
-        total += math.prod(corner) - _volume(overlaps)
-    return total
-
-
-def _undominated(points: Iterable[Vector]) -> list[Vector]:
-    """The distinct points that no other one dominates, in falling order."""
-    kept: list[Vector] = []
-    # In this order, a point comes after all that dominate it.
-    for point in sorted(points, reverse=True):
-        if not any(all(map(ge, other, point)) for other in kept):
-            kept.append(point)
+    costs = -numpy.array(points)
+    kept = sorted(NonDominatedSorting().do(costs, only_non_dominated_front=True).tolist())
+    while len(kept) > room:
+        del kept[int(calc_crowding_distance(costs[kept]).argmin())]
     return kept
 
 
-def _crowding_distances(points: Sequence[Vector]) -> list[float]:
-    """NSGA-II's measure of the room around each point. It is infinite at the ends of each objective."""
-    distances = [0.0] * len(points)
-    for values in zip(*points, strict=True):
-        span = max(values) - min(values)
-        if not span:
-            continue
-        order = sorted(range(len(points)), key=values.__getitem__, reverse=True)
-        distances[order[0]] = distances[order[-1]] = math.inf
-        for above, index, below in zip(order, order[1:], order[2:], strict=False):
-            gap_above = (values[above] - values[index]) / span
-            gap_below = (values[index] - values[below]) / span
-            distances[index] += gap_above + gap_below
-    return [distance / len(points[0]) for distance in distances]
+def hypervolume(points: Sequence[Sequence[float]], reference: Sequence[float]) -> float:
+    """The room between `reference` and the points above it. Higher is better in every objective."""
+    import numpy
+    from pymoo.indicators.hv import HV
+
+    return float(HV(ref_point=-numpy.array(reference, float))(-numpy.array(points, float)))
