@@ -7,12 +7,13 @@ from collections.abc import Iterable, Sequence
 
 from meta_harness.config import SearchConfig
 from meta_harness.evaluation.scores import Evaluation
-from meta_harness.search.candidate import Candidate, Validated
+from meta_harness.search.candidate import Candidate, Entry, Validated
 from meta_harness.search.front import outdoes
 from meta_harness.search.population import Population
 from meta_harness.search.significance import evidence, paired_gains
 
 PROMOTED, SMALLER, TRADE_OFF = "promoted", "smaller", "front"
+_RAISED = "(on a case where the base spec raised nothing)"
 
 
 def new_error(pairs: Iterable[tuple[Evaluation, Evaluation]]) -> str:
@@ -21,10 +22,22 @@ def new_error(pairs: Iterable[tuple[Evaluation, Evaluation]]) -> str:
         if new.malformed and not old.malformed:
             return new.error
         if new.error and not old.error:
-            return f"{new.error} (on a case where the base spec raised nothing)"
+            return f"{new.error} {_RAISED}"
         if new.unset and not old.error and (names := set(new.unset) - set(old.unset)):
             return f"it left '{min(names)}' unset where the base spec did not"
     return ""
+
+
+def without_the_case(error: str) -> str:
+    """A new error on a validation case, in words that proposers may read."""
+    if error.endswith(_RAISED):
+        return f"it raised an error in validation {_RAISED}"
+    return "it failed on a validation case where the base spec did not"
+
+
+def has_raised(entry: Entry) -> bool:
+    """Whether a candidate is invalid because it raised an error that the base spec did not."""
+    return entry.error.endswith(_RAISED)
 
 
 class Acceptance:

@@ -6,7 +6,7 @@ from functools import partial
 
 from bt_harness import Res, Status
 from meta_harness.evaluation.scores import Evaluation
-from meta_harness.search.acceptance import PROMOTED, TRADE_OFF, new_error
+from meta_harness.search.acceptance import PROMOTED, TRADE_OFF, new_error, without_the_case
 from meta_harness.search.candidate import Candidate, Validated, best_first
 from meta_harness.search.exploring import Steps, close, is_exploring, library
 from meta_harness.search.racing import Race
@@ -59,8 +59,7 @@ def validate(state: Res[State], contender: int) -> Steps:
     candidate = _candidate(trial)
     if error := new_error(zip(evaluations, board.base.evaluations, strict=True)):
         # Proposers read the history, so it must not quote a validation case.
-        hidden = "it failed on a validation case where the base spec did not"
-        trial.entry.error = hidden if state.problem.validation else error
+        trial.entry.error = without_the_case(error) if state.problem.validation else error
         trial.entry.status, trial.entry.score = "invalid", 0
         _refile(state, candidate.id, None)
         return Status.FAILURE

@@ -12,6 +12,7 @@ from meta_harness.proposers.base import Proposal, SearchView
 from meta_harness.proposers.reflection.briefing import CHARACTERS_PER_TOKEN, briefing, misses
 from meta_harness.proposers.reflection.edits import Editor
 from meta_harness.proposers.reflection.evidence import Evidence
+from meta_harness.proposers.reflection.fallback import with_fallback
 from meta_harness.proposers.reflection.instructions import MOST_PROPOSALS, instructions
 from meta_harness.proposers.reflection.looking import case_numbers, look
 from meta_harness.proposers.reflection.replies import Conversation, Json, read_reply
@@ -43,9 +44,11 @@ class ModelProposer:
     async def propose(self, search: SearchView) -> list[Proposal]:
         """One turn: a briefing, any looks that the model asks for, and repairs of what it sends."""
         await trio.lowlevel.checkpoint()  # Naming trio here has the search run this under it.
+        own = [entry for entry in search.history if entry.proposer in (ModelProposer.name, self.name)]
+        if own and (saved := with_fallback(search, own[-1])):
+            return [saved]
         parent = search.parent(elite=True)
         editor, evidence = Editor(search, parent), Evidence(search, parent)
-        own = [entry for entry in search.history if entry.proposer in (ModelProposer.name, self.name)]
         is_stalled = misses(own) >= _MISSES_WHEN_BRIEF or not all(entry.valid for entry in own)
         system = instructions(search, is_brief=not is_stalled)
         fixed = (len(system) + len(editor.listing())) // CHARACTERS_PER_TOKEN

@@ -426,6 +426,27 @@ def test_the_proposer_spends_the_searchs_budget():
     assert 0 < server.tokens <= 12_000
 
 
+@pytest.mark.parametrize("rambles_at", ["12", "21"], ids=["in training", "in validation"])
+def test_an_edit_whose_reply_is_cut_off_on_one_case_is_kept_with_the_old_spec_behind_it(rambles_at):
+    def agent(call):
+        if "Think" not in call.prompt:
+            return {"answer": 0}
+        days = re.search(r"\d+", call.prompt)[0]
+        return Says("Well", finish="length") if days == rambles_at else {"answer": int(days)}
+
+    cases = [{"text": f"pay in {n} days", "days": n} for n in range(10, 26)]
+    thinking = reply(edit("argument", node=1, name="prompt", value="Think. {text}"))
+    with ModelServer(thinking) as proposer, ModelServer(agent) as server:
+        proposers = [Turns(proposer.model(), turns=2)]
+        split = {"train": cases[:8], "validation": cases[8:]}
+        result = optimize(DUE, answered_right, **split, model=server.model(), proposers=proposers)
+    assert [entry.status for entry in result.history] == ["base", "invalid", "promoted"]
+    assert result.best_score == (1 if rambles_at == "12" else 7 / 8)
+    assert "  try\n" in result.best_spec
+    assert len(proposer.calls) == 1
+    assert "21" not in result.history[1].error
+
+
 # Code
 
 
