@@ -9,6 +9,7 @@ GEPA's candidates are Python that a model wrote, and they run unconfined, as the
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -27,6 +28,7 @@ from meta_harness.search.significance import mean_interval, paired_interval
 SMALL, FRONTIER = Price(0.10, 0.40), Price(5, 25)
 """The list prices of GPT-4.1 nano and Claude Opus 4.5, in dollars for a million tokens."""
 PEER = "GEPA"
+AT_ONCE = 4
 
 Row = dict[str, Any]
 
@@ -41,7 +43,10 @@ def tested(task: Task, model: Model, runs: dict[str, Run]) -> dict[str, Row]:
     peer, ours, alone = runs["gepa"], runs["ours"], runs["alone"]
 
     def scored(side: str, agent: str, cases: list[Case], model: Model) -> list[float]:
-        return [SIDES[side].score(task, model, agent, case).objectives for case in cases]
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            return [
+                score.objectives for score in pool.map(partial(SIDES[side].score, task, model, agent), cases)
+            ]
 
     def row(side: str, step: Step, spent: int | None = None) -> Row:
         usage = Usage()
