@@ -82,6 +82,13 @@ def paired_gains(scale: Scale, new: Sequence[Evaluation], old: Sequence[Evaluati
     return [[gain[index] for gain in gains] for index in scale.compared]
 
 
+def _is_always_beyond_the_limits(spec: Validated) -> bool:
+    """Whether it broke a limit on each of so many cases that luck does not explain it."""
+    scale = spec.fitness.scale
+    excesses = [scale.excess(scale.oriented(each.objectives)) for each in spec.evaluations]
+    return len(excesses) >= AGREEING_REPEATS and min(excesses) > 0
+
+
 class Duel(NamedTuple):
     """Whether the challenger won, and both specs with the fitness that they should have from now on."""
 
@@ -142,13 +149,18 @@ class NoiseTest:
         # The shares of all duels add up to one; a duel looks at its evidence several times.
         chance = self._false_promotions / (self._duels * (self._duels + 1)) / LOOKS / len(scale.compared)
         needed, most = -NormalDist().inv_cdf(chance), max(MOST_PAIRS, 2 * len(cases))
+        # A spec that is far over a limit on tokens is also the dearest to repeat.
+        is_ruled_out = challenger.fitness.rank[0] == 0 and _is_always_beyond_the_limits(best)
         new: list[Evaluation] = []
         old: list[Evaluation] = []
         while True:
             for _ in range(math.ceil(max(FEWEST_PAIRS, len(new)) / len(cases))):
                 self._samples += 1
                 new += yield from repeat(challenger, cases, self._samples)
-                old += yield from repeat(best, cases, self._samples)
+                if is_ruled_out:
+                    old += best.evaluations
+                else:
+                    old += yield from repeat(best, cases, self._samples)
             mine, theirs = scale.fitness(new), scale.fitness(old)
             found = max(map(evidence, paired_gains(scale, new, old)))
             is_ahead = mine.dominates(theirs)

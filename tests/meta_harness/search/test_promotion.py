@@ -214,3 +214,24 @@ def test_scores_stay_right_when_the_evaluator_also_reads_the_spec():
     assert result.best_score == pytest.approx(
         sum(evaluate(Harness(result.best_spec), x) for x in range(12)) / 12
     )
+
+
+@pytest.mark.parametrize(("lowest_price", "repeats"), [(50, False), (0, True)])
+def test_a_noisy_spec_is_not_paid_for_again_if_it_broke_a_limit_on_every_case(lowest_price, repeats):
+    rng, runs = random.Random(0), []
+
+    class Cheap:
+        name = "cheap"
+
+        def propose(self, search):
+            return [answering(1)]
+
+    def evaluate(harness, case):
+        is_base = answer(harness) == 40
+        runs.append(is_base)
+        price = lowest_price + 20 * case if is_base else 1
+        return {"score": rng.random(), "price": price}
+
+    result = optimize(answering(40), evaluate, train=range(8), limits={"price": 10}, proposers=[Cheap()])
+    assert result.best_spec == answering(1)
+    assert (sum(runs) > 8) == repeats
