@@ -35,7 +35,7 @@ def evaluate(harness: Harness, case: dict) -> Score:
 
 
 def main() -> None:
-    parser = search_parser(__doc__, tokens=150_000, cases=Sizes(10, 10, 0))
+    parser = search_parser(__doc__, tokens=100_000, cases=Sizes(10, 10, 0))
     parser.add_argument("--limit", type=int, required=True, help="the winner's most tokens a problem")
     given = parser.parse_args()
     small, strong = recorded_models(given)

@@ -251,12 +251,17 @@ class State:
             leaders = [member.evaluations for member in board.members]
             if board.contender and board.contender.candidate and board.contender.candidate.outcomes:
                 leaders.append(board.contender.candidate.outcomes)
-            # The base meets the test cases. Any other evaluation may be of the dearest leader.
-            others = checked + min(picks, len(leaders)) * tested
+            tests = min(picks, len(leaders)) * tested
             base_tokens, base_usd = _price(board.base.evaluations)
             most_tokens, most_usd = map(max, zip(*map(_price, leaders), strict=True))
-            tokens = MARGIN * (tested * base_tokens + others * most_tokens)
-            usd = MARGIN * (tested * base_usd + others * most_usd)
+            tokens, usd = MARGIN * checked * most_tokens, MARGIN * checked * most_usd
+            if not board.promoted:
+                # A dear base must not use up the budget on paper, when a contender may be far cheaper.
+                spent_tokens, spent_usd = self.meter.money
+                tokens = min(tokens, max(0, (problem.budget.tokens or math.inf) - spent_tokens) / 2)
+                usd = min(usd, max(0, (problem.budget.usd or math.inf) - spent_usd) / 2)
+            tokens += MARGIN * (tested * base_tokens + tests * most_tokens)
+            usd += MARGIN * (tested * base_usd + tests * most_usd)
         tidying = min(MOST_REPEATS, len(board.best.evaluations)) if board.best.id else 0
         self.meter.hold(Reserve((1 + picks) * tested + tidying, seconds, tokens, usd))
 

@@ -128,3 +128,20 @@ def test_a_model_that_no_leaf_calls_changes_nothing():
     without, given = (optimize(base, answered_right, model=m, **options) for m in (None, model(wordy)))
     assert (given.best_spec, given.evaluations) == (without.best_spec, without.evaluations)
     assert Harness(given.best_spec).run({"n": 80}).outputs == {"word": "high"}
+
+
+def test_a_dear_base_spec_leaves_budget_for_a_cheap_proposal(offering):
+    def priced(request):
+        return Completion(wordy(request).text[6:-1], 1000 if "Name it." in str(request) else 10, 3)
+
+    cheap = ASKING.replace("Name it.", "Name.")
+    options = {"train": cases(8, 0), "validation": cases(10, 1), "proposers": offering(cheap)}
+    result = optimize(
+        ASKING,
+        answered_right,
+        model=model(priced),
+        minimize="tokens",
+        budget=Budget(tokens=30_000),
+        **options,
+    )
+    assert result.best_spec == cheap
