@@ -62,7 +62,7 @@ class Methods:
         )
         self.solver = Harness(SOLVER, model=self.model)
         self.panel = self.harness(polaris.polaris_spec("flat", self.settings))
-        self._query("CREATE TABLE IF NOT EXISTS attempts (key TEXT PRIMARY KEY, answer REAL, tokens INTEGER)")
+        self._query("CREATE TABLE IF NOT EXISTS attempts (key TEXT PRIMARY KEY, text TEXT, tokens INTEGER)")
 
     def harness(self, spec) -> Harness:
         return Harness(spec, polaris.library, self.model)
@@ -106,18 +106,19 @@ class Methods:
 
     def _attempt(self, harness: Harness, inputs: dict, sample: int = 0) -> Attempt:
         key = json.dumps([self.options.model, self.options.base_url, str(harness.spec), inputs, sample])
-        if saved := self._query("SELECT answer, tokens FROM attempts WHERE key = ?", key):
-            return Attempt(*saved[0])
-        attempt = _read(harness.run(inputs))
-        self._query("INSERT OR REPLACE INTO attempts VALUES (?, ?, ?)", key, *attempt)
-        return attempt
+        if saved := self._query("SELECT text, tokens FROM attempts WHERE key = ?", key):
+            text, tokens = saved[0]
+        else:
+            text, tokens = _read(harness.run(inputs))
+            self._query("INSERT OR REPLACE INTO attempts VALUES (?, ?, ?)", key, text, tokens)
+        return Attempt(final_number(text), tokens)
 
     def _query(self, statement: str, *values: object) -> list[tuple]:
         with closing(sqlite3.connect(self.options.results, timeout=60, isolation_level=None)) as database:
             return database.execute(statement, values).fetchall()
 
 
-def _read(result: Result) -> Attempt:
+def _read(result: Result) -> tuple[str, int]:
     """A spoiled reply is a wrong answer that was paid for. Trouble with the server is no result at all."""
     debate = result.outputs.get("debate")
     for message in debate.messages if debate else []:
@@ -129,7 +130,7 @@ def _read(result: Result) -> Attempt:
     if result.usage.tokens is None:
         raise ModelError("the server does not report how many tokens it used")
     text = result.outputs.get("answer", debate.answer if debate else "")
-    return Attempt(final_number(text), result.usage.tokens)
+    return text, result.usage.tokens
 
 
 def compare(options: argparse.Namespace) -> tuple[list[Problem], dict[str, list[Attempt]]]:

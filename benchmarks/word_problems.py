@@ -27,9 +27,12 @@ def problems(split: str, count: int, seed: int = 0) -> list[Problem]:
 
 
 def final_number(text: str) -> float | None:
-    """The number after the last "Answer:", or else the last one."""
-    found = re.findall(rf"answer\W*:[^\d\n-]*({_NUMBER})", text, re.IGNORECASE) or re.findall(_NUMBER, text)
-    return _number(found[-1]) if found else None
+    """The result on the last line that has "Answer:" and a number, or else the text's last number."""
+    lines = re.findall(r"answer\W*:(.*\d.*)", text, re.IGNORECASE)
+    if lines and (found := re.search(_NUMBER, lines[-1].rpartition("=")[2])):
+        return _number(found[0])
+    numbers = re.findall(_NUMBER, text)
+    return _number(numbers[-1]) if numbers else None
 
 
 def _number(text: str) -> float:

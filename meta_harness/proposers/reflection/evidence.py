@@ -155,8 +155,8 @@ def _steps(spec: Spec, evaluation: Evaluation, search: SearchView, room: int) ->
 
 def _lines_of(span: dict[str, Any], head: str, room: int) -> Iterator[str]:
     parts = [head]
-    # A chat's history would repeat every earlier turn.
-    writes = {name: value for name, value in span["writes"].items() if not _is_a_chat(value)}
+    # A transcript would repeat every earlier turn, and crowd out the other nodes.
+    writes = {name: value for name, value in span["writes"].items() if not _is_a_transcript(value)}
     if writes:
         parts.append("→ " + ", ".join(f"{name}={clipped(as_json(writes[name]), room)}" for name in writes))
     if span["reason"]:
@@ -168,7 +168,10 @@ def _lines_of(span: dict[str, Any], head: str, room: int) -> Iterator[str]:
         yield f"  {note}"
 
 
-def _is_a_chat(value: Any) -> bool:
+def _is_a_transcript(value: Any) -> bool:
+    """Whether it is a chat's history, or a POLARIS debate."""
+    if isinstance(value, dict):
+        return "question" in value and "messages" in value
     return isinstance(value, list) and any(isinstance(each, dict) and "role" in each for each in value)
 
 
@@ -190,6 +193,6 @@ def _arguments(node: Node, checker: Checker, symbols: dict[str, Any], room: int,
             with suppress(Exception):
                 writer = Writer()
                 value = writer.function(None, writer.expr(expr))(Frame(RunState(), symbols, {}))
-                if not _is_a_chat(value):
+                if not _is_a_transcript(value):
                     values.append(f"{parameter.name}={clipped(as_json(value), room)}")
     return f"{node.name}({', '.join(values)})" if values else ""

@@ -14,6 +14,7 @@ from tests.polaris_cast import opinion
     ("text", "number"),
     [
         ("2 + 3 = 5\n**Answer:** $1,250.\nThat took 3 steps.", 1250),
+        ("Answer: $528 + $30 = $558 in 2 weeks", 558),
         ("So it is -4.5.", -4.5),
         ("No idea.", None),
     ],
