@@ -134,7 +134,7 @@ def _read(result: Result) -> tuple[str, int]:
 
 
 def compare(options: argparse.Namespace) -> tuple[list[Problem], dict[str, list[Attempt]]]:
-    cases, methods = problems("test", options.cases, options.seed), Methods(options)
+    cases, methods = problems("test", options.cases, options.seed, options.steps), Methods(options)
     variants = {str(path): methods.harness(path) for path in options.spec}
 
     def run(name: str, method: Callable[[Problem], object]) -> list:
@@ -193,6 +193,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--results", type=Path, required=True, help="the file that a run goes on from")
     parser.add_argument("--cases", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0, help="picks the problems")
+    parser.add_argument("--steps", type=int, default=0, help="the fewest in a problem's published solution")
     parser.add_argument("--rounds", type=int, default=3, help="the pipeline's most")
     parser.add_argument("--max-tokens", type=int, help="of each reply, thinking included")
     parser.add_argument("--timeout", type=float, default=1800, help="seconds for each reply")

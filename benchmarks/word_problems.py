@@ -16,13 +16,17 @@ class Problem(NamedTuple):
     answer: float
 
 
-def problems(split: str, count: int, seed: int = 0) -> list[Problem]:
-    """From the file `train` or `test`. A smaller count gives the start of a larger one."""
+def problems(split: str, count: int, seed: int = 0, steps: int = 0) -> list[Problem]:
+    """From the file `train` or `test`, some whose published solutions take at least so many `steps`.
+
+    A smaller count gives the start of a larger one, so that a run can be extended.
+    """
     lines = (DATA / "gsm8k" / f"{split}.jsonl").read_text("utf-8").splitlines()
     rows = [json.loads(line) for line in lines]
+    random.Random(seed).shuffle(rows)
+    rows = [row for row in rows if row["answer"].count("\n") >= steps]
     if not 2 <= count <= len(rows):
         raise SystemExit(f"give from 2 to {len(rows)} problems of GSM8K's {split} file")
-    random.Random(seed).shuffle(rows)
     return [Problem(row["question"], _number(row["answer"].rpartition("####")[2])) for row in rows[:count]]
 
 
