@@ -103,12 +103,12 @@ class RandomTrees:
 
     def propose(self, search: SearchView) -> Iterator[Proposal]:
         spec, rng = search.base.spec, search.rng
-        palette = PrimitiveSet(search, spec, 0)
+        primitives = PrimitiveSet(search, spec, 0)
 
         def draw(depth: int) -> Node:
             if depth == 0 or rng.random() < 0.3:
-                palette.case = rng.randrange(len(search.cases))
-                return (rng.random() < 0.4 and palette.test()) or palette.deed() or draw(0)
+                primitives.case = rng.randrange(len(search.cases))
+                return (rng.random() < 0.4 and primitives.test()) or primitives.step() or draw(0)
             kind = rng.choices(["sequence", "selector", "loop", "invert", "optional"], [6, 6, 2, 1, 1])[0]
             count = rng.randint(2, 4) if kind in ("sequence", "selector") else 1
             passes = (Argument("max", literal(rng.randint(2, 8))),) if kind == "loop" else ()
