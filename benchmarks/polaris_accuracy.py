@@ -1,4 +1,6 @@
-"""Do several agents answer better than one? Four methods meet the same GSM8K test problems.
+"""Do several agents answer better than one? Each method meets the same problems.
+
+They are from GSM8K's test file or, with `--task products`, ask for the product of two three-digit numbers.
 
 python benchmarks/polaris_accuracy.py --model gpt-5.4-mini --cases 50 --results polaris.sqlite
 
@@ -14,6 +16,7 @@ these problems: GSM8K's training file is there for that.
 
 import argparse
 import json
+import random
 import sqlite3
 import sys
 from collections import Counter
@@ -44,6 +47,12 @@ class Attempt(NamedTuple):
 
     answer: float | None
     tokens: int
+
+
+def products(count: int, seed: int) -> list[Problem]:
+    rng = random.Random(seed)
+    pairs = [(rng.randrange(101, 1000), rng.randrange(101, 1000)) for _ in range(count)]
+    return [Problem(f"What is {first} times {second}?", first * second) for first, second in pairs]
 
 
 def posed(problem: Problem) -> str:
@@ -134,7 +143,11 @@ def _read(result: Result) -> tuple[str, int]:
 
 
 def compare(options: argparse.Namespace) -> tuple[list[Problem], dict[str, list[Attempt]]]:
-    cases, methods = problems("test", options.cases, options.seed, options.steps), Methods(options)
+    if options.task == "products":
+        cases = products(options.cases, options.seed)
+    else:
+        cases = problems("test", options.cases, options.seed, options.steps)
+    methods = Methods(options)
     variants = {str(path): methods.harness(path) for path in options.spec}
 
     def run(name: str, method: Callable[[Problem], object]) -> list:
@@ -191,6 +204,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--model", required=True)
     parser.add_argument("--base-url")
     parser.add_argument("--results", type=Path, required=True, help="the file that a run goes on from")
+    parser.add_argument("--task", choices=["gsm8k", "products"], default="gsm8k")
     parser.add_argument("--cases", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0, help="picks the problems")
     parser.add_argument("--steps", type=int, default=0, help="the fewest in a problem's published solution")
@@ -204,7 +218,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         cases, attempts = compare(options)
     except (HarnessError, OSError, sqlite3.Error) as error:
         raise SystemExit(f"{error}\nWhat was finished is kept; run the command again to go on.") from None
-    print(f"{options.model}, {len(cases)} GSM8K test problems, seed {options.seed}\n")
+    print(f"{options.model}, {len(cases)} problems of {options.task}, seed {options.seed}\n")
     print(table(cases, attempts))
 
 
