@@ -232,7 +232,8 @@ def _removed(state: State) -> Iterator[tuple[str, str]]:
         if node.name not in names:
             has_effects = node.name in leaves and constraints.actions.has_effects(leaves[node.name])
             why = "the score rose without it" if has_effects else "no score was lower without it"
-            yield f"`{node_line(node)}`", why
+            first_line, *more = node_line(node).splitlines()
+            yield f"`{first_line}{' …' if more else ''}`", why
 
 
 def _notes(state: State, tested: Mapping[int, Tested]) -> Iterator[str]:

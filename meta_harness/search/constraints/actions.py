@@ -61,7 +61,9 @@ class Actions:
         """The leaves that an edit may put anywhere."""
         self.leaves = [leaf for leaf in runnable if leaf in self.addable or leaf.name in in_use]
         """Those, and the others that the base spec calls."""
-        self.left_out = [leaf.name for leaf in expressible if leaf not in self.leaves]
+        unused = [leaf for leaf in expressible if leaf not in self.leaves]
+        self._unused = {leaf.name for leaf in unused}
+        self.left_out = [leaf.name for leaf in unused if self.is_confined(leaf)]
         self.permitted = {leaf.name for leaf in self.leaves} | (self._fitted if edits.fitted else set())
         """The names that a candidate may call. A fitted leaf is of use only to the proposer that fits it."""
 
@@ -100,6 +102,10 @@ class Actions:
             return "an agent's rules deny it, or want it confirmed"
         if leaf.name in self.left_out:
             return f"it may have side effects; allow it with Edits(actions=[{leaf.name!r}]) or --may-call"
+        if leaf.name in self._unused:
+            return (
+                f"the base spec does not use it; allow it with Edits(actions=[{leaf.name!r}]) or --may-call"
+            )
         if leaf.name in self._fitted:
             return "fitted leaves are ruled out in this search"
         if leaf.calls_model:
