@@ -37,10 +37,11 @@ def evaluate(harness: Harness, case: dict) -> Score:
 def main() -> None:
     parser = search_parser(__doc__, tokens=100_000, cases=Sizes(10, 10, 0))
     parser.add_argument("--limit", type=int, required=True, help="the winner's most tokens a problem")
+    parser.add_argument("--steps", type=int, default=0, help="the fewest in a problem's published solution")
     given = parser.parse_args()
     small, strong = recorded_models(given)
     sizes = Sizes(*given.cases)
-    drawn = problems("train", sizes.train + sizes.validation)
+    drawn = problems("train", sizes.train + sizes.validation, steps=given.steps)
     cases = [{"question": posed(problem), "number": problem.answer} for problem in drawn]
     result = optimize(
         f"{CALLER}\n{polaris.polaris_spec('pipeline', SETTINGS)}",
