@@ -92,7 +92,7 @@ def test_the_search_removes_layers_that_do_not_earn_their_tokens(cast, capsys):
     layers = ["diverge", "inquire", "synthesize", "orchestrate"]
     assert [layer for layer in layers if f"action {layer}" in result.best_spec] == ["synthesize"]
     assert "unseen questions, after" in capsys.readouterr().out
-    assert "side effects" not in result.summary()
+    assert "poll" not in result.summary()
     assert [what for what, _ in result.removed if "diverge" in what and "\n" not in what]
 
 
