@@ -31,7 +31,7 @@ from bt_harness.runtime import NodeContext, Port, Registry, Res, Template
 from bt_harness.runtime.annotations import hints_of
 from bt_harness.runtime.controls import together
 from bt_harness.runtime.jobs import Continuation
-from bt_harness.runtime.state import Frame, Routine
+from bt_harness.runtime.state import Routine, StackFrame
 from bt_harness.spec.operations import as_text
 from bt_harness.spec.types import STR
 
@@ -118,7 +118,7 @@ class _Activation:
     history: Port[list[Message]] | None
     taken: list[dict[str, Any]] = field(default_factory=list)
 
-    def run(self, frame: Frame) -> Routine:
+    def run(self, frame: StackFrame) -> Routine:
         if self.steps:
             self.steps.set([])
         for left in reversed(range(self.max_steps)):
@@ -160,7 +160,7 @@ class _Activation:
                 raise InputError(str(error)) from None
         return self.node.convert_result(as_text(answer) if wants_text(self.node) else answer)
 
-    def _call_tools(self, frame: Frame, calls: list[dict[str, Any]]) -> Routine:
+    def _call_tools(self, frame: StackFrame, calls: list[dict[str, Any]]) -> Routine:
         """The calls are approved one by one, and then run as the children of a `parallel` would."""
         results = [f"Error: a step has room for {MAX_CALLS_IN_A_STEP} calls."] * len(calls)
 

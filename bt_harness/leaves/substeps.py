@@ -11,7 +11,7 @@ from bt_harness.runtime import Registry, Span
 from bt_harness.runtime.compiler import Mode
 from bt_harness.runtime.program import Program
 from bt_harness.runtime.sites import Site
-from bt_harness.runtime.state import Frame, Routine, Step
+from bt_harness.runtime.state import Routine, StackFrame, Step
 from bt_harness.spec import Argument, Node, Spec, Symbol, Tree, variable
 
 RESULT = "the result"
@@ -31,7 +31,7 @@ def compile_call(library: Registry, name: str, arguments: Iterable[str]) -> tupl
     return Site(root, program.compiler.place), program.compiler.compile(root, Mode(blocking=True))
 
 
-def once(frame: Frame, work: Callable[[], Awaitable[Any]]) -> Routine:
+def once(frame: StackFrame, work: Callable[[], Awaitable[Any]]) -> Routine:
     """Await `work`, whose value is JSON data. After a wait for a person, the value is recalled instead."""
     site, step = _waiting_node()
     own = frame.fork(symbols={"work": work}, rivals=())

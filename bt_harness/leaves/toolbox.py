@@ -17,7 +17,7 @@ from bt_harness.runtime.annotations import hints_of
 from bt_harness.runtime.observing import observed
 from bt_harness.runtime.registry import Leaf
 from bt_harness.runtime.sites import Site
-from bt_harness.runtime.state import Frame, Routine, Step
+from bt_harness.runtime.state import Routine, StackFrame, Step
 from bt_harness.runtime.values import argument_converter, json_schema
 from bt_harness.spec import Parameter, Type
 from bt_harness.spec.messages import suggest
@@ -122,7 +122,7 @@ class Toolbox:
         return "\n".join(lines)
 
     def admit(
-        self, frame: Frame, name: str, arguments: dict[str, Any] | None, offered: Sequence[str]
+        self, frame: StackFrame, name: str, arguments: dict[str, Any] | None, offered: Sequence[str]
     ) -> Routine:
         """Returns the checked arguments of a call that may go ahead, or else the text that refuses it."""
         if name not in self.tools or name not in offered:
@@ -144,7 +144,7 @@ class Toolbox:
         return await call_back(self._approve, name, arguments) is True
 
     def call(
-        self, frame: Frame, library: Registry, index: int, name: str, arguments: dict[str, Any]
+        self, frame: StackFrame, library: Registry, index: int, name: str, arguments: dict[str, Any]
     ) -> Routine:
         """Run an admitted call as the agent's child number `index`. Returns what the model is told.
 
@@ -159,7 +159,7 @@ class Toolbox:
         observer = frame.state.observer
         may_wait = bool(observer and observer.follow)
 
-        def step(frame: Frame) -> Routine:
+        def step(frame: StackFrame) -> Routine:
             outcome = yield from action(frame)
             # A turn that waits stores the result, and text can always be stored.
             if may_wait and frame.symbols.get(RESULT) is not None:

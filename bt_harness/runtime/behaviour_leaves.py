@@ -21,9 +21,9 @@ from bt_harness.runtime.state import (
     FAILURE,
     RUNNING,
     SUCCESS,
-    Frame,
     Routine,
     RunState,
+    StackFrame,
     advance,
     is_live,
     reported,
@@ -112,7 +112,7 @@ class BehaviourHost:
         self._family: dict[Any, Any] = {}
         self._set_up: dict[int, Behaviour] = {}
 
-    def run(self, frame: Frame, node: Node, call: BehaviourCall, starts: Sequence[Any]) -> Routine:
+    def run(self, frame: StackFrame, node: Node, call: BehaviourCall, starts: Sequence[Any]) -> Routine:
         during = self.blackboard.during
         instance = self._idle.pop(id(node), None)
         if instance is None or instance.call != call:
@@ -169,7 +169,7 @@ class BehaviourHost:
 
 
 def run_behaviour_leaf(
-    frame: Frame, node: Node, call: BehaviourCall, starts: Sequence[Callable[[], Routine]] = ()
+    frame: StackFrame, node: Node, call: BehaviourCall, starts: Sequence[Callable[[], Routine]] = ()
 ) -> Routine:
     """Ticks a node's `Behaviour` to its end, and returns its status. `starts` start the node's children."""
     state = frame.state

@@ -8,7 +8,7 @@ from bt_harness.errors import InputError
 from bt_harness.runtime.ports import Port, SharedSymbols
 from bt_harness.runtime.sites import Site
 from bt_harness.runtime.span import Span
-from bt_harness.runtime.state import Frame
+from bt_harness.runtime.state import StackFrame
 from bt_harness.runtime.values import json_schema, or_null, record_annotation
 from bt_harness.spec import Type
 
@@ -22,7 +22,7 @@ class NodeContext:
         library: The library that the spec runs with.
     """
 
-    def __init__(self, site: Site, frame: Frame) -> None:
+    def __init__(self, site: Site, frame: StackFrame) -> None:
         self.node, self.tree, self.library = site.node, site.place.tree, site.place.library
         self._site, self._frame = site, frame
 

@@ -27,8 +27,8 @@ from bt_harness.runtime.state import (
     RUNNING,
     SKIPPED,
     SUCCESS,
-    Frame,
     Routine,
+    StackFrame,
     Step,
     advance,
     is_live,
@@ -48,7 +48,7 @@ def in_turn(site: Site, children: Sequence[Step]) -> Step:
     if is_reactive(site.node):
         return _reactive(site, goes_on, children)
 
-    def run(frame: Frame) -> Routine:
+    def run(frame: StackFrame) -> Routine:
         for child in children:
             outcome = yield from child(frame)
             if bool(outcome) is not goes_on:
@@ -67,7 +67,7 @@ def _reactive(site: Site, goes_on: bool, children: Sequence[Step]) -> Step:
         names = place.checker.facts(site.node.children[index], place.scope).leaves
         return any(_cleans_up(place.library.leaves[name]) for name in names)
 
-    def run(frame: Frame) -> Routine:
+    def run(frame: StackFrame) -> Routine:
         state = frame.state
         running = None
         running_at = -1
@@ -127,7 +127,7 @@ def under_reactive(site: Site, step: Step) -> Step:
     if site.is_condition or not (leaf.is_async or is_generator or names_running(leaf.function)):
         return step
 
-    def run(frame: Frame) -> Routine:
+    def run(frame: StackFrame) -> Routine:
         state = frame.state
         last_asked = state.remembered(run, [-1])
         for rival, (last_tick,) in zip(frame.rivals, frame.last_ticks, strict=True):
@@ -152,7 +152,7 @@ def switch(site: Site, children: Sequence[Step]) -> Step:
     }
     default = children[-1] if site.node.children[-1].kind == "default" else None
 
-    def run(frame: Frame) -> Routine:
+    def run(frame: StackFrame) -> Routine:
         value = subject(frame)
         try:
             step = cases.get(value, default)
@@ -165,7 +165,7 @@ def switch(site: Site, children: Sequence[Step]) -> Step:
     return run
 
 
-def together(frame: Frame, starts: Sequence[Child], need: int, at_once: int) -> Routine:
+def together(frame: StackFrame, starts: Sequence[Child], need: int, at_once: int) -> Routine:
     """Runs routines side by side, `at_once` at most, until `need` have succeeded or no longer can."""
     state = frame.state
     running: list[Routine] = []
@@ -207,7 +207,7 @@ def together(frame: Frame, starts: Sequence[Child], need: int, at_once: int) -> 
 def parallel(site: Site, children: Sequence[Step]) -> Step:
     need = option(site, "need")
 
-    def run(frame: Frame) -> Routine:
+    def run(frame: StackFrame) -> Routine:
         starts = [partial(child, frame) for child in children]
         return together(frame, starts, need(frame) or len(children), at_once=len(children))
 
@@ -221,7 +221,7 @@ def each(site: Site, children: Sequence[Step]) -> Step:
     name = site.place.checker.facts(node, site.place.scope).collected
     collect = reader(site, variable(name) if name else None)
 
-    def run(frame: Frame) -> Routine:
+    def run(frame: StackFrame) -> Routine:
         items = items_of(frame)
         collected = [None] * len(items)
 
@@ -245,7 +245,7 @@ def loop(site: Site, children: Sequence[Step]) -> Step:
     # Asking for the truth of a value may raise, so that is part of the expression.
     goes_on = reader(site, Expr("not", (until,)) if until else literal(True))
 
-    def run(frame: Frame) -> Routine:
+    def run(frame: StackFrame) -> Routine:
         for _ in range(passes(frame)):
             if not (outcome := (yield from children[0](frame))):
                 return outcome
@@ -258,12 +258,16 @@ def loop(site: Site, children: Sequence[Step]) -> Step:
 
 
 def _with_own_symbols(
-    site: Site, child: Step, tree: Tree, readers: dict[str, Callable[[Frame], Any]], outputs: Sequence[str]
+    site: Site,
+    child: Step,
+    tree: Tree,
+    readers: dict[str, Callable[[StackFrame], Any]],
+    outputs: Sequence[str],
 ) -> Step:
     """A `call` or a `scope`: `readers` fill the child's new symbols, and its `outputs` go to the targets."""
     header = site.place.header(tree)
 
-    def run(frame: Frame) -> Routine:
+    def run(frame: StackFrame) -> Routine:
         own = header.starting_values()
         for name, read in readers.items():
             own[name] = read(frame)
@@ -300,7 +304,7 @@ def custom(site: Site, children: Sequence[Step]) -> Step:
     writer = Writer()
     start = writer.function(site, writer.call(site, "f.children"))
 
-    def run(frame: Frame) -> Routine:
+    def run(frame: StackFrame) -> Routine:
         started: list[Routine] = []
 
         def begin(child: Step) -> Routine:

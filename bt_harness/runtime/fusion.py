@@ -20,7 +20,7 @@ from bt_harness.runtime.jobs import unless_abandoned
 from bt_harness.runtime.leaf_calls import LeafCall
 from bt_harness.runtime.ports import Port
 from bt_harness.runtime.sites import Site
-from bt_harness.runtime.state import FAILURE, SUCCESS, Frame, Routine, Step
+from bt_harness.runtime.state import FAILURE, SUCCESS, Routine, StackFrame, Step
 from bt_harness.runtime.usage import Metered
 from bt_harness.runtime.values import argument_converter
 from bt_harness.runtime.written import Written
@@ -83,7 +83,7 @@ class Writer:
         # The unreachable `yield` makes it a generator even when nothing in it waits.
         return self._function(body, "\n yield")
 
-    def function(self, site: Site | None, body: str) -> Callable[[Frame], Any]:
+    def function(self, site: Site | None, body: str) -> Callable[[StackFrame], Any]:
         """A plain function, whose errors are blamed on `site`."""
         return self._function(self._on_own_line(site, body), "")
 
@@ -237,7 +237,7 @@ class Writer:
         self._sites.append(site)
         return f"\n#{len(self._sites) - 1}\n{text}"
 
-    def _function(self, body: str, ending: str) -> Callable[[Frame], Any]:
+    def _function(self, body: str, ending: str) -> Callable[[StackFrame], Any]:
         prelude = "; ".join(self._locals.values()) or "pass"
         source = (
             f"def node(f):\n {prelude}\n try: return ({body})\n except Exception as e: blame(e, f){ending}"
@@ -250,14 +250,14 @@ class Writer:
 def marking_start(node: Node, step: Step) -> Step:
     """A step that adds its node to the run's `visits` as it starts."""
 
-    def run(frame: Frame) -> Routine:
+    def run(frame: StackFrame) -> Routine:
         frame.state.visits.add(id(node) + STARTED)
         return step(frame)
 
     return run
 
 
-def _caller(site: Site, abandonable: bool) -> Callable[[Frame], Any]:
+def _caller(site: Site, abandonable: bool) -> Callable[[StackFrame], Any]:
     writer = Writer(abandonable=abandonable)
     return writer.function(None, writer.call(site))
 
@@ -273,7 +273,7 @@ def _compiled(source: str) -> CodeType:
     return next(constant for constant in module.co_consts if isinstance(constant, CodeType))
 
 
-def _blame(source: str, sites: list[Site | None], error: Exception, frame: Frame) -> NoReturn:
+def _blame(source: str, sites: list[Site | None], error: Exception, frame: StackFrame) -> NoReturn:
     """Raise an exception of generated code as the error of the node on whose line it arose."""
     assert error.__traceback__ is not None
     marker = source.split("\n")[error.__traceback__.tb_lineno - 2]

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from bt_harness.runtime.async_calls import AsyncCall
 from bt_harness.runtime.loops import LoopName
-from bt_harness.runtime.state import BLOCKED, Frame, Routine, RunState, Step
+from bt_harness.runtime.state import BLOCKED, Routine, RunState, StackFrame, Step
 
 T = TypeVar("T")
 QUICK_SECONDS = 0.0005
@@ -65,7 +65,7 @@ class Abandoned(BaseException):
     """Unwinds a thread whose leaf came back after the run had moved on."""
 
 
-def unless_abandoned(frame: Frame, value: Any = None) -> Any:
+def unless_abandoned(frame: StackFrame, value: Any = None) -> Any:
     """Pass `value` on, or raise `Abandoned` if the run no longer waits for this thread."""
     if frame.abandoned:
         raise Abandoned
@@ -76,7 +76,7 @@ def offloaded(step: Step) -> Step:
     """Runs a step's ticks in a thread, so that the run can walk away from it."""
     was_quick = True
 
-    def run(frame: Frame) -> Routine:
+    def run(frame: StackFrame) -> Routine:
         nonlocal was_quick
         state = frame.state
         if state.simulated_time is not None:

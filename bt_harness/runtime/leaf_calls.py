@@ -13,7 +13,16 @@ from bt_harness.runtime.affinity import loop_of
 from bt_harness.runtime.behaviour_leaves import BehaviourCall, run_behaviour_leaf
 from bt_harness.runtime.jobs import Continuation, awaited, unless_abandoned
 from bt_harness.runtime.sites import Site
-from bt_harness.runtime.state import BLOCKED, FAILURE, RUNNING, SUCCESS, Frame, Routine, is_live, reported
+from bt_harness.runtime.state import (
+    BLOCKED,
+    FAILURE,
+    RUNNING,
+    SUCCESS,
+    Routine,
+    StackFrame,
+    is_live,
+    reported,
+)
 
 _PLAIN_VALUES = frozenset({type(None), str, int, float, bool, dict, list})
 
@@ -24,10 +33,10 @@ class LeafCall:
     `compile_call` gives a function that calls the leaf once more. Only a leaf that returns RUNNING needs it.
     """
 
-    def __init__(self, site: Site, compile_call: Callable[[], Callable[[Frame], Any]]) -> None:
+    def __init__(self, site: Site, compile_call: Callable[[], Callable[[StackFrame], Any]]) -> None:
         self._site, self._compile_call = site, compile_call
 
-    def settle(self, frame: Frame, value: Any) -> Routine:
+    def settle(self, frame: StackFrame, value: Any) -> Routine:
         """Sees the call through to its end, whatever kind of `value` it gave, and stores its result."""
         site = self._site
         while type(value) not in _PLAIN_VALUES and value is not SUCCESS and value is not FAILURE:
@@ -58,11 +67,11 @@ class LeafCall:
         return True
 
     @cached_property
-    def _call_again(self) -> Callable[[Frame], Any]:
+    def _call_again(self) -> Callable[[StackFrame], Any]:
         return self._compile_call()
 
 
-def _polled(frame: Frame, generator: Generator[Any, Any, Any]) -> Routine:
+def _polled(frame: StackFrame, generator: Generator[Any, Any, Any]) -> Routine:
     try:
         while True:
             next(generator)

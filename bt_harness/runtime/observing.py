@@ -12,14 +12,14 @@ from py_trees.common import Status
 from bt_harness.errors import NodeError
 from bt_harness.runtime.sites import Site
 from bt_harness.runtime.span import Span
-from bt_harness.runtime.state import FAILURE, RUNNING, SKIPPED, SUCCESS, Frame, Routine, Step
+from bt_harness.runtime.state import FAILURE, RUNNING, SKIPPED, SUCCESS, Routine, StackFrame, Step
 from bt_harness.runtime.trace import MAX_SPANS
 from bt_harness.runtime.usage import Usage, charging
 from bt_harness.spec import LEAF_KINDS
 
 _UNSET = object()
 
-Follower = Callable[[Site, Step, Frame], Routine]
+Follower = Callable[[Site, Step, StackFrame], Routine]
 """Stands closer to each node than any middleware, and sees its place. A session's journal is one."""
 
 
@@ -33,7 +33,7 @@ def observed(site: Site, index: int | None, step: Step) -> Step:
     read = sorted(facts.reads) if calls_a_model else []
     calls_a_leaf = node.kind in LEAF_KINDS
 
-    def run(frame: Frame) -> Routine:
+    def run(frame: StackFrame) -> Routine:
         state, parent = frame.state, frame.span
         observer = state.observer
         assert observer is not None
@@ -107,7 +107,7 @@ def _note_writes(span: Span, before: Iterable[tuple[str, Any]], symbols: dict[st
 def behind_behaviour(index: int, step: Step) -> Step:
     """Runs a child, and shows its status on the py_trees node that stands for it."""
 
-    def run(frame: Frame) -> Routine:
+    def run(frame: StackFrame) -> Routine:
         parent = frame.behaviour
         # Under `each`, one item at a time is shown.
         if parent is None or (behaviour := parent.nodes[index]).status is RUNNING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, MutableMapping
 from typing import Any, Generic, TypeVar
 
-from bt_harness.runtime.state import Frame
+from bt_harness.runtime.state import StackFrame
 from bt_harness.runtime.values import Converter
 
 T = TypeVar("T")
@@ -20,7 +20,7 @@ class Port(Generic[T]):
         name: The symbol's name in the spec.
     """
 
-    def __init__(self, frame: Frame, name: str, convert: Converter) -> None:
+    def __init__(self, frame: StackFrame, name: str, convert: Converter) -> None:
         self.name, self._frame, self._convert = name, frame, convert
 
     def get(self, default: T | None = None) -> T | None:

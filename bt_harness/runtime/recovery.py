@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from bt_harness.errors import SPOILED_REPLY_CODES, NodeError, NodeTimeout, is_fatal
 from bt_harness.runtime.operands import option
 from bt_harness.runtime.sites import Site
-from bt_harness.runtime.state import Frame, Routine, Step
+from bt_harness.runtime.state import Routine, StackFrame, Step
 
 MAX_BACK_OFF_SECONDS = 30.0
 
@@ -29,7 +29,7 @@ def timed_out(site: Site, seconds: float) -> TimedOut:
 def retry(site: Site, children: Sequence[Step]) -> Step:
     times, first_delay = option(site, "times"), option(site, "delay")
 
-    def run(frame: Frame) -> Routine:
+    def run(frame: StackFrame) -> Routine:
         delay = first_delay(frame)
         for _ in range(times(frame) - 1):
             try:
@@ -49,7 +49,7 @@ def retry(site: Site, children: Sequence[Step]) -> Step:
 def timeout(site: Site, children: Sequence[Step]) -> Step:
     allowed = option(site, "seconds")
 
-    def run(frame: Frame) -> Routine:
+    def run(frame: StackFrame) -> Routine:
         state = frame.state
         seconds = allowed(frame)
         deadline = state.now() + seconds
@@ -73,7 +73,7 @@ def timeout(site: Site, children: Sequence[Step]) -> Step:
 def attempt(site: Site, children: Sequence[Step]) -> Step:
     """The `try` node."""
 
-    def run(frame: Frame) -> Routine:
+    def run(frame: StackFrame) -> Routine:
         try:
             outcome = yield from children[0](frame)
             if not isinstance(outcome, TimedOut):

@@ -28,7 +28,7 @@ from bt_harness.runtime.recovery import TimedOut
 from bt_harness.runtime.resources import Resources
 from bt_harness.runtime.result import Result
 from bt_harness.runtime.sites import Site
-from bt_harness.runtime.state import BLOCKED, FAILURE, RUNNING, SUCCESS, Frame, Routine, RunState, Step
+from bt_harness.runtime.state import BLOCKED, FAILURE, RUNNING, SUCCESS, Routine, RunState, StackFrame, Step
 from bt_harness.runtime.trace import Trace
 from bt_harness.runtime.usage import Usage, get_charged, reset_charged, set_charged
 from bt_harness.spec import LEAF_KINDS, Node
@@ -92,9 +92,9 @@ class Run:
         state.given = given
         self._meters: tuple[Usage, ...] = (state.usage,)
         if isinstance(resources, dict):
-            self._frame = Frame(state, symbols, resources)
+            self._frame = StackFrame(state, symbols, resources)
         else:
-            self._frame = Frame(state, symbols, {})
+            self._frame = StackFrame(state, symbols, {})
             self._resources = resources
             state.uses_shared_loops = resources.check(program.needs)
         if recording is not None:
@@ -441,7 +441,7 @@ class Run:
         return done.result()
 
 
-def _around_run(observer: Observer, tree: str, step: Step, frame: Frame) -> Routine:
+def _around_run(observer: Observer, tree: str, step: Step, frame: StackFrame) -> Routine:
     return observer.wrap("around_run", tree, frame.symbols, partial(step, frame))()
 
 

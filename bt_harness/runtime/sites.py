@@ -8,7 +8,7 @@ from typing import Any
 
 from bt_harness.errors import HarnessError, InputError, NodeError, is_outage
 from bt_harness.runtime.registry import Leaf, Registry
-from bt_harness.runtime.state import Frame
+from bt_harness.runtime.state import StackFrame
 from bt_harness.runtime.values import Converter, Header, converter
 from bt_harness.spec import LEAF_KINDS, Checker, Node, Tree, node_line
 from bt_harness.spec.messages import shorten
@@ -69,7 +69,7 @@ class Site:
         where = f"{file}:{node.source.line}:{node.source.column}"
         return kind(f"{where}: in tree {self.place.tree}, `{line}`: {message}", context=context, **details)
 
-    def blame(self, cause: Exception, frame: Frame) -> NodeError:
+    def blame(self, cause: Exception, frame: StackFrame) -> NodeError:
         """This node's error for an exception raised under it, which stays attached as the cause."""
         read = self.place.checker.facts(self.node, self.place.scope).own_reads
         key = cause.args[0] if type(cause) is KeyError and cause.args else None

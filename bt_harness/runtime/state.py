@@ -27,7 +27,7 @@ SKIPPED: Any = object()
 """An outcome of BehaviorTree.CPP's nodes. It is true, so it is a success to all that do not look for it."""
 
 Routine: TypeAlias = Generator[Any, None, Any]
-Step: TypeAlias = Callable[["Frame"], Routine]
+Step: TypeAlias = Callable[["StackFrame"], Routine]
 
 _PASSES_BETWEEN_BREATHS = 512
 # Ten simulated ticks of 0.1 seconds must make one second.
@@ -146,7 +146,7 @@ class RunState:
             yield BLOCKED
 
 
-class Frame:
+class StackFrame:
     """What a node sees. Nodes that change any of it for their children `fork` it.
 
     Attributes:
@@ -188,9 +188,9 @@ class Frame:
         self.instance: tuple[int, ...] = ()
         self.share: Callable[[dict[str, Any]], Any] | None = None
 
-    def fork(self, **changes: Any) -> Frame:
+    def fork(self, **changes: Any) -> StackFrame:
         """A copy with these attributes changed. Spelled out, since a trace makes one for each node."""
-        frame = object.__new__(Frame)
+        frame = object.__new__(StackFrame)
         frame.state, frame.symbols, frame.resources = self.state, self.symbols, self.resources
         frame.usage, frame.span, frame.behaviour = self.usage, self.span, self.behaviour
         frame.rivals, frame.last_ticks = self.rivals, self.last_ticks

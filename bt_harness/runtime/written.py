@@ -13,7 +13,7 @@ from py_trees.common import Status
 from bt_harness.errors import InputError, NodeError
 from bt_harness.runtime.registry import Leaf, Registry
 from bt_harness.runtime.sites import Site
-from bt_harness.runtime.state import Frame, Routine
+from bt_harness.runtime.state import Routine, StackFrame
 from bt_harness.runtime.values import Converter, argument_converter, converter
 from bt_harness.spec import Checker, Function, Parameter, Spec
 from bt_harness.spec.functions import define
@@ -90,7 +90,7 @@ class Written:
         checked = _Arguments(self.signature.name, self.signature.parameters, self._library)((), arguments)
         return self._value(self._call(checked).block())
 
-    def step(self, site: Site, frame: Frame, arguments: dict[str, Any]) -> Routine:
+    def step(self, site: Site, frame: StackFrame, arguments: dict[str, Any]) -> Routine:
         """The work of a node that calls it."""
         is_test = site.node.kind == "condition"
         outcome = yield from self._call(arguments, is_test).run(frame.state)

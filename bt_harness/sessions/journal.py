@@ -22,7 +22,7 @@ from bt_harness.runtime import NodeContext, Registry, Res, Span, Template
 from bt_harness.runtime.operands import option
 from bt_harness.runtime.recovery import TimedOut, timed_out
 from bt_harness.runtime.sites import Site
-from bt_harness.runtime.state import RUNNING, Frame, Routine, Step
+from bt_harness.runtime.state import RUNNING, Routine, StackFrame, Step
 from bt_harness.runtime.values import or_null
 from bt_harness.sessions.records import Json, Question, json_copy
 from bt_harness.spec.kinds import is_reactive
@@ -90,7 +90,7 @@ class Journal:
         self.refusal: InputError | None = None
         """Why an answer did not fit."""
 
-    def follow(self, site: Site, step: Step, frame: Frame) -> Routine:
+    def follow(self, site: Site, step: Step, frame: StackFrame) -> Routine:
         """A node's routine: replayed if it ended before the wait, and otherwise run and noted."""
         span = frame.span
         assert span is not None
@@ -124,7 +124,7 @@ class Journal:
         while True:
             yield
 
-    def _live(self, open_node: OpenNode, step: Step, frame: Frame) -> Routine:
+    def _live(self, open_node: OpenNode, step: Step, frame: StackFrame) -> Routine:
         site = open_node.site
         if site.node.kind == "timeout" and open_node.saved:
             seconds = option(site, "seconds")(frame)
@@ -136,7 +136,9 @@ class Journal:
         finally:
             del self._open_nodes[frame.span]
 
-    def _noted(self, parent: OpenNode, key: str, open_node: OpenNode, step: Step, frame: Frame) -> Routine:
+    def _noted(
+        self, parent: OpenNode, key: str, open_node: OpenNode, step: Step, frame: StackFrame
+    ) -> Routine:
         place = open_node.site.place
         facts = place.checker.facts(open_node.site.node, place.scope)
         symbols = frame.symbols
@@ -181,7 +183,7 @@ class Journal:
         note("success" if outcome else "failure", timeout)
         return outcome
 
-    def _replayed(self, site: Site, end: Json, frame: Frame) -> Routine:
+    def _replayed(self, site: Site, end: Json, frame: StackFrame) -> Routine:
         number = end.get("number", 0)
         self._ends = max(self._ends, number)
         for name, value in end.get("changes", {}).items():
@@ -199,7 +201,7 @@ class Journal:
         return end["outcome"] == "success"
         yield  # A routine is a generator.
 
-    def _until_idle(self, root: OpenNode, routine: Routine, frame: Frame) -> Routine:
+    def _until_idle(self, root: OpenNode, routine: Routine, frame: StackFrame) -> Routine:
         assert frame.span is not None
         with closing(routine):
             try:

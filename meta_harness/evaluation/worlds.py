@@ -22,7 +22,7 @@ from operator import and_, itemgetter, or_
 from typing import Any
 
 from bt_harness.runtime.fusion import Writer
-from bt_harness.runtime.state import Frame, RunState
+from bt_harness.runtime.state import RunState, StackFrame
 from bt_harness.spec import Expr, Type, literal
 from bt_harness.spec.types import ANY, BOOL, FLOAT, INT, STR
 from meta_harness.evaluation.conditions import ALWAYS, NEVER, Conditions
@@ -75,7 +75,7 @@ def substitute(expr: Expr, terms: dict[str, Expr]) -> Expr:
     term = Expr(expr.op, tuple(substitute(operand, terms) for operand in expr.operands), expr.value)
     if not any(part.op == "name" for part in term.walk()):
         with suppress(Exception):
-            return literal(_evaluator(term)(Frame(RunState(), {}, {})))
+            return literal(_evaluator(term)(StackFrame(RunState(), {}, {})))
     if term.op == "call" and term.value == "len":
         return unknown(term, _LENGTH, sources(term))
     if term.op in ("field", "index") or any(islice(term.walk(), _MAX_TERM_PARTS, None)):
@@ -224,7 +224,7 @@ def _answers(term: Expr) -> list[tuple[tuple[Any, ...], bool]]:
     pools = [part.type.values or list(_samples(part.type, constants)) for part in parts]
     if math.prod(map(len, pools)) > _MAX_SAMPLES:
         return []
-    frame, answers = Frame(RunState(), {}, {}), []
+    frame, answers = StackFrame(RunState(), {}, {}), []
     for values in product(*pools):
         frame.symbols = dict(zip(parts, values, strict=True))
         with suppress(Exception):

@@ -13,7 +13,7 @@ import trio
 
 from bt_harness.images import without_images
 from bt_harness.runtime.fusion import FAILED, STARTED, SUCCEEDED, Writer
-from bt_harness.runtime.state import Frame, RunState
+from bt_harness.runtime.state import RunState, StackFrame
 from bt_harness.spec import Checker, Expr, Node, Spec, literal
 from bt_harness.spec.messages import SIGNS, shorten
 from bt_harness.spec.operations import as_json, as_text
@@ -192,7 +192,7 @@ def _arguments(node: Node, checker: Checker, symbols: dict[str, Any], room: int,
         if not is_plain and any(part.op == "name" for part in expr.walk()):
             with suppress(Exception):
                 writer = Writer()
-                value = writer.function(None, writer.expr(expr))(Frame(RunState(), symbols, {}))
+                value = writer.function(None, writer.expr(expr))(StackFrame(RunState(), symbols, {}))
                 if not _is_a_transcript(value):
                     values.append(f"{parameter.name}={clipped(as_json(value), room)}")
     return f"{node.name}({', '.join(values)})" if values else ""
