@@ -41,7 +41,11 @@ def mean_interval(scores: Sequence[float], repeats: float = 1) -> Interval:
     """The interval of a mean score. Where each distinct case stands `repeats` times, fewer of them count."""
     mean, count = math.fsum(scores) / len(scores), len(scores) / repeats
     if not set(scores) <= {0, 1}:
-        return _student(scores, count)
+        _, low, high = _student(scores, count)
+        # Scores that all lie from 0 to 1 are taken for shares, such as F1, which cannot leave that range.
+        if all(0 <= score <= 1 for score in scores):
+            low, high = max(0, low), min(1, high)
+        return Interval(mean, low, high)
     # Wilson's interval, which stays honest near 0 and 1.
     center = (mean * count + _Z**2 / 2) / (count + _Z**2)
     reach = _Z * math.sqrt(count * mean * (1 - mean) + _Z**2 / 4) / (count + _Z**2)

@@ -18,6 +18,13 @@ def test_graded_scores_and_gains_have_students_interval():
     assert mean_interval(values)[1:] == paired_interval(values)[1:] == pytest.approx(wanted)
 
 
+def test_the_interval_of_graded_shares_ends_at_one():
+    values = [1, 1, 0.9, 0.5, 1]
+    low, high = stats.ttest_1samp(values, 0).confidence_interval()
+    assert high > 1
+    assert mean_interval(values)[1:] == pytest.approx((low, 1))
+
+
 def share_called_better(wins, losses, count, repeats=1):
     rng, better = random.Random(0), 0
     for _ in range(1500):
