@@ -5,6 +5,8 @@ with `polaris_accuracy.py --spec`. Replies are kept in the folder, where they co
 command resumes a run that was cut short.
 """
 
+from pathlib import Path
+
 from gepa_searches import at_full_price
 from gepa_tasks import Sizes
 from gepa_tokens import FRONTIER, SMALL
@@ -38,13 +40,14 @@ def main() -> None:
     parser = search_parser(__doc__, tokens=100_000, cases=Sizes(10, 10, 0))
     parser.add_argument("--limit", type=int, required=True, help="the winner's most tokens a problem")
     parser.add_argument("--steps", type=int, default=0, help="the fewest in a problem's published solution")
+    parser.add_argument("--start", type=Path, help="an earlier winner to go on from, in the pipeline's place")
     given = parser.parse_args()
     small, strong = recorded_models(given)
     sizes = Sizes(*given.cases)
     drawn = problems("train", sizes.train + sizes.validation, steps=given.steps)
     cases = [{"question": posed(problem), "number": problem.answer} for problem in drawn]
     result = optimize(
-        f"{CALLER}\n{polaris.polaris_spec('pipeline', SETTINGS)}",
+        given.start or f"{CALLER}\n{polaris.polaris_spec('pipeline', SETTINGS)}",
         evaluate,
         library=polaris.library,
         train=cases[: sizes.train],
