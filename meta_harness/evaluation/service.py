@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -10,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
 from bt_harness import Harness
-from bt_harness.errors import ConfigurationError, SearchError, is_fatal
+from bt_harness.errors import BudgetError, ConfigurationError, SearchError, is_fatal
 from meta_harness.config import Trials
-from meta_harness.evaluation.budget import Meter
+from meta_harness.evaluation.budget import Allowance, Meter
 from meta_harness.evaluation.call import PROBED, Request, is_async
 from meta_harness.evaluation.executors.base import Executor, Job, JobResult, Lost
 from meta_harness.evaluation.executors.inline import InlineExecutor
@@ -82,6 +83,8 @@ class EvaluationService:
         self._sent: set[Job] = set()
         self._slowest = self._recent_seconds = self._recent_cases = 0.0
         self._calls_models = False
+        self._most_jobs = sys.maxsize
+        """How many may be out at once, and so share what is left of the tokens and dollars."""
 
     def __enter__(self) -> Self:
         return self
@@ -227,6 +230,7 @@ class EvaluationService:
             room *= 2
         elif self._is_remote and executor.size > FEW_WORKERS:
             room += room // 2  # To have jobs at hand while replies and new jobs travel.
+        room = min(room, self._most_jobs)
         jobs = [queue.popleft() for _ in range(min(room - executor.busy, len(queue)))]
         if not jobs:
             return
@@ -235,6 +239,7 @@ class EvaluationService:
             job.deadline = deadline
             if self._is_remote:
                 job.allowance = self.meter.lend(1 / (2 * room))
+                job.sharers = room
         self._sent.update(jobs)
         executor.send(jobs)
 
@@ -249,6 +254,11 @@ class EvaluationService:
             if isinstance(result, Evaluation):
                 batch.results[place] = result
                 self._calls_models |= result.all_tokens > 0
+            elif isinstance(result, BudgetError) and job.sharers > 1 and job.allowance != Allowance():
+                # Its share was too small, which does not mean that the budget is spent.
+                self._most_jobs = min(self._most_jobs, job.sharers // 2)
+                self._queue.appendleft(self._job(batch, [place]))
+                continue
             else:
                 self._interrupt(batch, result)
                 if is_fatal(result) or isinstance(result, KeyboardInterrupt):

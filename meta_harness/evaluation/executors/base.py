@@ -23,6 +23,8 @@ class Job:
     batch: Any = None
     deadline: float = math.inf
     allowance: Allowance = Allowance()  # noqa: RUF009
+    sharers: int = 1
+    """Among how many jobs the budget was shared out when this one got its allowance."""
     is_retry: bool = False
 
 

@@ -89,7 +89,7 @@ def test_a_judge_with_its_own_model_is_under_the_ceiling_and_not_in_the_agents_c
         result = optimize(answering(4), evaluate, budget=Budget(tokens=4000), **options)
         read = sum(len(call.prompt) // 4 for call in server.calls)
     assert result.stop_reason == "tokens"
-    assert 1000 < read <= result.tokens * 1.05 <= 4200
+    assert 2000 < read <= result.tokens * 1.05 <= 4200
     assert result.objective_scores["tokens"] == 0
 
 
