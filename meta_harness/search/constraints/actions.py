@@ -100,12 +100,11 @@ class Actions:
         """Why a candidate may not call a leaf that is not among `leaves`."""
         if leaf.name in self._guarded:
             return "an agent's rules deny it, or want it confirmed"
-        if leaf.name in self.left_out:
-            return f"it may have side effects; allow it with Edits(actions=[{leaf.name!r}]) or --may-call"
         if leaf.name in self._unused:
-            return (
-                f"the base spec does not use it; allow it with Edits(actions=[{leaf.name!r}]) or --may-call"
-            )
+            advice = f"allow it with Edits(actions=[{leaf.name!r}]) or --may-call"
+            if leaf.name in self.left_out:
+                return f"it may have side effects; {advice}"
+            return f"the base spec does not use it; {advice}"
         if leaf.name in self._fitted:
             return "fitted leaves are ruled out in this search"
         if leaf.calls_model:
